@@ -1,0 +1,1 @@
+"""bayesglm beside its peers. Run `python -m benchmarks --help` from the root of the repository."""
