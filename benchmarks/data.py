@@ -24,7 +24,8 @@ def frame(workload: Workload) -> pd.DataFrame:
 
     data = bg.datasets.load(workload.dataset).rename(columns={workload.variables[0]: "y"})
     if "log_income" in workload.predictors:
-        data["log_income"] = np.log(data["income"])
+        # In thousands, because Bambi's chains start too far out to converge on a predictor in the hundreds.
+        data = data.assign(income=data["income"] / 1000, log_income=np.log(data["income"]))
     if workload.family == "ordinal":
         data["y"] = pd.Categorical(data["y"].astype(int), ordered=True)
     return data[["y", *workload.predictors]]

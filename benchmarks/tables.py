@@ -81,7 +81,8 @@ class Races:
     def __str__(self) -> str:
         peers = list(dict.fromkeys(peer for race in self.rows for peer in race.peers))
         rows = [race.cells(peers) for race in self.rows]
-        if ratios := [race.ratio for race in self.rows if race.ratio]:
+        ratios = [race.ratio for race in self.rows if race.ratio]
+        if len(ratios) > 1:
             mean, goal = geometric_mean(ratios), ["", ""]
             if self.mean_target:
                 met = mean >= self.mean_target and all(race.sound for race in self.rows)

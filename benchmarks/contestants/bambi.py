@@ -29,7 +29,11 @@ def model(workload: Workload, data: pd.DataFrame) -> bmb.Model:
     if workload.family == "categorical":
         data = data.assign(y=data["y"].cat.reorder_categories(REFERENCE_FIRST, ordered=True))
     family = FAMILIES.get(workload.family, workload.family)
-    return bmb.Model(workload.formula(RESPONSES.get(workload.family)), data, family=family, link=workload.link)
+    built = bmb.Model(workload.formula(RESPONSES.get(workload.family)), data, family=family, link=workload.link)
+    if workload.family == "multinomial":
+        # Dimensions are named after the response, and nutpie splits their names at commas.
+        built.set_alias({RESPONSES["multinomial"]: "y"})
+    return built
 
 
 def sample(workload: Workload, data: pd.DataFrame, **options: Any) -> tuple[float, Draws]:

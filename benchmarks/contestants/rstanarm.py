@@ -17,6 +17,7 @@ def sample(workload: Workload, data: pd.DataFrame) -> tuple[float, Draws]:
         folder = Path(name)
         data.to_csv(folder / "data.csv", index=False)
         options = [folder, formula, workload.family, workload.link, CHAINS, DRAWS, min(CORES, CHAINS), SEED]
+        options.append(workload.few_rows)
         subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), *map(str, options)], check=True)
         seconds, table = float((folder / "seconds").read_text()), pd.read_csv(folder / "draws.csv")
     # The coefficients come first, and each chain's draws are together.

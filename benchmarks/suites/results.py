@@ -47,7 +47,10 @@ def run(bench: Bench) -> Iterator[Table]:
         names = [name for name in OPERATIONS if draws or name != "loo"]
         ours = bench.measure(operate, OURS, workload, draws=draws)
         peers = bench.measure_peers(operate, [peer], workload, draws=draws)
-        yield Races(f"Using {workload.title}", [Race(name, ours, peers, 1, tolerance, name) for name in names])
+        yield Races(
+            f"Using {workload.title}; predictions and intervals are compared",
+            [Race(name, ours, peers, 1, tolerance, name) for name in names],
+        )
         taller = bench.measure(operate, OURS, replace(workload, rows=10 * workload.rows), draws=draws)
         growth = [Reading(name, taller, name, "×", 12, base=ours) for name in names]
         yield Readings(f"The cost of ten times the rows of {workload.title}", growth)
