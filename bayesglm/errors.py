@@ -1,0 +1,73 @@
+"""The errors and warnings of bayesglm, and the phrases that their messages share."""
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+
+class BayesGLMError(ValueError):
+    """A refusal. Its message says what is wrong, where, and what to do."""
+
+
+class SeparationError(BayesGLMError):
+    """The likelihood has no maximum, because it never falls along some direction.
+
+    Attributes
+    ----------
+    columns : list of str
+        The coefficients that move in such a direction, as ``"class:column"`` for a vector response.
+    """
+
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = list(columns)
+
+
+class BayesGLMWarning(UserWarning):
+    """Something about a result that its reader should know."""
+
+
+class ConvergenceWarning(BayesGLMWarning):
+    """The draws may not represent the posterior."""
+
+
+def warn(message: str, category: type[BayesGLMWarning] = BayesGLMWarning) -> None:
+    """Warn from the first line outside this package."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def show(value: Any) -> str:
+    """A cell, a label or a name as it should appear in a message."""
+    text = repr(value.item() if hasattr(value, "item") else value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def listing(names: Iterable[Any], most: int = 12) -> str:
+    shown = [show(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def suggestion(name: Any, known: Iterable[Any]) -> str:
+    """The nearest known name as a question, or else the choices."""
+    folded = {str(item).strip().casefold(): item for item in known}
+    close = difflib.get_close_matches(str(name).strip().casefold()[:200], folded, n=1)
+    return f"did you mean {show(folded[close[0]])}?" if close else f"choose from {listing(folded.values())}"
+
+
+def require_choice(what: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        hint = suggestion(value, choices)
+        rest = f" The choices are {listing(choices, 20)}" if hint.endswith("?") else ""
+        raise BayesGLMError(f"unknown {what} {show(value)}; {hint}{rest}")
+
+
+def require_count(what: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise BayesGLMError(f"{what} must be a whole number of at least {least}, not {show(value)}")
