@@ -1,0 +1,198 @@
+"""The parameters that a family has beside its linear predictor.
+
+Each kind is a vector of unconstrained numbers. Those marked `logged` are logarithms: a row function receives their
+exponentials (the *values*), and returns derivatives with respect to the logarithms.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+class Auxiliary:
+    """No auxiliary parameter, and the interface of the other kinds."""
+
+    name = ""
+    dims: ClassVar[tuple[str, ...]] = ()
+    is_location = False  # whether it takes the place of an intercept
+
+    @property
+    def logged(self) -> NDArray:
+        return np.zeros(0, bool)
+
+    @property
+    def size(self) -> int:
+        return len(self.logged)
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        return {}
+
+    @property
+    def jacobian(self) -> NDArray:
+        """c, such that a flat prior on the natural scale has the log density c·a in the unconstrained a."""
+        return self.logged.astype(float)
+
+    @property
+    def default_prior(self) -> tuple[str, NDArray]:
+        """The improper default in words, and its c."""
+        return "flat", self.jacobian
+
+    @property
+    def components(self) -> list[str]:
+        """A name for the value of each component."""
+        return [self.name] * self.size
+
+    @property
+    def parts(self) -> dict[str, NDArray]:
+        """The keys that take an explicit prior, each with the matrix that gives its quantities from the values."""
+        return {self.name: np.eye(self.size)} if self.size else {}
+
+    def symbolic(self, tensor: Any, values: list[Any]) -> Any:
+        """`natural`, from `pytensor.tensor` and a scalar tensor for each value."""
+        return values[0]
+
+    def values(self, a: NDArray) -> NDArray:
+        """Exponentiate the logarithms among `a`, whose first axis runs over the components."""
+        values = np.array(a, float)
+        values[self.logged] = np.exp(values[self.logged])
+        return values
+
+    def natural(self, values: NDArray) -> NDArray:
+        """The parameter as users know it. Its own axes come last."""
+        return np.moveaxis(values, 0, -1)
+
+    def derived(self, natural: NDArray) -> dict[str, NDArray]:
+        """Quantities that a trace holds too, and that summaries report in the parameter's place."""
+        return {}
+
+    def labelled(self, natural: NDArray) -> Any:
+        return float(natural)
+
+
+@dataclass(frozen=True)
+class Positive(Auxiliary):
+    """One positive number, whose `power` is proportional to the precision of an observation."""
+
+    name: str
+    power: float = 1.0
+
+    @property
+    def logged(self) -> NDArray:
+        return np.ones(1, bool)
+
+    @property
+    def default_prior(self) -> tuple[str, NDArray]:
+        return f"flat on log {self.name}", np.zeros(1)
+
+    def natural(self, values: NDArray) -> NDArray:
+        return values[0]
+
+
+@dataclass(frozen=True)
+class Cutpoints(Auxiliary):
+    """Increasing numbers, held as the first and the logarithms of the gaps."""
+
+    labels: tuple[Any, ...]
+    name = "cutpoints"
+    dims = ("cutpoint",)
+    is_location = True
+
+    @property
+    def logged(self) -> NDArray:
+        return np.arange(len(self.labels) - 1) > 0
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        return {"cutpoint": [f"{low}|{high}" for low, high in pairwise(self.labels)]}
+
+    @property
+    def components(self) -> list[str]:
+        return ["first_cutpoint", *(f"gap_{k}" for k in range(1, self.size))]
+
+    @property
+    def parts(self) -> dict[str, NDArray]:
+        return {self.name: np.tri(self.size)}
+
+    def symbolic(self, tensor: Any, values: list[Any]) -> Any:
+        return tensor.cumsum(tensor.stack(values))
+
+    def natural(self, values: NDArray) -> NDArray:
+        return np.moveaxis(np.cumsum(values, axis=0), 0, -1)
+
+    def labelled(self, natural: NDArray) -> Any:
+        return pd.Series(natural, self.coords["cutpoint"], name=self.name)
+
+
+@dataclass(frozen=True)
+class Covariance(Auxiliary):
+    """A covariance matrix, held as the regressions of each residual on those before it.
+
+    The logarithms of the conditional standard deviations come first, then the slopes, row by row.
+    """
+
+    labels: tuple[str, ...]
+    name = "cov"
+    dims = ("outcome", "outcome_2")
+
+    @property
+    def logged(self) -> NDArray:
+        k = len(self.labels)
+        return np.arange(k * (k + 1) // 2) < k
+
+    @property
+    def pairs(self) -> tuple[NDArray, ...]:
+        """For each slope, the response that it predicts and the response that it multiplies."""
+        return np.tril_indices(len(self.labels), -1)
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        return {dim: list(self.labels) for dim in self.dims}
+
+    @property
+    def jacobian(self) -> NDArray:
+        # Σ = L D Lᵀ has the Jacobian ∏ d_j^(k − 1 − j), and d_j = exp(2 a_j).
+        k = len(self.labels)
+        return np.r_[2.0 * (k - np.arange(k)), np.zeros(self.size - k)]
+
+    @property
+    def default_prior(self) -> tuple[str, NDArray]:
+        return "flat for fit(), Jeffreys' for sample()", self.jacobian - (len(self.labels) + 1) * self.logged
+
+    @property
+    def components(self) -> list[str]:
+        sds = [f"conditional_sd_{k}" for k in range(len(self.labels))]
+        return sds + [f"conditional_slope_{k}_{j}" for k, j in zip(*self.pairs)]
+
+    @property
+    def parts(self) -> dict[str, NDArray]:
+        return {"conditional_sd": np.eye(self.size)[self.logged], "conditional_slope": np.eye(self.size)[~self.logged]}
+
+    def symbolic(self, tensor: Any, values: list[Any]) -> Any:
+        k = len(self.labels)
+        slopes, lines = iter(values[k:]), []
+        for own in range(k):
+            lines.append(values[own] * np.eye(k)[own] + sum(next(slopes) * lines[other] for other in range(own)))
+        return tensor.stack(lines) @ tensor.stack(lines).T
+
+    def factor(self, values: NDArray) -> NDArray:
+        """The lower Cholesky factor."""
+        k, values = len(self.labels), np.moveaxis(values, 0, -1)
+        unit = np.tile(np.eye(k), (*values.shape[:-1], 1, 1))
+        unit[..., self.pairs[0], self.pairs[1]] = -values[..., k:]
+        return np.linalg.inv(unit) * values[..., None, :k]
+
+    def unconstrained(self, cov: NDArray) -> NDArray:
+        factor = np.linalg.cholesky(cov)
+        return np.r_[np.log(np.diag(factor)), -np.linalg.inv(factor / np.diag(factor))[self.pairs]]
+
+    def natural(self, values: NDArray) -> NDArray:
+        factor = self.factor(values)
+        return factor @ np.swapaxes(factor, -1, -2)
+
+    def labelled(self, natural: NDArray) -> Any:
+        return pd.DataFrame(natural, list(self.labels), list(self.labels))

@@ -1,0 +1,104 @@
+"""The Bernoulli and binomial families: T(y) = y and a(η) = log(1 + exp η) for each trial."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln, logit
+
+from bayesglm.design.cells import Cells
+from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.families.base import Family
+from bayesglm.families.canonical import Canonical
+from bayesglm.families.links import TO_LOGIT
+from bayesglm.families.special import Real, logistic
+
+
+class Binomial(Canonical):
+    """Successes in a known number of trials. A row's statistic is its share of successes."""
+
+    name = "binomial"
+    links: ClassVar = TO_LOGIT
+    size_keyword: ClassVar[str | None] = "trials"
+    bounds = (0.0, 1.0)
+    discrete = True
+    overdispersion_remedy: ClassVar[str] = 'fit(se="quasi") widens the errors to match'
+
+    @classmethod
+    def variant(cls, has_trials: bool) -> type[Family]:
+        return cls if has_trials else Bernoulli
+
+    @staticmethod
+    def cumulants(eta: Real) -> tuple[Real, Real, Real]:
+        return logistic(eta)
+
+    def parameter(self, mean: Real) -> Real:
+        return logit(mean)
+
+    def log_base_measure(self, y: Real, trials: Real = 1) -> Real:
+        return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        (y,) = response
+        assert size is not None
+        y.require_counts("for family='binomial'", "give the number of successes, not their share")
+        y.require(y.values <= size.values, f"not exceed the trials in {show(size.name)}")
+        return (y.values / np.maximum(size.values, 1))[None], size.values
+
+    def recorded(self, y: NDArray, size: Real) -> NDArray:
+        return np.rint(y[0] * size)
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return self.log_base_measure(self.recorded(y, size), size)
+
+    def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return rng.binomial(np.asarray(size, np.int64), mean)
+
+    def _probability(self, pm: Any, eta: Any) -> dict[str, Any]:
+        return {"logit_p": eta} if self.link.name == "logit" else {"p": self.link.symbolic(pm.math, eta)}
+
+    def symbolic_log_partition(self, math: Any, eta: Any) -> Any:
+        return math.log1pexp(eta)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        return pm.Binomial(name, n=np.asarray(size, np.int64), **self._probability(pm, eta), **options)
+
+
+class Bernoulli(Binomial):
+    """One of two labels. The later is the success."""
+
+    name = "bernoulli"
+    response = "labels"
+    size_keyword = None
+    overdispersion_remedy = ""
+
+    def __init__(self, link: str | None = None, outcomes: Sequence[Any] = (0, 1)) -> None:
+        if len(outcomes) == 1 and outcomes[0] in (-1, 0, 1):
+            outcomes = (-1, 1) if outcomes[0] == -1 else (type(outcomes[0])(0), type(outcomes[0])(1))
+        if len(outcomes) != 2:
+            advice = (
+                "name both with levels="
+                if len(outcomes) < 2
+                else "for successes use family='binomial' with trials=, for shares 'beta', for classes 'categorical'"
+            )
+            raise BayesGLMError(
+                f"must hold two labels for family='bernoulli', but holds {listing(outcomes, 6)}; {advice}"
+            )
+        super().__init__(link, outcomes)
+
+    @property
+    def note(self) -> str:
+        return f"the success is {show(self.outcomes[1])}"
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        return response[0].values[None], None
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return 0.0
+
+    def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return (rng.random(mean.shape) < mean).astype(np.int64)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        return pm.Bernoulli(name, **self._probability(pm, eta), **options)

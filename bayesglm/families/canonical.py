@@ -1,0 +1,176 @@
+"""Exponential families in their natural parameter: p(y | η) = b(y) exp(η T(y) − a(η))."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bayesglm.design.cells import Cells
+from bayesglm.errors import BayesGLMError
+from bayesglm.families.auxiliary import Positive
+from bayesglm.families.base import Curvature
+from bayesglm.families.links import LINKS, Link, unchanged
+from bayesglm.families.scalar import Scalar, Terms
+from bayesglm.families.special import Real
+
+Cumulants = Callable[[Real], tuple[Real, Real, Real]]
+
+
+@cache
+def _terms(cumulants: Cumulants) -> Terms:
+    def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+        a, mean, variance = cumulants(t)
+        return y[0] * t - a, y[0] - mean, 0.0, variance, 0.0, 0.0
+
+    return terms
+
+
+@cache
+def _terms_with_precision(cumulants: Cumulants) -> Terms:
+    def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+        a, mean, variance = cumulants(t)
+        value, slope = aux[0] * (y[0] * t - a - y[1]), aux[0] * (y[0] - mean)
+        return value, slope, value, aux[0] * variance, -slope, -value
+
+    return terms
+
+
+class Canonical(Scalar):
+    """A one-parameter exponential family. Subclass it to define a family of your own.
+
+    A subclass sets `name`, `bounds` (the range of the mean of T) and `discrete`, and defines `cumulants`,
+    `parameter`, `log_base_measure` and `draw`. It overrides `sufficient_statistic` unless T(y) = y, and
+    `likelihood` if it wants `to_pymc()`.
+
+    Examples
+    --------
+    >>> import bayesglm as bg
+    >>> poisson = bg.families.get("poisson")
+    >>> float(poisson.log_partition(0.0)), float(poisson.mean(0.0)), float(poisson.variance(0.0))
+    (1.0, 1.0, 1.0)
+    """
+
+    links: ClassVar[Mapping[str, Any]] = {"canonical": unchanged}
+
+    def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
+        self.terms = self._terms()
+        super().__init__(link, outcomes)
+
+    def _terms(self) -> Terms:
+        return _terms(self.cumulants)
+
+    def _link(self, name: str) -> Link:
+        return LINKS.get(name) or Link(name, self.parameter, self.mean, lambda _, eta: eta)
+
+    @staticmethod
+    @abstractmethod
+    def cumulants(eta: Real) -> tuple[Real, Real, Real]:
+        """The log-partition a(η), the mean a′(η) and the variance a″(η)."""
+
+    @abstractmethod
+    def log_base_measure(self, y: Real) -> Real:
+        """log b(y)."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
+        """One response for each mean of T."""
+
+    @property
+    def canonical(self) -> bool:
+        return self.reparametrize is unchanged and not self.aux.size
+
+    def sufficient_statistic(self, y: ArrayLike) -> NDArray:
+        """T(y)."""
+        return np.asarray(y, float)
+
+    def log_partition(self, eta: ArrayLike) -> NDArray:
+        """a(η), in the natural parameter."""
+        return self._cumulant(0, eta)
+
+    def mean(self, eta: ArrayLike) -> NDArray:
+        """a′(η), the mean of T(y)."""
+        return self._cumulant(1, eta)
+
+    def variance(self, eta: ArrayLike) -> NDArray:
+        """a″(η), the variance of T(y) at unit dispersion."""
+        return self._cumulant(2, eta)
+
+    def _cumulant(self, order: int, eta: ArrayLike) -> NDArray:
+        eta = np.asarray(eta, float)
+        return self.cumulants(eta)[order] + np.zeros_like(eta)
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        (y,) = response
+        if self.discrete:
+            y.require(y.values == np.floor(y.values), f"hold whole numbers for family={self.name!r}")
+        with np.errstate(all="ignore"):
+            t, base = self.sufficient_statistic(y.values), self.log_base_measure(y.values)
+        supported = (t >= self.bounds[0]) & (t <= self.bounds[1]) & np.isfinite(t + base)
+        y.require(supported, f"lie in the support of family={self.name!r}")
+        return np.stack([t, y.values]), None
+
+    def recorded(self, y: NDArray, size: Real) -> NDArray:
+        return y[-1]
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return self.log_base_measure(self.recorded(y, size))
+
+    def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
+        return self.variance(self.reparametrize(eta)[0])
+
+    def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
+        t, dt, _ = self.reparametrize(eta[0])
+        terms = self.terms(y, t, aux)
+        bend = terms[3] if self.reparametrize is unchanged else terms[3] * dt * dt
+        return [[bend], [0.0, terms[5]]] if self.aux.size else [[bend]]
+
+    def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return self.draw(rng, self.expected(eta, aux)[0], aux, size)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        raise BayesGLMError(f"family {self.name!r} has no PyMC distribution; define its likelihood() method")
+
+
+class Dispersed(Canonical):
+    """An exponential family with a free dispersion φ: p(y | η, φ) = b(y, φ) exp((ηy − a(η)) / φ).
+
+    y[1] is the largest value of ηy − a(η). Subtracting it makes `row` minus half the scaled deviance.
+    """
+
+    aux: Positive
+    size_keyword = "variance_weights"
+    has_dispersion = True
+    tests_by_deviance: ClassVar[bool] = True
+    resolution = 1e-7  # the deviance is a difference of terms of order one, and holds the residual's square
+
+    def _terms(self) -> Terms:
+        return _terms_with_precision(self.cumulants)
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        (y,) = response
+        advice = "leave out such rows, or use a family that allows them"
+        y.require(y.values > 0, f"be positive for family={self.name!r}", advice)
+        return self._statistics(y.values), size and size.values
+
+    def _statistics(self, y: NDArray) -> NDArray:
+        t = self.parameter(y)
+        return np.stack([y, y * t - self.cumulants(t)[0]])
+
+    def recorded(self, y: NDArray, size: Real) -> NDArray:
+        return y[0]
+
+    @abstractmethod
+    def log_base(self, y: NDArray, size: Real) -> Real: ...
+
+    def log_base_measure(self, y: Real, dispersion: float = 1.0) -> Real:
+        """log b(y, φ)."""
+        y = np.asarray(y, float)
+        t, statistics = self.parameter(y), self._statistics(y)
+        normalizer = self.normalizer(1.0, dispersion ** (-1 / self.aux.power))[0]
+        return normalizer + self.log_base(statistics, 1.0) - (y * t - self.cumulants(t)[0]) / dispersion
+
+    def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
+        return -np.log(residual_cov[0]) / self.aux.power

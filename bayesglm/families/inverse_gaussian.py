@@ -1,0 +1,50 @@
+"""The inverse Gaussian family: T(y) = y and a(η) = −√(−2η), with η = −1/(2μ²) and the dispersion 1/λ."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import exp, log
+from numpy.typing import NDArray
+
+from bayesglm.families.auxiliary import Positive
+from bayesglm.families.canonical import Dispersed
+from bayesglm.families.special import HALF_LOG_2PI, Real
+
+
+def from_inverse_squared(eta: Real) -> tuple[Real, Real, Real]:
+    return -0.5 * eta, -0.5, 0.0
+
+
+def from_log(eta: Real) -> tuple[Real, Real, Real]:
+    slope = exp(-2 * eta)
+    return -0.5 * slope, slope, -2 * slope
+
+
+class InverseGaussian(Dispersed):
+    name = "inverse_gaussian"
+    links: ClassVar = {"inverse_squared": from_inverse_squared, "log": from_log}
+    aux = Positive("lambda")
+    bounds = (0.0, np.inf)
+    improper_links = ("log",)
+
+    @staticmethod
+    def cumulants(eta: Real) -> tuple[Real, Real, Real]:
+        root = np.sqrt(-2 * eta)
+        mean = 1 / root
+        return -root, mean, mean * mean * mean
+
+    def parameter(self, mean: Real) -> Real:
+        return -0.5 / mean**2
+
+    @staticmethod
+    def normalizer(key: Real, value: Real) -> tuple[Real, Real, Real]:
+        return 0.5 * log(value), 0.5, 0.0
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return 0.5 * np.log(size) - 1.5 * np.log(y[0]) - HALF_LOG_2PI
+
+    def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return rng.wald(mean, aux[0] * size)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        return pm.Wald(name, mu=self.link.symbolic(pm.math, eta), lam=aux * size, **options)

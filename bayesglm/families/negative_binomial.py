@@ -1,0 +1,105 @@
+"""The negative binomial family: counts with the mean μ and the variance μ + μ²/θ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import exp, log1p
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from bayesglm.design.cells import Cells
+from bayesglm.families.auxiliary import Positive
+from bayesglm.families.links import unchanged
+from bayesglm.families.poisson import counts, draw_counts
+from bayesglm.families.scalar import Scalar
+from bayesglm.families.special import Real, stirling_remainder
+
+
+@dataclass(frozen=True)
+class Theta(Positive):
+    @property
+    def default_prior(self) -> tuple[str, NDArray]:
+        return "flat on 1/sqrt(theta)", np.array([-0.5])
+
+    def derived(self, natural: NDArray) -> dict[str, NDArray]:
+        return {"overdispersion": natural**-0.5}
+
+
+def terms(y: Real, log_mean: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+    theta = aux[0]
+    mean = exp(log_mean)
+    ratio = mean * (1 / theta)
+    log_factor, kept = log1p(ratio), 1 / (1 + ratio)
+    share = ratio * kept
+    total = y[0] + theta
+    slope = (y[0] - mean) * kept
+    aux_slope = total * share - theta * log_factor
+    aux_bend = theta * (log_factor - 2 * share) + total * share * kept
+    return y[0] * log_mean - total * log_factor, slope, aux_slope, total * share * kept, -slope * share, aux_bend
+
+
+class NegativeBinomial(Scalar):
+    name = "negative_binomial"
+    links: ClassVar = {"log": unchanged}
+    aux = Theta("theta")
+    bounds = (0.0, np.inf)
+    discrete = True
+    tests_by_deviance = True
+    terms = staticmethod(terms)
+
+    def parameter(self, mean: Real) -> Real:
+        return np.log(mean)
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        return counts(response[0], self.name), None
+
+    def normalizer_key(self, y: NDArray, size: Real) -> Real:
+        return y[0]
+
+    @staticmethod
+    def normalizer(key: Real, value: Real) -> tuple[Real, Real, Real]:
+        # log Γ(y + θ) − log Γ(θ) − y log θ, in a form that tends to zero with no cancellation as θ grows
+        total = key + value
+        upper, upper_slope, upper_bend = stirling_remainder(total)
+        lower, lower_slope, lower_bend = stirling_remainder(value)
+        log_factor, share = log1p(key / value), key / total
+        change = value * (upper_slope - lower_slope)
+        return (
+            (total - 0.5) * log_factor - key + upper - lower,
+            value * log_factor - key + 0.5 * share + change,
+            value * (log_factor - share - 0.5 * share / total) + change + value * value * (upper_bend - lower_bend),
+        )
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return -gammaln(y[0] + 1)
+
+    @property
+    def errors_from_information(self) -> bool:
+        return True
+
+    def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
+        return np.ones(1)
+
+    def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
+        return np.ones(1), np.full(1, 3.0)
+
+    def at_limit(self, aux: NDArray, centre: NDArray) -> str:
+        if aux[0] < 1e6 * max(centre[0], 1.0):
+            return ""
+        return "the counts show no over-dispersion, so theta is infinite and this is the Poisson fit"
+
+    def rows_for_propriety(self, y: NDArray) -> Real:
+        # As θ falls, a positive count's likelihood is of order θ, and each coefficient's range of order 1/θ.
+        return y[0] > 0
+
+    def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
+        mean = np.exp(eta)
+        return mean * (1 + mean / aux[0])
+
+    def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return draw_counts(rng, np.exp(eta[0]) * (rng.gamma(aux[0], size=eta[0].shape) / aux[0]))
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        return pm.NegativeBinomial(name, mu=pm.math.exp(eta), alpha=aux, **options)

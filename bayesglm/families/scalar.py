@@ -1,0 +1,96 @@
+"""Families of one response and one linear predictor."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.families.base import Constraint, Curvature, Expansion, Family, RowFunction
+from bayesglm.families.links import Reparametrization, unchanged
+from bayesglm.families.special import Real
+
+# (y, t, aux) ↦ the row's value, its slopes in t and in log aux, and its curvatures in (t, t), (t, aux), (aux, aux)
+Terms = Callable[[Real, Real, Real], tuple[Real, Real, Real, Real, Real, Real]]
+
+
+@cache
+def compose(terms: Terms, reparametrize: Reparametrization, has_aux: bool) -> RowFunction:
+    def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
+        t, dt, _ = reparametrize(eta[0])
+        value, slope, aux_slope, _, _, _ = terms(y, t, aux)
+        score[0] = slope * dt
+        if has_aux:
+            score[1] = aux_slope
+        return value
+
+    return row
+
+
+class Scalar(Family):
+    """A family written in a parameter t of its own choosing. `links` maps each link to t(η), and y[0] is the response."""
+
+    terms: Terms
+
+    def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
+        super().__init__(link, outcomes)
+        self.reparametrize: Reparametrization = self.links[self.link.name]
+        self.row = compose(self.terms, self.reparametrize, bool(self.aux.size))
+
+    @abstractmethod
+    def parameter(self, mean: Real) -> Real:
+        """t, from the mean."""
+
+    @property
+    def means(self) -> tuple[Any, ...]:
+        return ()
+
+    def observed(self, y: NDArray) -> NDArray:
+        return y[:1]
+
+    def recorded(self, y: NDArray, size: Real) -> NDArray:
+        return y[0]
+
+    def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
+        t, dt, ddt = self.reparametrize(eta[0])
+        value, slope, aux_slope, bend, cross, aux_bend = self.terms(y, t, aux)
+        if self.reparametrize is not unchanged:
+            slope, bend, cross = slope * dt, bend * dt * dt - slope * ddt, cross * dt
+        if self.aux.size:
+            return Expansion(value, [slope, aux_slope], [[bend], [cross, aux_bend]])
+        return Expansion(value, [slope], [[bend]])
+
+    def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
+        # The mean is orthogonal to `aux`, whose own curvature stays the observed one, as in MASS.
+        t, dt, _ = self.reparametrize(eta[0])
+        bend = self.terms([self.expected(eta, aux)[0], *y[1:]], t, aux)[3] * dt * dt
+        return [[bend], [0.0, self.terms(y, t, aux)[5]]] if self.aux.size else [[bend]]
+
+    @property
+    def errors_from_information(self) -> bool:
+        return self.reparametrize is not unchanged
+
+    def start_mean(self, y: NDArray, size: Real, centre: float) -> NDArray:
+        """Means near the data and strictly inside `bounds`."""
+        return (size * y + 0.5 * self.inside(centre, 1e-3)) / (size + 0.5) if self.discrete else y
+
+    def inside(self, mean: Real, margin: float) -> Real:
+        return np.clip(mean, self.bounds[0] + margin, self.bounds[1] - max(margin, 2e-16))
+
+    def working_response(self, y: NDArray, size: Real, centre: NDArray) -> tuple[NDArray, Real]:
+        mean = self.start_mean(y[0], size, centre[0])
+        eta = self.link.of_mean(mean)[None]
+        return eta, self.information(y, eta, np.ones(self.aux.size))[0][0]
+
+    def recession(self, y: NDArray) -> list[Constraint]:
+        if not self.discrete or self.link.has_units:
+            return []
+        up = np.eye(1 + self.aux.size)[0]
+        return [(y[0] > self.bounds[0], up), (y[0] < self.bounds[1], -up)]
+
+    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
+        aux = np.ones(1) if self.has_dispersion else aux
+        saturated = self.terms(y, self.parameter(self.inside(y[0], 1e-300)), aux)[0]
+        return 2 * abs(saturated - self.terms(y, self.reparametrize(eta[0])[0], aux)[0])
