@@ -1,0 +1,34 @@
+"""Priors, as plain data. Pass them to `bayesglm.GLM` in a dict, keyed by coefficient, term or parameter.
+
+Examples
+--------
+>>> import bayesglm as bg
+>>> priors = {"income": bg.priors.Normal(0.5, 0.1), "sigma": bg.priors.HalfNormal(200), "*": "weak"}
+>>> model = bg.GLM("foodexp ~ income", bg.datasets.load("engel"), priors=priors)
+"""
+
+from bayesglm.priors.distributions import (
+    Cauchy,
+    Conjugate,
+    Exponential,
+    Flat,
+    Gamma,
+    HalfCauchy,
+    HalfNormal,
+    Normal,
+    Prior,
+    StudentT,
+)
+
+__all__ = [
+    "Cauchy",
+    "Conjugate",
+    "Exponential",
+    "Flat",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "Normal",
+    "Prior",
+    "StudentT",
+]
