@@ -1,0 +1,1 @@
+"""From checked rows and a prior to modes and draws."""
