@@ -1,0 +1,1 @@
+"""What a model returns, and everything that is done with it afterwards."""

@@ -1,0 +1,192 @@
+"""The rows for which something is predicted, coded as the training rows were."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.design.arrays import MatrixPredictors, is_frame, read_matrix, read_vectors
+from bayesglm.design.evaluation import Evaluator
+from bayesglm.design.expression import Expression
+from bayesglm.design.rows import in_parallel
+from bayesglm.design.spec import complete_rows
+from bayesglm.design.table import Table, as_frame, column_names, read
+from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.results.context import Context
+
+CELLS = 500_000  # draws × rows × outcomes at a time
+
+
+@dataclass(frozen=True)
+class Coded:
+    X: Any
+    offset: Any
+    size: Any
+    rows: slice  # among the complete rows
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    context: Context
+    table: Table  # the complete rows
+    index: Any  # of all the rows
+    complete: NDArray | None = None
+    size: NDArray | None = None
+
+    def map(self, function: Callable[[Coded], Any], points: int = 1) -> list[Any]:
+        """`function` on runs of rows short enough to be evaluated at that many parameter values."""
+        return [result for results in self._runs(function, points, list) for result in results]
+
+    def sum(self, function: Callable[[Coded], Any], points: int) -> Any:
+        return sum(self._runs(function, points, sum))
+
+    def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
+        spec, n = self.context.spec, len(self.table)
+        cells = points * max(self.context.family.width, len(self.context.family.means))
+        coded_rows = max(
+            min(CELLS * 16 // max(spec.predictors.bytes_per_row, 1), 65536, n if n * cells < CELLS else -(-n // 2)), 1
+        )
+        rows = max(CELLS // cells, 1)
+
+        def run(start: int) -> Iterator[Any]:
+            evaluate = Evaluator(self.table[start : start + coded_rows] if n > coded_rows else self.table, spec.state)
+            X, offset = spec.predictors.matrix(evaluate), spec.offset(evaluate)
+            offset = self._mark_inestimable(X, np.zeros(X.shape[0]) if offset is None else offset)
+            for i in range(0, X.shape[0], rows):
+                own = slice(start + i, start + min(i + rows, X.shape[0]))
+                size = 1.0 if self.size is None else self.size[own]
+                yield function(Coded(X[i : i + rows] if X.shape[0] > rows else X, offset[i : i + rows], size, own))
+
+        return in_parallel(lambda start: collect(run(start)), range(0, n, coded_rows))
+
+    def _mark_inestimable(self, X: Any, offset: NDArray) -> NDArray:
+        """A row outside the span of the training rows gets a NaN offset, and so a NaN for everything."""
+        null = self.context.null
+        return offset if null is None else np.where(null.excludes(X), np.nan, offset)
+
+    def in_place(self, parts: list[NDArray], lead: tuple[int, ...]) -> NDArray:
+        """Join results along their last axis, with NaN for the incomplete rows."""
+        values = np.concatenate(parts, axis=-1) if parts else np.zeros((*lead, 0))
+        if count := int(np.isnan(values).any(tuple(range(values.ndim - 1))).sum()):
+            causes = [
+                f"outside the domain of the {self.context.family.link.name} link"
+            ] * self.context.family.positive_eta
+            causes += ["not estimable, because of collinear columns"] * (self.context.null is not None)
+            warn(f"{count:,} of the rows give NaN: their η is {' or '.join(causes) or 'too large'}")
+        if self.complete is None:
+            return values
+        full = np.full((*values.shape[:-1], len(self.index)), np.nan)
+        full[..., self.complete] = values
+        return full
+
+    def with_column(self, name: str, values: Any) -> "Cases":
+        table = self.table
+        if table.matrix is None:
+            return replace(self, table=replace(table, columns={**table.columns, name: values}))
+        j = self.context.columns.index(name)
+        matrix = table.matrix.tolil() if hasattr(table.matrix, "tolil") else table.matrix.copy()
+        matrix[:, [j]] = values[:, None]
+        return replace(self, table=replace(table, matrix=matrix.tocsr() if hasattr(matrix, "tolil") else matrix))
+
+
+def cases_for(context: Context, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
+    """`given` holds values for the offset, the exposure or the trials. `sized` asks for what an observation needs."""
+    plan, family = context.spec.plan, context.family
+    given = {keyword: value for keyword, value in given.items() if value is not None}
+    for keyword in given.keys() - {*plan.roles, family.size_keyword}:
+        raise BayesGLMError(f"{keyword}= was given, but the model has no {keyword}")
+    size = plan.roles.get(family.size_keyword or "") if sized else None
+    if new is None:
+        table = context.table(f"{purpose} with no new data")
+    else:
+        # A new observation has a variance weight of one unless the data says otherwise.
+        needed = size is not None and family.size_keyword not in given
+        if (
+            size
+            and needed
+            and family.has_dispersion
+            and not (plan.formula and size.name in column_names(as_frame(new)))
+        ):
+            size, needed = None, False
+        table = _read(context, new, given, list(size.columns) if size and needed else [], sized)
+    extra = {}
+    for keyword, values in given.items():
+        name = plan.roles[keyword].name if keyword in ("offset", "exposure") else "\0size"
+        (extra[name],) = read_vectors(keyword, values, table.index).values()
+    table = replace(table, columns={**table.columns, **extra})
+    selection = complete_rows(table, context.columns) if new is not None or given else None
+    complete = selection and selection.used
+    cases = Cases(context, table if complete is None else table[complete], table.index, complete)
+    return replace(cases, size=_sizes(context, cases.table, size)) if sized else cases
+
+
+def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
+    plan, predictors = context.spec.plan, context.spec.predictors
+    if isinstance(predictors, MatrixPredictors):
+        for keyword in (*(key for key in ("offset", "exposure") if key in plan.roles), *more):
+            if keyword not in given:
+                raise BayesGLMError(f"the model has {keyword}=, so new rows need it too; pass {keyword}=")
+        matrix, names, index = read_matrix(new, predictors.names if predictors.named and is_frame(new) else None)
+        if len(names) != len(predictors.names):
+            raise BayesGLMError(
+                f"the new X has {len(names)} columns, but the model was fitted to {len(predictors.names)}"
+            )
+        return Table({}, index, matrix)
+    frame = as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
+    supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
+    if sized and context.family.response == "columns" and {y.name for y in plan.response} <= set(column_names(frame)):
+        more = more + [y.name for y in plan.response] * (context.family.discrete and not more and "trials" not in given)
+    for keyword, role in plan.roles.items():
+        wanted = keyword in ("offset", "exposure") or (keyword == "trials" and more)
+        if wanted and keyword not in given and not set(role.columns) <= set(column_names(frame)):
+            raise BayesGLMError(
+                f"the new data has no column {show(role.name)}, the model's {keyword}; add it, or pass {keyword}="
+            )
+    return read(frame, dict.fromkeys([*(name for name in plan.columns(training=False) if name not in supplied), *more]))
+
+
+def _sizes(context: Context, table: Table, role: Any) -> NDArray | None:
+    family, evaluate = context.family, Evaluator(table, context.spec.state)
+    role = Expression.of_column("\0size") if "\0size" in table.columns else role
+    if role is None and family.size_keyword == "trials":
+        if not all(name in table.columns for y in context.spec.plan.response for name in y.columns):
+            raise BayesGLMError("new counts need a number of trials; pass trials=")
+        return np.sum([evaluate.numbers(y).values for y in context.spec.plan.response], axis=0)
+    if role is None:
+        return None
+    cells = replace(evaluate.numbers(role), name=role.name.replace("\0size", str(family.size_keyword)))
+    if family.discrete:
+        cells.require_counts("as trials")
+    else:
+        cells.require(cells.values > 0, "be positive as a variance weight")
+    return cells.values
+
+
+def linear_predictor(context: Context, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
+    """η (width, points, rows) and the values of `aux` (size, points, 1)."""
+    family, first = context.family, len(context.names)
+    coef = (
+        points[:, :first].reshape(len(points), family.width, -1).swapaxes(0, 1).reshape(family.width * len(points), -1)
+    )
+    eta = (coded.X @ coef.T).T if hasattr(coded.X, "tocsr") else coef @ coded.X.T
+    eta += coded.offset
+    return eta.reshape(family.width, len(points), -1), family.aux.values(points[:, first:].T)[..., None]
+
+
+def expected_response(context: Context, points: NDArray, coded: Coded) -> NDArray:
+    """(components, points, rows)."""
+    return context.family.expected(*linear_predictor(context, points, coded))
+
+
+def draw_response(context: Context, points: NDArray, coded: Coded, seed: int) -> NDArray:
+    """One response for each point and row, with the rows last. The seed is joined to the rows, so threads do not matter."""
+    family = context.family
+    eta, aux = linear_predictor(context, points, coded)
+    valid = (eta > 0 if family.positive_eta else ~np.isnan(eta)).all(0)
+    rng = np.random.default_rng([seed, coded.rows.start])
+    drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, 1.0), aux, coded.size)
+    drawn = np.moveaxis(drawn, -1, 0) if drawn.ndim > 2 else drawn[None]
+    return drawn if valid.all() else np.where(valid, drawn, np.nan)

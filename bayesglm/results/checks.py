@@ -1,0 +1,81 @@
+"""Predictive checks: a statistic of the data against its values in data simulated from the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.errors import BayesGLMError, require_choice
+from bayesglm.results.cases import CELLS, Cases, cases_for, draw_response
+from bayesglm.results.context import Context
+from bayesglm.results.effects import groups_of
+from bayesglm.results.loo import repeats
+
+STATISTICS: dict[str, Callable[[NDArray], Any]] = {
+    "mean": lambda y: y.mean(0),
+    "sd": lambda y: y.std(0, ddof=1),
+    "median": lambda y: np.median(y, axis=0),
+    "min": lambda y: y.min(0),
+    "max": lambda y: y.max(0),
+    "zeros": lambda y: (y == 0).mean(0),
+}
+
+
+def observed_response(context: Context, purpose: str) -> tuple[Cases, NDArray]:
+    """The training rows, repeated by their frequency weights, and their responses as `Family.recorded` gives them."""
+    cases, family = cases_for(context, None, {}, purpose, sized=True), context.family
+    y = np.concatenate(list(context.observations("").rows.map(lambda block: family.recorded(block.y, block.sizes))))
+    if context.nobs == context.n:
+        return cases, y
+    rows = repeats(context)
+    return replace(
+        cases, table=cases.table[rows], index=cases.index[rows], size=None if cases.size is None else cases.size[rows]
+    ), y[rows]
+
+
+def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Iterator[NDArray]:
+    """A simulated copy of the response for each point, made a few at a time."""
+    context, step = cases.context, max(8 * CELLS // (len(cases.table) * cases.context.family.width), 1)
+    for start in range(0, len(points), step):
+        chunk, seed = points[start : start + step], int(rng.integers(2**62))
+        parts = cases.map(lambda coded, chunk=chunk, seed=seed: draw_response(context, chunk, coded, seed), len(chunk))  # type: ignore[misc]
+        drawn = np.concatenate(parts, axis=-1)
+        yield from np.moveaxis(drawn, 0, -1) if context.family.response == "columns" else drawn[0]
+
+
+def check_statistic(
+    context: Context, points: NDArray, rng: np.random.Generator, statistic: Any, by: Any, prob: float
+) -> pd.DataFrame:
+    family = context.family
+    labels = pd.Index(family.outcomes).to_numpy() if family.response == "labels" and family.means else None
+    name = statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic").strip("<>")
+    if not callable(statistic):
+        require_choice("statistic", statistic, STATISTICS)
+        if labels is not None and labels.dtype.kind not in "biuf":
+            raise BayesGLMError(
+                f"labels have no {name}; pass a function, such as lambda y: (y == {family.outcomes[0]!r}).mean()"
+            )
+        statistic = STATISTICS[statistic]
+    cases, y = observed_response(context, "check()")
+    keys, groups = groups_of(cases_for(context, None, {}, "check()"), None, by)
+    members = [np.flatnonzero(groups[repeats(context)] == g) for g in range(len(keys))]
+
+    def evaluate(values: NDArray) -> NDArray:
+        values = values if labels is None else labels[values.astype(int)]
+        return np.array([np.ravel(statistic(values[rows])) for rows in members], float)
+
+    observed, simulated = evaluate(y), np.array([evaluate(values) for values in replicates(cases, points, rng)])
+    lower, upper = np.quantile(simulated, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    p_value = (simulated > observed).mean(0) + (simulated == observed).mean(0) / 2
+    figures = {"observed": observed, "predicted": simulated.mean(0), "lower": lower, "upper": upper, "p_value": p_value}
+    count = observed.shape[1]
+    parts = (
+        [{}]
+        if count == 1
+        else [{"outcome": outcome} for outcome in (family.outcomes if count == len(family.outcomes) else range(count))]
+    )
+    index = pd.DataFrame([{"statistic": name, **key, **part} for key in keys for part in parts])
+    return index.assign(**{column: values.ravel() for column, values in figures.items()})

@@ -1,0 +1,129 @@
+"""Comparing results that were fitted to the same rows."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesglm.design.arrays import dense
+from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.results.context import Context
+from bayesglm.results.fit import Fit
+from bayesglm.results.posterior import Posterior
+
+
+def compare(results: Mapping[str, Fit] | Mapping[str, Posterior]) -> pd.DataFrame:
+    """Compare fits by AIC and likelihood-ratio tests, or posteriors by LOO.
+
+    Parameters
+    ----------
+    results : dict
+        Two or more fits, or two or more posteriors, by name. All must have the same rows and response.
+
+    Returns
+    -------
+    DataFrame
+        The best first. For posteriors it is ArviZ's table. For fits, ``against`` names the largest of the others that
+        is nested in the row's model, and ``statistic``, ``df`` and ``p_value`` test the row's model against it.
+
+    Examples
+    --------
+    >>> import bayesglm as bg
+    >>> data = bg.datasets.load("anes96")
+    >>> fits = {f: bg.GLM(f, data, "bernoulli").fit() for f in ["vote ~ age", "vote ~ age + selfLR"]}
+    >>> bg.compare(fits).index[0]
+    'vote ~ age + selfLR'
+    """
+    kinds = {type(result) for result in results.values()} if isinstance(results, Mapping) else set()
+    if kinds not in ({Fit}, {Posterior}) or len(results) < 2:
+        raise BayesGLMError("compare() takes a dict of two or more fits, or of two or more posteriors, by name")
+    (first, base), *others = ((name, result._context) for name, result in results.items())
+    for name, context in others:
+        if context.signature != base.signature:
+            raise BayesGLMError(
+                f"{show(first)} ({base.n:,} rows of {show(base.spec.plan.response_name)}) and {show(name)} ({context.n:,} rows "
+                f"of {show(context.spec.plan.response_name)}) have different rows or responses, so they cannot be compared; "
+                "fit both to the same rows in the same order, dropping first those that either misses"
+            )
+    if len({result._context.family.discrete for result in results.values()}) > 1:
+        warn(
+            "some of these models give probabilities and others densities, which are comparable only if the counts are large"
+        )
+    named: dict[str, Any] = dict(results)
+    return _compare_fits(named) if kinds == {Fit} else _compare_posteriors(named)
+
+
+def _compare_posteriors(posteriors: dict[str, Posterior]) -> pd.DataFrame:
+    import arviz_stats
+
+    scores = {name: posterior.loo() for name, posterior in posteriors.items()}
+    unrounded = {} if arviz_stats.__version__.startswith("0.") else {"round_to": "none"}
+    with warnings.catch_warnings(action="ignore"):
+        return pd.DataFrame(arviz_stats.compare(scores, **unrounded))
+
+
+def _compare_fits(fits: dict[str, Fit]) -> pd.DataFrame:
+    if any("sampling_weights" in fit._context.spec.plan.roles for fit in fits.values()):
+        raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
+    records = {}
+    for name, fit in fits.items():
+        record: dict[str, Any] = {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
+        nested = [
+            other
+            for other, small in fits.items()
+            if small._size < fit._size and _is_nested(small._context, fit._context)
+        ]
+        record |= {"against": None, "statistic": np.nan, "df": np.nan, "p_value": np.nan}
+        if nested and fit._uncertainty.kind != "robust":
+            against = max(nested, key=lambda other: fits[other]._size)
+            small = fits[against]
+            quasi = fit._uncertainty.kind == "quasi"
+            statistic = (small.deviance - fit.deviance) / fit.dispersion if quasi else 2 * (fit.loglik - small.loglik)
+            df = fit._size - small._size
+            record |= {
+                "against": against,
+                "statistic": statistic,
+                "df": df,
+                "p_value": special.chdtrc(df, max(statistic, 0)),
+            }
+        records[name] = record
+    table = pd.DataFrame.from_dict(records, "index").sort_values("aic")
+    table.insert(3, "aic_diff", table["aic"] - table["aic"].min())
+    return table
+
+
+def _is_nested(small: Context, large: Context) -> bool:
+    def kind(context: Context) -> tuple[Any, ...]:
+        family = context.family
+        order = family.outcomes if family.needs_order else None
+        return type(family), family.link.name, order, context.spec.plan.roles.get("variance_weights")
+
+    if not (small.is_flat and large.is_flat and kind(small) == kind(large)):
+        return False
+    if small.data is None or large.data is None or small.data.table is None or large.data.table is None:
+        shifts = [(context.spec.plan.offsets, context.spec.plan.roles.get("exposure")) for context in (small, large)]
+        return bool(small.spec.plan.formula) and set(small.columns) <= set(large.columns) and shifts[0] == shifts[1]
+    return _is_spanned(small, large)
+
+
+def _is_spanned(small: Context, large: Context) -> bool:
+    """Whether the large design reproduces a random linear predictor of the small one, offset included."""
+    from scipy.sparse.linalg import lsmr
+
+    inner, outer = (context.observations("").rows.gather() for context in (small, large))
+    scale = [1 / np.sqrt(np.ones(len(block)) @ (block.X * block.X) + 1e-300) for block in (inner, outer)]
+    target = inner.X @ (np.random.default_rng(0).uniform(1, 2, len(scale[0])) * scale[0])
+    shift = np.subtract(*(0.0 if block.offset is None else block.offset for block in (inner, outer)))
+    target = target + shift / max(np.linalg.norm(shift), 1e-300)
+    X = outer.X * scale[1]
+    if large.family.aux.is_location:
+        X = np.c_[dense(X), np.ones(len(outer))]
+    solution = (
+        lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0]
+        if hasattr(X, "tocsr")
+        else np.linalg.lstsq(X, target)[0]
+    )
+    return bool(np.linalg.norm(target - X @ solution) <= 1e-7 * np.linalg.norm(target))

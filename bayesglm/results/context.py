@@ -1,0 +1,119 @@
+"""What a result remembers of its model. All but `data` is small, and is what a saved result keeps."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.design.evaluation import Evaluator
+from bayesglm.design.rows import Block
+from bayesglm.design.spec import Selection, Spec
+from bayesglm.design.table import Labels, Table
+from bayesglm.errors import BayesGLMError
+from bayesglm.families import Family
+from bayesglm.inference.basis import Basis, NullSpace
+from bayesglm.inference.problem import Problem, prepare
+from bayesglm.observations import Observations
+from bayesglm.priors.joint import JointPrior, coefficient_names, resolve
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    spec: Spec
+    family: Family
+    priors: Any  # as the user gave them
+    prior_lines: dict[str, str]
+    is_flat: bool
+    n: int
+    nobs: float
+    selection: Selection
+    aliased: NDArray  # the positions of the collinear columns
+    null: NullSpace | None
+    data: Observations | None
+    known: dict[str, Any] = field(default_factory=dict)  # what has been computed from the rows so far
+
+    @classmethod
+    def of(cls, data: Observations, priors: Any, prior: JointPrior, problem: Problem | None) -> "Context":
+        basis, lines = problem.basis if problem else Basis(), prior.describe(data.family.aux.name)
+        counts, known = (data.rows.n, data.nobs, data.selection), {"problem": problem} if problem else {}
+        return cls(
+            data.spec, data.family, priors, lines, prior.is_flat, *counts, basis.aliased, basis.null, data, known
+        )
+
+    def without_data(self) -> "Context":
+        known = {key: value for key, value in self.known.items() if key != "problem"}
+        return replace(self, data=None, selection=replace(self.selection, used=None), known=known)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.spec.predictors.names
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A name for each coefficient, in the order of the parameters."""
+        return coefficient_names(self.columns, self.family.predictors)
+
+    @cached_property
+    def estimated(self) -> NDArray:
+        """Which coefficients are not aliased."""
+        estimated = np.ones((self.family.width, len(self.columns)), bool)
+        estimated[:, self.aliased] = False
+        return estimated.ravel()
+
+    def labelled(self, values: NDArray, name: str) -> Any:
+        """A number for each coefficient, as a Series or a frame with a column for each outcome."""
+        values = np.where(self.estimated, values[: len(self.estimated)], np.nan)
+        if not self.family.predictors:
+            return pd.Series(values, self.columns, name=name)
+        return pd.DataFrame(values.reshape(self.family.width, -1).T, self.columns, list(self.family.predictors))
+
+    def require_ratios(self) -> None:
+        if not self.family.link.ratio:
+            raise BayesGLMError(
+                f"under the {self.family.link.name} link exp(coefficient) is not a ratio; for ratios use effects(scale='ratio')"
+            )
+
+    def observations(self, purpose: str) -> Observations:
+        if self.data is None:
+            raise BayesGLMError(
+                f"{purpose} needs the training rows, and this result was saved without them; "
+                "save it with include_data=True, or pass new data where the call takes some"
+            )
+        return self.data
+
+    def table(self, purpose: str) -> Table:
+        return self.observations(purpose).local_table(purpose)
+
+    def problem(self, purpose: str) -> Problem:
+        if "problem" not in self.known:
+            data = self.observations(purpose)
+            self.known["problem"] = prepare(data, resolve(self.priors, data))
+        return self.known["problem"]
+
+    @property
+    def signature(self) -> str:
+        """A digest of the rows and their responses, equal for results that can be compared."""
+        if "signature" not in self.known:
+            data = self.observations("compare()")
+            self.known["signature"] = hashlib.sha256(_row_hashes(data).tobytes()).hexdigest()
+        return self.known["signature"]
+
+
+def _row_hashes(data: Observations) -> NDArray:
+    def of_block(block: Block) -> NDArray:
+        return pd.util.hash_array(np.ravel(data.family.recorded(block.y, block.sizes)).astype(float)).sum(keepdims=True)
+
+    if data.table is None:
+        return data.rows.reduce(of_block)
+    plan, evaluate = data.spec.plan, Evaluator(data.table, data.spec.state)
+    weights = [plan.roles[key] for key in ("trials", "frequency_weights", "sampling_weights") if key in plan.roles]
+    hashes = [pd.util.hash_array(np.asarray(data.table.index.to_flat_index().astype(str), object))]
+    for value in map(evaluate, (*plan.response, *weights)):
+        is_text = isinstance(value, Labels) and any(isinstance(level, str) for level in value.levels)
+        values = np.array(value.levels, str if is_text else float)[value.codes] if isinstance(value, Labels) else value
+        hashes.append(pd.util.hash_array(np.asarray(values, object if is_text else float)))
+    return np.stack(hashes)

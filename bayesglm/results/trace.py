@@ -1,0 +1,55 @@
+"""Draws in ArviZ's containers. The one difference between ArviZ 0.23 and ArviZ 1 is handled here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.results.context import Context
+from bayesglm.version import __version__
+
+
+def dataset(
+    variables: Mapping[str, tuple[tuple[str, ...], NDArray]], coords: Mapping[str, Any], sampled: bool = True
+) -> Any:
+    import xarray
+
+    lead = ("chain", "draw") * sampled
+    sizes = dict(zip(lead, next(iter(variables.values()))[1].shape))
+    data = {name: ((*lead, *dims), values) for name, (dims, values) in variables.items()}
+    attrs = {"inference_library": "bayesglm", "inference_library_version": __version__}
+    return xarray.Dataset(data, {dim: np.arange(size) for dim, size in sizes.items()} | dict(coords), attrs)
+
+
+def parameter_dataset(context: Context, parameters: NDArray) -> Any:
+    """From draws (chains, draws, size). Collinear columns are left out, since ArviZ cannot plot NaN."""
+    family, aux, first = context.family, context.family.aux, len(context.names)
+    kept = np.delete(np.arange(len(context.columns)), context.aliased)
+    coef = parameters[..., :first].reshape(*parameters.shape[:2], family.width, len(context.columns))[..., kept]
+    coords: dict[str, Any] = {"term": np.array([context.columns[j] for j in kept], str), **aux.coords}
+    variables: dict[str, Any] = {"coef": (("term",), coef[:, :, 0])}
+    if family.predictors:
+        variables["coef"], coords["outcome"] = (("term", "outcome"), coef.swapaxes(2, 3)), list(family.predictors)
+    if aux.size:
+        with np.errstate(over="ignore"):
+            natural = aux.natural(aux.values(np.moveaxis(parameters[..., first:], -1, 0)))
+        variables |= {name: (aux.dims, values) for name, values in {aux.name: natural, **aux.derived(natural)}.items()}
+    return dataset(variables, coords)
+
+
+def tree(groups: Mapping[str, Any]) -> Any:
+    """A DataTree, which arviz-stats and arviz-plots take under both versions."""
+    import xarray
+
+    return xarray.DataTree.from_dict(dict(groups))
+
+
+def container(groups: Mapping[str, Any]) -> Any:
+    """What the installed `arviz` takes."""
+    import warnings
+
+    with warnings.catch_warnings(action="ignore"):
+        import arviz
+
+    return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else tree(groups)

@@ -1,0 +1,67 @@
+"""The text that models and results print."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesglm.design.spec import Selection, Spec
+from bayesglm.errors import listing
+from bayesglm.families import Family
+from bayesglm.observations import describe_missing
+from bayesglm.results.context import Context
+
+
+def number(value: Any, digits: int = 5) -> str:
+    return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e9 else f"{value:.0f}"
+
+
+def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: Selection) -> list[str]:
+    formula = spec.plan.formula.text if spec.plan.formula else f"{spec.plan.response_name} ~ X"
+    roles = "".join(f"; {keyword.replace('_', ' ')}: {role.name}" for keyword, role in spec.plan.roles.items())
+    lines = [f"{formula}", f"{family}" + f"; {family.note}" * bool(family.note)]
+    lines.append(f"{n:,} rows" + f", standing for {nobs:,.0f} observations" * (nobs != n) + roles)
+    if selection.missing:
+        lines.append(describe_missing(selection))
+    if empty := selection.total - selection.incomplete - n:
+        lines.append(f"{empty:,} rows were left out for a weight or a total of zero")
+    return lines
+
+
+def describe_priors(lines: dict[str, str], most: int) -> list[str]:
+    if len(lines) > most:
+        return [
+            f"priors: {', '.join(dict.fromkeys(prior.split('(')[0] for prior in lines.values()))}; print the model for their numbers"
+        ]
+    width = max(map(len, lines))
+    return ["priors:", *(f"  {name:<{width}}  {prior}" for name, prior in lines.items())]
+
+
+def heading(context: Context) -> list[str]:
+    lines = describe_model(context.spec, context.family, context.n, context.nobs, context.selection)
+    references = {
+        factor.expression.name: factor.levels[factor.contrast]
+        for _, coding in getattr(context.spec.predictors, "codings", [])
+        for factor, reduced in coding
+        if factor.levels and reduced and isinstance(factor.contrast, int)
+    }
+    if references:
+        lines.append("reference levels: " + ", ".join(f"{name} = {level!r}" for name, level in references.items()))
+    if len(context.aliased):
+        lines.append(
+            f"not estimated, being collinear with earlier columns: {listing(context.columns[j] for j in context.aliased)}"
+        )
+    priors = context.priors if isinstance(context.priors, str) else None
+    return [*lines, *([f"priors: {priors}"] if priors else describe_priors(context.prior_lines, 8))]
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    def cell(column: str, value: float) -> str:
+        if np.isnan(value):
+            return "NaN"
+        if column == "p_value":
+            return "<2e-16" if value < 2e-16 else f"{value:.3g}"
+        fixed = {"statistic": 2, "r_hat": 3, "ess_bulk": 0, "ess_tail": 0}
+        return f"{value:.{fixed[column]}f}" if column in fixed else number(value, 5)
+
+    return pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table}, table.index)
