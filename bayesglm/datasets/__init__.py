@@ -36,4 +36,4 @@ def load(name: str) -> pd.DataFrame:
     (235, 2)
     """
     require_choice("data set", name, NAMES)
-    return pd.read_csv(Path(__file__).with_name(f"{name}.csv"), float_precision="round_trip")
+    return pd.read_csv(Path(__file__).with_name(f"{name}.csv"))
