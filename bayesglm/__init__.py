@@ -14,6 +14,7 @@ from bayesglm.model import GLM
 from bayesglm.results.comparison import compare
 from bayesglm.results.fit import Fit
 from bayesglm.results.posterior import Posterior
+from bayesglm.results.storage import load
 from bayesglm.version import __version__
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "compare",
     "datasets",
     "families",
+    "load",
     "priors",
 ]
