@@ -10,14 +10,20 @@ from bayesglm.families import Family
 from bayesglm.inference.mode import can_separate, diverging
 from bayesglm.inference.problem import Problem
 from bayesglm.observations import Observations
+from bayesglm.priors.joint import JointPrior
 
 
-def require_proper(problem: Problem, data: Observations) -> None:
-    family, prior = problem.family, problem.prior
+def require_posterior(prior: JointPrior, data: Observations) -> None:
+    """Refuse the models that have an estimate alone."""
     if prior.jeffreys:
         raise BayesGLMError('priors="jeffreys" is for fit(); for a posterior use priors="weak"')
     if "sampling_weights" in data.spec.plan.roles:
         raise BayesGLMError("sampling_weights are for fit() alone, since a weighted likelihood gives no posterior")
+
+
+def require_proper(problem: Problem, data: Observations) -> None:
+    family, prior = problem.family, problem.prior
+    require_posterior(prior, data)
     first = len(prior.names)
     flat = int((~prior.proper[:first]).sum()) // family.width - len(problem.basis.aliased)
     if flat and family.link.name in family.improper_links:

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +11,20 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions import transforms
 
-from bayesglm.design.arrays import is_sparse
+from bayesglm.design.arrays import dense, is_sparse
 from bayesglm.design.rows import Block, cores
 from bayesglm.errors import BayesGLMError
+from bayesglm.families import Family
+from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.inference.mode import Mode
 from bayesglm.inference.nuts import Effort, Engine
 from bayesglm.inference.problem import Problem
+from bayesglm.inference.propriety import require_posterior
 from bayesglm.observations import Observations
 from bayesglm.priors.distributions import Flat, Prior
 from bayesglm.priors.joint import Entry, JointPrior
+
+SAFE_JITTER = 20.0  # how far PyMC's random start may move η before its densities underflow
 
 
 @dataclass
@@ -34,34 +38,61 @@ class Translation:
         return {name: np.asarray(matrix @ parameters) for name, matrix in self.maps.items()}
 
 
+class Scaled(transforms.Transform):
+    """Sample a variable in other units."""
+
+    name = "scaled"
+
+    def __init__(self, unit: NDArray) -> None:
+        self.unit = unit
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return value / self.unit
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return value * self.unit
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.zeros_like(value) + np.log(self.unit)
+
+
 def translate(data: Observations, problem: Problem, start: NDArray | None) -> Translation:
-    """`start` gives the initial point, without which an inverse link would begin outside its domain."""
+    """`start` is the model's initial point: the mode, or None if there is none."""
     family, prior, names = data.family, problem.prior, data.spec.predictors.names
-    if prior.jeffreys:
-        raise BayesGLMError('priors="jeffreys" is for fit(); for a PyMC model use priors="weak"')
-    if "sampling_weights" in data.spec.plan.roles:
-        raise BayesGLMError("sampling_weights are for fit() alone, since a weighted likelihood gives no posterior")
+    require_posterior(prior, data)
+    if start is None:
+        start = np.zeros(prior.size) if problem.exact else problem.basis.parameters(problem.start)
     kept = np.delete(np.arange(len(names)), problem.basis.aliased)
     block, index = data.rows.gather(), data.local_table("to_pymc()").index
-    coords = {"term": [names[j] for j in kept], **family.aux.coords}
     if block.count is not None:  # a potential would defeat predictive sampling, so the rows are repeated
-        repeated = np.arange(len(block)).repeat(block.count.astype(int))
-        block = block.take(repeated)
-    coords["row"] = (
-        list(index) if block.count is None and index.is_unique and index.nlevels == 1 else list(range(len(block)))
-    )
+        block = block.take(np.arange(len(block)).repeat(block.count.astype(int)))
+    labelled = len(index) == len(block) and index.is_unique and index.nlevels == 1
+    coords = {"row": index if labelled else range(len(block)), "term": [names[j] for j in kept], **family.aux.coords}
     if family.predictors:
-        coords |= {"outcome": [str(label) for label in family.predictors]}
+        coords["outcome"] = family.predictors
     with pm.Model(coords=coords) as model:
-        builder = _Builder(Translation(model), prior, start)
+        builder = _Builder(Translation(model), prior, start, _sampling_units(family, block, start))
         coef = builder.coefficients(kept[:, None] + len(names) * np.arange(family.width), bool(family.predictors))
         aux = builder.auxiliary(family.aux, coef, kept)
-        _observe(data, prior, block, kept, coef, aux)
+        _observe(data, prior, block, _linear_predictor(family, block, kept, coef), aux)
     return builder.translation
 
 
-def _observe(data: Observations, prior: JointPrior, block: Block, kept: NDArray, coef: Any, aux: Any) -> None:
-    family, X, model = data.family, block.X[:, kept], pm.modelcontext(None)
+def _sampling_units(family: Family, block: Block, start: NDArray) -> NDArray | None:
+    """A unit for each coefficient, where its own is too coarse for `pm.sample`.
+
+    That adds up to ±1 to each, which with an inverse link or a predictor in thousands starts at a density of zero.
+    """
+    largest = dense(abs(block.X).max(0)).ravel()
+    never_underflows = family.quadratic or (family.canonical and family.link.name == "logit")
+    if not family.positive_eta and (never_underflows or largest.sum() < SAFE_JITTER):
+        return None
+    room = block.eta(start[None, : len(largest)]).min() / 2 if family.positive_eta else 1.0
+    return np.tile(room / len(largest) / np.where(largest > 0, largest, 1.0), family.width)
+
+
+def _linear_predictor(family: Family, block: Block, kept: NDArray, coef: Any) -> Any:
+    X = block.X[:, kept]
     if is_sparse(X):
         from pytensor import sparse
         from scipy.sparse import csr_matrix
@@ -69,33 +100,40 @@ def _observe(data: Observations, prior: JointPrior, block: Block, kept: NDArray,
         eta = sparse.structured_dot(sparse.as_sparse_variable(csr_matrix(X)), coef.reshape((len(kept), family.width)))
         eta = eta if family.predictors else eta[:, 0]
     else:
-        eta = pt.dot(pt.constant(X, name="X"), coef)
-    eta = eta if block.offset is None else eta + block.offset
-    observed, dims = family.recorded(block.y, block.sizes), ["row"]
-    if observed.ndim > 1:
-        model.add_coord("response", [str(label) for label in family.outcomes])
-        dims.append("response")
-    name = data.spec.plan.response_name.replace("/", "_over_")
-    name = name + "_observed" * (name in model.named_vars or name in model.coords or name in ("chain", "draw"))
-    family.likelihood(
-        pm, name, eta, aux, block.sizes, observed=observed.astype(np.int64) if family.discrete else observed, dims=dims
-    )
+        eta = pt.dot(pt.constant(X, name="X"), coef) if len(kept) else pt.zeros(len(X))
+    return eta if block.offset is None else eta + block.offset
+
+
+def _observe(data: Observations, prior: JointPrior, block: Block, eta: Any, aux: Any) -> None:
+    family, model = data.family, pm.modelcontext(None)
     if prior.conjugate:
         mean = np.atleast_1d(prior.conjugate.mean)[: family.width]
         linear = pt.dot(eta, mean) if family.predictors else eta * mean[0]
-        pm.Potential(
-            "conjugate_prior", prior.conjugate.weight * (linear - family.symbolic_log_partition(pm.math, eta)).mean()
-        )
+        imagined = linear - family.symbolic_log_partition(pm.math, eta)
+        pm.Potential("conjugate_prior", prior.conjugate.weight * imagined.mean())
+    observed, dims = family.recorded(block.y, block.sizes), ["row"]
+    if observed.ndim > 1:
+        model.add_coord("response", family.outcomes)
+        dims.append("response")
+    # A slash would nest the trace's groups, and PyMC reserves double colons and trailing double underscores.
+    name = data.spec.plan.response_name.replace("/", "_over_").replace("::", "_")
+    taken = name in model.named_vars or name in model.coords or name in ("chain", "draw") or name.endswith("__")
+    observed = observed.astype(np.int64) if family.discrete else observed
+    family.likelihood(pm, name + "_observed" * taken, eta, aux, block.sizes, observed=observed, dims=dims)
 
 
 @dataclass
 class _Builder:
     translation: Translation
     prior: JointPrior
-    start: NDArray | None
+    start: NDArray
+    units: NDArray | None
 
     def __post_init__(self) -> None:
         self.entries = {entry.parameter: entry for entry in self.prior.entries}
+
+    def _prior(self, j: int) -> Prior:
+        return self.entries[j].prior if j in self.entries else Flat()
 
     def _row(self, j: int) -> NDArray:
         """The combination of the parameters on which parameter j's prior is stated."""
@@ -105,80 +143,90 @@ class _Builder:
         return row
 
     def _declare(
-        self,
-        make: Callable[..., Any],
-        name: str,
-        matrix: NDArray,
-        natural: Callable[..., Any] = np.asarray,
-        **options: Any,
+        self, name: str, kind: str, arguments: dict[str, Any], matrix: NDArray, transform: Any = None, dims: Any = None
     ) -> Any:
-        """A free variable. `natural` takes the value that PyMC samples to the variable's own."""
-        if self.start is not None:
-            options["initval"] = natural(matrix @ self.start)
-        variable = make(name, **options)
+        """A free variable with PyMC's distribution `kind`, whose transformed value is `matrix` times the parameters.
+
+        The start is the variable's support point, since `pm.compute_log_likelihood`, `pm.do` and `pm.observe` reject
+        a model with an `initval`.
+        """
+        sampled = pt.constant(matrix @ self.start)
+        initial = sampled if transform is None else transform.backward(sampled)
+
+        def distribution(*values: Any) -> Any:
+            base = getattr(pm, kind).dist(**dict(zip(arguments, values)), size=values[-1])
+            truncated = transform is transforms.log and kind in ("Normal", "StudentT", "Cauchy")
+            return pm.Truncated.dist(base, lower=0) if truncated else base
+
+        variable = pm.CustomDist(
+            name,
+            *arguments.values(),
+            dist=distribution,
+            support_point=lambda *_: initial,
+            class_name=kind,
+            shape=matrix.shape[:-1],
+            dims=dims,
+            default_transform=transform,
+        )
         self.translation.maps[self.translation.model.rvs_to_values[variable].name] = matrix
         return variable
 
-    def _prior_variable(self, name: str, indices: NDArray, **options: Any) -> Any:
+    def _prior_variable(self, name: str, indices: NDArray, dims: Any = None, transform: Any = None) -> Any:
         """One variable for parameters whose priors are of one kind."""
-        priors = [self.entries[j].prior if j in self.entries else Flat() for j in indices.ravel()]
+        priors = [self._prior(j) for j in indices.ravel()]
         first = priors[0] if priors else Flat()
         arguments = {key: np.reshape([prior._pymc()[key] for prior in priors], indices.shape) for key in first._pymc()}
         matrix = np.reshape([self._row(j) for j in indices.ravel()], (*indices.shape, self.prior.size))
-        return self._declare(getattr(pm, type(first).__name__), name, matrix, **arguments, **options)
+        if self.units is not None and (indices < len(self.units)).all():
+            transform, matrix = Scaled(self.units[indices]), matrix / self.units[indices, None]
+        return self._declare(name, type(first).__name__, arguments, matrix, transform, dims)
 
     def coefficients(self, indices: NDArray, by_outcome: bool) -> Any:
         indices, dims = (indices, ("term", "outcome")) if by_outcome else (indices[:, 0], ("term",))
         flat = indices.ravel()
-        kinds = np.array([type(self.entries[j].prior).__name__ if j in self.entries else "Flat" for j in flat])
+        kinds = np.array([type(self._prior(j)).__name__ for j in flat])
         centred = any(len(self.entries[j].linear) > 1 for j in flat if j in self.entries)
-        if len(set(kinds)) <= 1 and not centred:
-            return self._prior_variable("coef", indices, dims=dims)
+        if not len(flat):
+            return pm.Deterministic("coef", pt.zeros(0), dims=dims)
+        if len(set(kinds)) == 1 and not centred:
+            return self._prior_variable("coef", indices, dims)
         values = pt.zeros(len(flat))
         for kind in dict.fromkeys(kinds):
             chosen = np.flatnonzero(kinds == kind)
             name = "coef" + "_centred" * centred + f"_{kind.lower()}" * (len(set(kinds)) > 1)
             self.translation.model.add_coord(f"{name}_term", [self.prior.names[j] for j in flat[chosen]])
-            values = values[chosen].set(self._prior_variable(name, flat[chosen], dims=f"{name}_term"))
+            values = values[chosen].set(self._prior_variable(name, flat[chosen], f"{name}_term"))
         if centred:
             values = pt.dot(np.linalg.inv(np.array([self._row(j)[flat] for j in flat])), values)
         return pm.Deterministic("coef", values.reshape(indices.shape), dims=dims)
 
-    def auxiliary(self, aux: Any, coef: Any, kept: NDArray) -> Any:
+    def auxiliary(self, aux: Auxiliary, coef: Any, kept: NDArray) -> Any:
         if not aux.size:
             return None
         first = len(self.prior.names)
         entry = self.entries.get(first)
         if aux.is_location and not (entry and entry.weak):
-            indices = first + np.arange(aux.size)
-            options = {"natural": lambda a: aux.natural(aux.values(a)), "default_transform": transforms.ordered}
-            return self._prior_variable(aux.name, indices, dims=aux.dims, **options)
+            return self._prior_variable(aux.name, first + np.arange(aux.size), aux.dims, transforms.ordered)
         values = [self._component(aux, k, self.entries.get(first + k)) for k in range(aux.size)]
         if aux.is_location:
-            values[0] = values[0] - pt.dot(self._row(first)[kept], coef)
+            values[0] = values[0] - (self._row(first)[kept] * coef).sum()
         if aux.name in self.translation.model.named_vars:
             return values[0]
         return pm.Deterministic(aux.name, aux.symbolic(pt, values), dims=aux.dims or None)
 
-    def _component(self, aux: Any, k: int, entry: Entry | None) -> Any:
+    def _component(self, aux: Auxiliary, k: int, entry: Entry | None) -> Any:
         j, name = len(self.prior.names) + k, aux.components[k]
         if not aux.logged[k]:
             return self._prior_variable(name + "_centred" * aux.is_location, np.array(j))
         if entry and not entry.weak:
-            return self._declare(_positive(entry.prior), name, self._row(j), np.exp)
+            return self._declare(name, type(entry.prior).__name__, entry.prior._pymc(), self._row(j), transforms.log)
         power = self.prior.draw_slope[k]
         if not power:
             return pt.exp(self._prior_variable(f"log_{name}", np.array(j)))
         # A density of exp(power · log value) is flat in value^power. Stated so, it leaves find_MAP's answer alone.
         flat_name = name if power == 1 else next(iter(aux.derived(np.ones(1))), f"{name}_power")
-        return self._declare(pm.HalfFlat, flat_name, power * self._row(j), np.exp) ** (1 / power)
-
-
-def _positive(prior: Prior) -> Callable[..., Any]:
-    distribution = getattr(pm, type(prior).__name__)
-    if prior.positive:
-        return lambda name, **options: distribution(name, **prior._pymc(), **options)
-    return lambda name, **options: pm.Truncated(name, distribution.dist(**prior._pymc()), lower=0, **options)
+        variable = self._declare(flat_name, "HalfFlat", {}, power * self._row(j), transforms.log)
+        return variable if power == 1 else variable ** (1 / power)
 
 
 def pymc_engine(data: Observations, problem: Problem, mode: Mode) -> Engine:
@@ -200,22 +248,17 @@ def pymc_engine(data: Observations, problem: Problem, mode: Mode) -> Engine:
         logger.setLevel(logging.ERROR)
         try:
             with model, warnings.catch_warnings(action="ignore"):
-                step = pm.NUTS(
-                    model.value_vars, potential=QuadPotentialFull(spread @ spread.T), target_accept=effort.target_accept
-                )
-                options = {
-                    "tune": 2 * effort.tune,
-                    "chains": chains,
-                    "cores": min(chains, cores()),
-                    "random_seed": seed,
-                }
+                potential = QuadPotentialFull(spread @ spread.T)
                 run = pm.sample(
                     draws,
-                    step=step,
+                    tune=2 * effort.tune,
+                    chains=chains,
+                    cores=min(chains, cores()),
+                    random_seed=seed,
+                    step=pm.NUTS(model.value_vars, potential=potential, target_accept=effort.target_accept),
                     progressbar=False,
                     compute_convergence_checks=False,
                     return_inferencedata=False,
-                    **options,
                 )
         finally:
             logger.setLevel(level)
