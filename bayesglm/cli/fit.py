@@ -1,0 +1,104 @@
+"""``bayesglm fit``."""
+
+import csv
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from bayesglm.cli.arguments import ROLES
+from bayesglm.cli.cells import typed_levels
+from bayesglm.cli.destinations import check_destinations, write_text
+from bayesglm.cli.formats import as_csv, as_json, as_table
+from bayesglm.cli.header import Wanted, label_columns
+from bayesglm.cli.priors import parse_priors
+from bayesglm.cli.tables import read_table
+from bayesglm.cli.terminal import emit
+from bayesglm.design.spec import Plan
+from bayesglm.errors import BayesGLMError, show
+from bayesglm.families import lookup
+from bayesglm.model import GLM
+from bayesglm.results.fit import Fit
+from bayesglm.results.posterior import Posterior
+
+
+def run(options: Namespace) -> None:
+    _refuse_idle_options(options)
+    lookup(options.family)
+    priors, levels, roles = parse_priors(options.priors), _levels(options.levels), _given(options, *ROLES)
+    wanted = _wanted(options.formula, roles, levels, options.cluster)
+    check_destinations({"--save": options.save, "--report": options.report}, [options.data])
+
+    frame = read_table(options, wanted)
+    model = GLM(options.formula, frame, options.family, options.link, priors, levels=levels or None, **roles)
+    if options.exponentiate and not model.family.link.ratio:
+        raise BayesGLMError(f"--exponentiate gives no ratio under the {model.family.link.name} link; leave it out")
+    result = _infer(model, options)
+    text = _formatted(result, options)
+    # The files come first, since a reader that closes the pipe ends the run.
+    if options.save:
+        result.save(options.save, include_data=options.include_data)
+    if options.report:
+        from bayesglm.results.report import render
+
+        write_text(options.report, render(result))
+    emit(text)
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _refuse_idle_options(options: Namespace) -> None:
+    drawing = options.sample or options.approximate
+    if drawing and (given := _given(options, "se", "cluster", "interval")):
+        raise BayesGLMError(f"--{next(iter(given))} is for the mode, so it cannot go with --sample or --approximate")
+    if options.draws is not None and not drawing:
+        raise BayesGLMError("--draws needs --sample or --approximate")
+    if options.chains is not None and not options.sample:
+        raise BayesGLMError("--chains needs --sample")
+    if options.include_data and not options.save:
+        raise BayesGLMError("--include-data needs --save")
+
+
+def _levels(texts: Sequence[str]) -> dict[str, list[Any]]:
+    levels: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, listed = map(str.strip, text.partition("="))
+        labels = [label.strip() for row in csv.reader(listed.splitlines(), skipinitialspace=True) for label in row]
+        if not (name and labels and all(labels)) or name in levels:
+            raise BayesGLMError(f"cannot use --levels {show(text)}; give each column once, as --levels g=low,mid,high")
+        levels[name] = typed_levels(labels)
+    return levels
+
+
+def _wanted(formula: str, roles: dict[str, str], levels: dict[str, list[Any]], cluster: str | None) -> Wanted:
+    other = "\0"  # stands for the columns that only the file can name
+    plan = Plan.of_formula(formula, [other], roles)
+    names = [name for name in plan.columns() if name != other]
+    labels = label_columns(plan) | levels
+    if cluster is not None and cluster not in names:
+        names.append(cluster)
+        labels[cluster] = ()
+    return Wanted(names, labels, formula if other in plan.columns() else "")
+
+
+def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
+    if options.sample:
+        return model.sample(**_given(options, "draws", "chains", "seed"))
+    if options.approximate:
+        return model.approximate(**_given(options, "draws", "seed"))
+    return model.fit(**_given(options, "se", "cluster"))
+
+
+def _formatted(result: Fit | Posterior, options: Namespace) -> str:
+    summary = result.summary(exponentiate=options.exponentiate, prob=options.prob, **_given(options, "interval"))
+    if options.format == "csv":
+        return as_csv(summary.reset_index(names="term"))
+    if options.format == "json":
+        return as_json(result, summary, options.prob, options.exponentiate)
+    captions = {
+        "coefficients are exponentiated": options.exponentiate,
+        "intervals are from the profile likelihood": options.interval == "profile",
+        f"intervals have the probability {options.prob:g}": options.prob != 0.95,
+    }
+    return as_table(result, summary, options.prob, [caption for caption, holds in captions.items() if holds])

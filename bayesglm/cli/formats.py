@@ -1,0 +1,73 @@
+"""A result as a table, as CSV or as JSON."""
+
+import json
+import math
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesglm.cli.terminal import in_command_terms, printable
+from bayesglm.results.fit import Fit
+from bayesglm.results.posterior import Posterior
+from bayesglm.results.wording import as_text
+
+# What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
+FORMULA = re.compile(r"(?![-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r\n])")
+FIGURES = ("loglik", "deviance", "null_deviance", "dispersion", "aic", "bic")
+
+
+def as_table(result: Fit | Posterior, summary: pd.DataFrame, prob: float, captions: list[str]) -> str:
+    """The result as Python prints it, but with this summary."""
+    above, usual, below = result._sections()
+    tails = [f"{50 * (1 + sign * prob):g}%" for sign in (-1, 1)]
+    table = usual
+    if captions:
+        summary = summary.drop(columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore")
+        table = as_text(summary).set_axis(usual.columns, axis=1).rename(columns=dict(zip(("2.5%", "97.5%"), tails)))
+    body = table.to_string() if len(table) else "(no coefficients)"
+    return printable("\n".join([*above, "", body, "", *captions, *map(in_command_terms, below)]))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """CSV with every digit, in which text that a spreadsheet would take for a formula follows an apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+    safe = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.astype(object).map(inert))
+    return safe.to_csv(index=False, header=[inert(str(name)) for name in table.columns], lineterminator="\n")
+
+
+def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool) -> str:
+    context = result._context
+
+    def by_name(values: Any) -> dict[str, float]:
+        return dict(zip(context.names, np.ravel(values, "F")))
+
+    record = {
+        "formula": context.spec.plan.formula and context.spec.plan.formula.text,
+        "family": context.family.name,
+        "link": context.family.link.name,
+        "note": context.family.note or None,
+        "n": result.n,
+        "coef": by_name(result.coef),
+    }
+    if isinstance(result, Fit):
+        record |= {"se": by_name(result.se), "aux": result.aux, "aux_se": result.aux_se}
+        record |= {name: getattr(result, name) for name in FIGURES}
+    else:
+        record["diagnostics"] = vars(result.diagnostics)
+    record |= {"prob": prob, "exponentiated": exponentiated, "summary": summary}
+    return json.dumps(_plain(record), indent=2, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """The value in JSON's own types, which have no NaN or infinity."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        value = value.T.to_dict()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,70 @@
+"""``bayesglm predict``."""
+
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+import bayesglm
+from bayesglm.cli.destinations import check_destinations, write_text
+from bayesglm.cli.formats import as_csv
+from bayesglm.cli.header import Wanted, copy_of, is_declared_factor, label_columns
+from bayesglm.cli.tables import read_table
+from bayesglm.cli.terminal import emit
+from bayesglm.design.distributed import is_dask
+from bayesglm.design.predictors import FormulaPredictors
+from bayesglm.errors import BayesGLMError, warn
+from bayesglm.results.base import Result
+from bayesglm.results.context import Context
+
+
+def run(options: Namespace) -> None:
+    if options.interval and options.scale == "link":
+        raise BayesGLMError("--interval is on the scale of the response, so it cannot go with --scale link")
+    check_destinations({"--output": options.output}, [options.model, options.data])
+    result = bayesglm.load(options.model)
+    frame = read_table(options, _wanted(result._context, options))
+    text = as_csv(_predictions(result, frame, options))
+    if options.output:
+        write_text(options.output, text)
+    else:
+        emit(text)
+
+
+def _wanted(context: Context, options: Namespace) -> Wanted:
+    plan, family, predictors = context.spec.plan, context.family, context.spec.predictors
+    if not isinstance(predictors, FormulaPredictors):
+        raise BayesGLMError("this model was fitted to arrays, not with a formula; predict from it with bayesglm.load")
+    labels = label_columns(plan)
+    for expression, factor in predictors.factors.items():
+        if factor.levels and (expression.columns == (expression.name,) or is_declared_factor(expression)):
+            labels[expression.columns[0]] = factor.levels
+    sizes = []  # what tells how large a new observation is
+    if options.interval == "observation" and family.size_keyword in plan.roles:
+        sizes = [plan.roles[family.size_keyword]]
+    elif options.interval == "observation" and family.size_keyword == "trials":
+        sizes = list(plan.response)
+    columns = [name for size in sizes for name in size.columns]
+    needed, optional = (columns, []) if family.discrete else ([], columns)
+    return Wanted(
+        [*plan.columns(training=False), *needed], labels, aligned=True, copied=options.keep, optional=optional
+    )
+
+
+def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame:
+    if is_dask(frame):
+        parts = (_predictions(result, part.compute(), options) for part in frame.partitions)
+        return pd.concat(parts, ignore_index=True)
+    mean = result.predict(frame, scale=options.scale)
+    parts = [mean.to_frame("prediction") if mean.ndim == 1 else mean.add_prefix("prediction[").add_suffix("]")]
+    if options.interval:
+        bounds = result.interval(frame, kind=options.interval, prob=options.prob)
+        parts.append(bounds.set_axis([n if isinstance(n, str) else f"{n[0]}[{n[1]}]" for n in bounds.columns], axis=1))
+    table = pd.concat(parts, axis=1)
+    for name in reversed(dict.fromkeys(options.keep)):
+        if name in table:
+            raise BayesGLMError(f"--keep {name} would repeat a column of the output; rename it in the data")
+        table.insert(0, name, frame[copy_of(name)].array)
+    if gaps := frame[result._context.spec.plan.columns(training=False)].isna().any(axis=1).sum():
+        warn(f"{gaps:,} of {len(frame):,} rows miss a value that the model needs, so their predictions are empty")
+    return table

@@ -1,0 +1,41 @@
+"""Writing to the standard streams, in the command's own terms."""
+
+import io
+import re
+import sys
+
+KEYWORDS = "trials|offset|exposure|levels|(?:frequency|variance|sampling)_weights|family|link|priors|se|cluster|prob"
+# The library's advice names its own calls. A quoted name or cell matches first, and so is left as it is.
+ADVICE = re.compile(
+    rf"""(?<!\w)(?:'[^']*'|"[^"]*")|\b(?P<keyword>{KEYWORDS})=(?:['"](?P<value>\w+)['"]|(?P<number>[\d.]+)|"""
+    r"""\{'(?P<column>[^']*)': \[\.\.\.\]\})?|(?<![.\w])(?P<method>sample|approximate)\(\)"""
+)
+PYTHON_ONLY = re.compile(r"; model\.rows_used shows which| and convert the column, as pd\.to_numeric does")
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def in_command_terms(message: str) -> str:
+    def option(match: re.Match[str]) -> str:
+        if not (name := match["keyword"] or match["method"]):
+            return match[0]
+        value = f"{match['column']}=FIRST,SECOND,..." if match["column"] else match["value"] or match["number"]
+        return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
+
+    return ADVICE.sub(option, PYTHON_ONLY.sub("", message))
+
+
+def printable(text: str) -> str:
+    """Text whose control characters, which can come from a label, are spelt out and cannot drive a terminal."""
+    return CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    """One line on standard error."""
+    print(f"bayesglm: {printable(in_command_terms(message))}", file=sys.stderr)
+
+
+def emit(text: str) -> None:
+    """A result on standard output, in UTF-8 whatever the locale, so that a redirected file reads back."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    print(text.removesuffix("\n"), flush=True)
