@@ -1,0 +1,114 @@
+"""Figures that pyplot does not know of, and text that matplotlib does not interpret."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+
+WIDTH = 7.5  # inches
+INK, GREY, PALE = "#1f5fa8", "#59636e", "#c9d1d9"
+COLOURS = (INK, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#333333")
+WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
+
+
+class Sheet(Figure):
+    """A figure outside pyplot's list, so that it needs no closing and a notebook shows it only as a cell's value."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        # matplotlib warns of each character that no installed font has, every time that it measures the text.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            super().savefig(*args, **options)
+
+    def show(self, warn: bool = True) -> None:
+        """Open the figure in a window, as `pyplot.show` does."""
+        from matplotlib import pyplot
+
+        pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
+        pyplot.show()
+
+
+@cache
+def _wide_fonts() -> list[str]:
+    return [name for name in WIDE_FONTS if name in get_font_names()]
+
+
+def plain(size: float = 10) -> dict[str, Any]:
+    """The properties of text that holds the user's names."""
+    family = [*matplotlib.rcParams["font.family"], *_wide_fonts()]
+    return {"parse_math": False, "usetex": False, "fontfamily": family, "fontsize": size}
+
+
+def short(name: Any, most: int = 44) -> str:
+    """A name on one line. A long one loses its middle, since levels differ at the end."""
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def sheet(height: float, title: str, *notes: str) -> Sheet:
+    """An empty figure, with `height` inches between its title and its notes."""
+    lines = textwrap.wrap(" ".join(filter(None, notes)), 112)
+    figure = Sheet((WIDTH, height + 0.5 + 0.16 * len(lines)), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.08, h_pad=0.07)  # type: ignore[union-attr, call-arg]
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold", **plain(11))
+    if lines:
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", color=GREY, **plain(8.5))
+    return figure
+
+
+def tidy(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8.5)
+    axes.locator_params(nbins=5)
+    axes.ticklabel_format(scilimits=(-4, 5), useOffset=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.get_offset_text().set_fontsize(8.5)
+    return axes
+
+
+def panels(names: Sequence[Any], title: str, *notes: str, height: float = 2.4) -> tuple[Sheet, list[Axes]]:
+    """A figure with a titled panel for each name."""
+    columns = 1 if len(names) == 1 else 2 if len(names) in (2, 4) else 3
+    rows = -(-len(names) // columns)
+    figure = sheet(rows * height if len(names) > 1 else 1.6 * height, title, *notes)
+    grid = figure.add_gridspec(rows, columns)
+    made = [tidy(figure.add_subplot(grid[i])) for i in range(len(names))]
+    for axes, name in zip(made, names):
+        axes.set_title("\n".join(textwrap.wrap(short(name, 150 // columns), 84 // columns)), **plain(9.5))
+    return figure, made
+
+
+def label(axes: Axes, x: Any = "", y: Any = "") -> None:
+    axes.set_xlabel(short(x), **plain(9.5))
+    axes.set_ylabel(short(y, 36), **plain(9.5))
+
+
+def name_ticks(axes: Axes, names: Sequence[Any], room: float = WIDTH) -> None:
+    """Label 0, 1, ... along x, upright if the names do not fit side by side in `room` inches."""
+    shown = [short(name, 22) for name in names]
+    fits = (max(map(len, shown)) + 2) * len(shown) < 11 * room
+    axes.set_xticks(range(len(shown)), shown, rotation=0 if fits else 90, **plain(8.5))
+    axes.set_xlim(-0.6, len(shown) - 0.4)
+
+
+def legend(figure: Figure, handles: Sequence[Any], names: Sequence[Any], title: str = "") -> None:
+    key = figure.legend(handles, [short(name, 24) for name in names], loc="outside right center", frameon=False)
+    key.set_title(short(title, 24))
+    for text in (*key.get_texts(), key.get_title()):
+        text.set(**plain(9))
+
+
+def left_out(shown: int, total: int, what: str, advice: str = "") -> str:
+    return f"Showing {shown:,} of {total:,} {what}{advice}." if shown < total else ""

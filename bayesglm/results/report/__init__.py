@@ -1,0 +1,152 @@
+"""One HTML page about a result. It holds no script and asks the network for nothing."""
+
+import base64
+import io
+import os
+from html import escape
+from importlib.resources import files
+
+import pandas as pd
+
+from bayesglm.errors import BayesGLMError
+from bayesglm.results.base import Result
+from bayesglm.results.plots import draw
+from bayesglm.results.posterior import Posterior
+from bayesglm.results.report.findings import Finding, findings
+from bayesglm.results.storage.atomic import replacing
+from bayesglm.version import __version__
+
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+PLOTS = {
+    "forest": "Coefficients",
+    "effect": "Effect",
+    "predictive": "Predictive check",
+    "residuals": "Residuals",
+}
+CHAIN_PLOTS = {"trace": "Trace", "energy": "Energy"}
+METHODS = {
+    "nuts": "Posterior, by NUTS",
+    "importance": "Posterior, by importance-corrected Laplace",
+    "prior": "Draws from the prior",
+}
+MARKS = {"good": "OK", "note": "Note", "poor": "Check"}
+
+
+def render(result: Result) -> str:
+    """The page, with the model, the estimates, the diagnostics in plain words and the plots."""
+    context = result._context
+    (formula, *model), table, below = result._sections()
+    alerts = [line for line in below if line.startswith(("note: ", "warning: "))]
+    found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
+    method = "Maximum likelihood" if context.is_flat else "Posterior mode"
+    plots = PLOTS
+    if isinstance(result, Posterior):
+        method = METHODS[result.diagnostics.method]
+        plots = PLOTS | (CHAIN_PLOTS if result.diagnostics.method == "nuts" else {})
+    # The priors have a table of their own, so their lines in the printed heading are left out.
+    facts = [line for line in model if not line.startswith(("priors:", " "))]
+    figures = "\n".join(line for line in below if line not in alerts)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(formula)}</title>
+<link rel="icon" href="data:,">
+<style>
+{files(__name__).joinpath("page.css").read_text("utf-8")}</style>
+</head>
+<body>
+<header>
+<p class="method">{method}</p>
+<h1>{escape(formula)}</h1>
+{_verdict(found)}
+</header>
+<main>
+<section id="model">
+<h2>Model</h2>
+<ul class="facts">{"".join(f"<li>{escape(line)}</li>" for line in facts)}</ul>
+{_table(_priors(context.prior_lines), "Priors", "words")}
+</section>
+<section id="estimates">
+<h2>Estimates</h2>
+<p>{escape(_reading(result))}</p>
+{_table(table, "Estimates", "numbers")}
+<pre>{escape(figures)}</pre>
+</section>
+<section id="diagnostics">
+<h2>Diagnostics</h2>
+<ul class="findings">{"".join(map(_finding, found))}</ul>
+</section>
+<section id="plots">
+<h2>Plots</h2>
+{_plots(result, plots)}
+</section>
+</main>
+<footer>Made by bayesglm {__version__}.</footer>
+</body>
+</html>
+"""
+
+
+def write(result: Result, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as file:
+        file.write(render(result).encode(errors="replace"))
+
+
+def _verdict(found: list[Finding]) -> str:
+    if count := sum(finding.grade == "poor" for finding in found):
+        text = "1 diagnostic needs" if count == 1 else f"{count} diagnostics need"
+        return f'<p class="verdict poor"><a href="#diagnostics">{text} a look</a> before you rely on the estimates.</p>'
+    return ""
+
+
+def _finding(finding: Finding) -> str:
+    return f'<li class="{finding.grade}"><b>{MARKS[finding.grade]}</b> <span>{escape(finding.text)}</span></li>'
+
+
+def _reading(result: Result) -> str:
+    link = result._context.family.link
+    scale = f"Coefficients are on the scale of the {link.name} link." if link.name != "identity" else ""
+    ratio = f" The exponential of a slope is the {link.ratio} for one unit more." * bool(link.ratio)
+    return f"{scale}{ratio} The columns 2.5% and 97.5% bound a 95% interval.".strip()
+
+
+def _priors(lines: dict[str, str]) -> pd.DataFrame:
+    """Parameters with the same prior share a row."""
+    names: dict[str, list[str]] = {}
+    for name, prior in lines.items():
+        names.setdefault(prior, []).append(name)
+    return pd.DataFrame({"prior": list(names)}, [", ".join(group) for group in names.values()])
+
+
+def _table(table: pd.DataFrame, name: str, style: str) -> str:
+    head = "".join(f'<th scope="col">{escape(str(column))}</th>' for column in ("parameter", *table.columns))
+    rows = "\n".join(
+        f'<tr><th scope="row">{escape(str(label))}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>'
+        for label, *cells in table.itertuples(name=None)
+    )
+    return (
+        f'<div class="scroll" role="region" aria-label="{name}" tabindex="0"><table class="{style}">\n'
+        f"<thead><tr>{head}</tr></thead>\n<tbody>\n{rows}\n</tbody></table></div>"
+    )
+
+
+def _plots(result: Result, plots: dict[str, str]) -> str:
+    parts = []
+    for kind, name in plots.items():
+        try:
+            figure = draw(result, kind)
+        except BayesGLMError as refusal:
+            parts.append(f'<p class="absent"><b>{name}.</b> Not shown: {escape(str(refusal))}.</p>')
+            continue
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=150, facecolor="white")
+        alt = " ".join(f"{figure.get_suptitle()}. {figure.get_supxlabel()}".split())
+        source = base64.b64encode(image.getvalue()).decode()
+        parts.append(
+            f'<figure class="scroll" id="{kind}" tabindex="0">'
+            f'<img alt="{escape(alt)}" src="data:image/png;base64,{source}"></figure>'
+        )
+    return "\n".join(parts)
