@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,20 +25,24 @@ def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, 
     """The log-likelihood with its constants, and the deviance."""
     coef, aux = likelihood.split(family, parameters)
     eta = block.eta(coef)
-    return block.counts @ family.log_density(block.y, block.sizes, eta, aux), block.total(
-        family.unit_deviance(block.y, eta, aux)
-    )
+    loglik = float(block.counts @ family.log_density(block.y, block.sizes, eta, aux))
+    return loglik, block.total(family.unit_deviance(block.y, eta, aux))
+
+
+class Refit(NamedTuple):
+    loglik: float
+    deviance: float
+    rank: int
 
 
 def _select(columns: NDArray | None, block: Block) -> Block:
-    return replace(
-        block,
-        X=block.X[:, columns] if columns is not None and len(columns) else np.ones((len(block), int(columns is None))),
-    )
+    if columns is not None and len(columns):
+        return replace(block, X=block.X[:, columns])
+    return replace(block, X=np.ones((len(block), int(columns is None))))
 
 
-def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = None) -> tuple[float, float, int]:
-    """`goodness` and the rank at the maximum likelihood with only some columns (None for an intercept), and perhaps with `aux` held."""
+def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = None) -> Refit:
+    """The maximum likelihood with only some columns (None for an intercept), and perhaps with `aux` held."""
     family, full = data.family, data.spec.predictors
     if columns is None:
         predictors = MatrixPredictors(["Intercept"], False, np.ones(1), False, 8)
@@ -48,7 +52,7 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
         predictors = MatrixPredictors(
             [full.names[j] for j in columns], False, constant, full.is_sparse and len(columns) > 0, full.bytes_per_row
         )
-    rows = data.rows.transform(partial(_select, columns))
+    rows = data.rows.transform(partial(_select, columns)).held(predictors.bytes_per_row)
     smaller = replace(data, spec=replace(data.spec, predictors=predictors), rows=rows)
     parameters, rank = np.zeros(0) if aux is None else aux, 0
     if predictors.names or (family.aux.size and aux is None):
@@ -61,7 +65,7 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
                 raise BayesGLMError("the optimizer did not converge for a smaller model")
             internal = ascent.parameters
         parameters, rank = problem.basis.parameters(internal), problem.rank
-    return *rows.reduce(partial(goodness, family, parameters)), rank
+    return Refit(*rows.reduce(partial(goodness, family, parameters)), rank)
 
 
 def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
@@ -87,7 +91,7 @@ def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
 
 
 def _distance(function: Any, top: Any, row: NDArray, direction: NDArray, drop: float) -> float:
-    """How many standard errors away the profile has fallen by `drop`. Its signed root is nearly linear, so secants suit."""
+    """In how many standard errors the profile falls by `drop`. Its signed root is nearly linear, so secants suit."""
     target = np.sqrt(2 * drop)
     inner, outer, last = (0.0, top.parameters), np.inf, (0.0, 0.0)
     distance = target

@@ -1,6 +1,6 @@
 """The covariance of an estimate: model-based, quasi-likelihood, or the sandwich."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,11 @@ def residual_df(family: Family, nobs: float, rank: int) -> float:
     return (nobs - rank) * family.width
 
 
+def precision_power(family: Family) -> float:
+    """The power of a positive `aux` that is an observation's precision. A covariance holds standard deviations."""
+    return getattr(family.aux, "power", -2.0)
+
+
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:
     coef, aux = likelihood.split(family, parameters)
     return block.total(family.pearson(block.y, block.eta(coef), aux))
@@ -47,9 +52,7 @@ def estimate_uncertainty(problem: Problem, mode: Mode, data: Observations, kind:
     if mode.point is None:
         return Uncertainty(None, kind, df)
     if not problem.has_covariance:
-        warn(
-            "the model has too many coefficients for a covariance matrix, so the standard errors are NaN; sample() gives them"
-        )
+        warn("the model is too wide for a covariance matrix, so its standard errors are NaN; sample() gives them")
         return Uncertainty(None, kind, df)
     root = mode.root(problem)
     if flat and family.errors_from_information:
@@ -68,7 +71,7 @@ def estimate_uncertainty(problem: Problem, mode: Mode, data: Observations, kind:
         if family.quadratic:
             inflation = problem.nobs / df
         else:
-            precision = np.exp(mode.parameters[-1] * family.aux.power) if family.has_dispersion else 1.0  # type: ignore[attr-defined]
+            precision = np.exp(mode.parameters[-1] * precision_power(family)) if family.has_dispersion else 1.0
             inflation = precision * problem.rows.reduce(partial(pearson, family, mode.parameters)) / spare
         scaled = (np.arange(len(mode.parameters)) < first) | family.aux.is_location
         root = root.scaled(np.where(scaled, np.sqrt(inflation), 1.0))
@@ -91,8 +94,6 @@ def row_scores(family: Family, parameters: NDArray, block: Block) -> Any:
 
 def _sandwich(problem: Problem, mode: Mode, data: Observations, root: Root, groups: Any) -> tuple[Root, int]:
     """As R's sandwich(), and for clusters as its vcovCL() on a glm: HC0, times G/(G − 1)."""
-    from scipy import sparse
-
     family, bread = problem.family, root.dense()
     rows = data.rows if problem.basis.matrix is None else data.rows.transform(problem.basis.recode)
     scores_of, clusters = partial(row_scores, family, mode.parameters), 0
@@ -100,20 +101,20 @@ def _sandwich(problem: Problem, mode: Mode, data: Observations, root: Root, grou
         power = 2 if "sampling_weights" in data.spec.plan.roles else 1
         meat = dense(rows.reduce(partial(_outer_products, scores_of, power)))
     else:
+        from scipy import sparse
+
         clusters = int(groups.max()) + 1
         if clusters < 2:
             raise BayesGLMError("clustered standard errors need at least two clusters")
-        totals, start = 0.0, 0
+        totals: Any = 0.0
+        start = 0
         for scores in rows.map(lambda block: scale_rows(_by_rows(scores_of(block)), block.counts)):
             n = scores.shape[0]
-            totals = (
-                totals
-                + sparse.csr_array((np.ones(n), (groups[start : start + n], np.arange(n))), (clusters, n)) @ scores
-            )
-            start += n
-        meat = dense(totals.T @ totals) * clusters / (clusters - 1)  # type: ignore[attr-defined]
+            membership = sparse.csr_array((np.ones(n), (groups[start : start + n], np.arange(n))), (clusters, n))
+            totals, start = totals + membership @ scores, start + n
+        meat = dense(totals.T @ totals) * clusters / (clusters - 1)
     values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
-    return replace(Root.of(bread), panel=bread @ (vectors * np.sqrt(np.maximum(values, 0)))), clusters
+    return Root.of(bread @ (vectors * np.sqrt(np.maximum(values, 0)))), clusters
 
 
 def _by_rows(matrix: Any) -> Any:

@@ -1,6 +1,5 @@
 """What `Fit` and `Posterior` share. They differ only in how they carry uncertainty."""
 
-import html
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,13 +11,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.design import limits
 from bayesglm.design.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
 from bayesglm.results.context import Context
 from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.effects import effects_table
+from bayesglm.results.layout import as_draws, as_interval, as_prediction, labels_of, require_room
+from bayesglm.results.population import Population
+from bayesglm.results.wording import as_html, as_plain_text
 
 if TYPE_CHECKING:
     import xarray
@@ -61,6 +62,18 @@ class Result(ABC):
         """The parameter values at which a quantity is evaluated for `_summarize`."""
 
     @abstractmethod
+    def _combine(self, weights: NDArray) -> NDArray:
+        """A linear combination of the coefficients at `_points` (points, 1)."""
+
+    @abstractmethod
+    def _average(self, population: Population) -> NDArray:
+        """Each group's expected response at `_points` (points, components, groups)."""
+
+    @abstractmethod
+    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
+        """The ends of the expected response's interval (2, components, rows), for each run of rows."""
+
+    @abstractmethod
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
         """From values at `_points`, along the first axis. `scale` names the link on which they are nearly normal."""
 
@@ -71,19 +84,21 @@ class Result(ABC):
     def _sections(self) -> tuple[list[str], pd.DataFrame, list[str]]:
         """What is printed: lines, a table of text, and more lines."""
 
+    @property
+    def _without_uncertainty(self) -> str:
+        """Why no interval can be given, if none can."""
+        return ""
+
+    @property
+    def _lacks_distribution(self) -> bool:
+        """Whether the model states only the mean and the variance of an observation."""
+        return False
+
     def __repr__(self) -> str:
-        above, table, below = self._sections()
-        return "\n".join([*above, "", table.to_string() if len(table) else "(no coefficients)", "", *below])
+        return as_plain_text(*self._sections())
 
     def _repr_html_(self) -> str:
-        above, table, below = self._sections()
-        return "".join(
-            [
-                *(f"<div>{html.escape(line)}</div>" for line in above),
-                table.to_html(),
-                *(f"<div>{html.escape(line)}</div>" for line in below),
-            ]
-        )
+        return as_html(*self._sections())
 
     @property
     def n(self) -> int:
@@ -94,11 +109,6 @@ class Result(ABC):
     def rows_used(self) -> pd.Series:
         """For each row of the data, whether the model used it."""
         return self._context.observations("rows_used").rows_used()
-
-    def _frame(self, values: NDArray, labels: Sequence[Any], index: Any) -> Any:
-        if labels:
-            return pd.DataFrame(values.T, index, list(labels))
-        return pd.Series(values[0], index, name=self._context.spec.plan.response_name)
 
     def _across_partitions(self, new: Any, method: str, **options: Any) -> Any:
         """The lazy result if the rows are a Dask frame's, and otherwise None."""
@@ -144,13 +154,12 @@ class Result(ABC):
         labels = family.predictors if scale == "link" else family.means
 
         def mean(coded: Coded) -> NDArray:
-            return (
-                linear_predictor(context, points, coded)[0][:, 0]
-                if scale == "link"
-                else expected_response(context, points, coded).mean(1)
-            )
+            if scale == "link":
+                return linear_predictor(context, points, coded)[0][:, 0]
+            return expected_response(context, points, coded).mean(1)
 
-        return self._frame(cases.in_place(cases.map(mean, len(points)), (len(labels) or 1,)), labels, cases.index)
+        values = cases.in_place(cases.map(mean, len(points)), (len(labels) or 1,))
+        return as_prediction(context, values, labels, cases.index)
 
     def interval(
         self,
@@ -193,46 +202,23 @@ class Result(ABC):
         cases = cases_for(self._context, new, given, "interval()", sized=kind == "observation")
         labels = () if one_label else family.means
         parts = self._mean_bounds(cases, prob) if kind == "mean" else self._observation_bounds(cases, prob)
-        bounds = cases.in_place(parts, (2, len(labels) or 1))
-        if labels:
-            return pd.DataFrame(
-                bounds.reshape(2 * len(labels), -1).T,
-                cases.index,
-                pd.MultiIndex.from_product([["lower", "upper"], labels]),
-            )
-        return pd.DataFrame(
-            dict(zip(("lower", "upper"), self._labels_of(bounds[:, 0]) if one_label else bounds[:, 0])), cases.index
-        )
-
-    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        points = self._points
-
-        def bounds(coded: Coded) -> NDArray:
-            return np.stack(
-                self._summarize(expected_response(self._context, points, coded).swapaxes(0, 1), prob, "logit")[2:]
-            )
-
-        return cases.map(bounds, len(points))
+        bounds = cases.in_place(parts, (2, len(labels) or 1), self._without_uncertainty)
+        return as_interval(labels_of(family, bounds) if one_label else bounds, labels, cases.index)
 
     def _observation_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
         points = self._draw_parameters(OBSERVATION_DRAWS, np.random.default_rng(0))
-        ranks = [int((1 - prob) / 2 * (len(points) + 1)) - 1, -int((1 - prob) / 2 * (len(points) + 1))]
-        if ranks[0] < 0:
+        tail = int((1 - prob) / 2 * (len(points) + 1))
+        if not tail:
             raise BayesGLMError(f"prob={prob} reaches past {len(points):,} draws; take quantiles of simulate() instead")
 
         def bounds(coded: Coded) -> NDArray:
             drawn = np.sort(np.ascontiguousarray(self._draw_observations(points, coded).swapaxes(1, 2), float))
-            return np.where(np.isnan(drawn[..., -1]), np.nan, np.moveaxis(drawn[..., ranks], -1, 0))
+            return np.where(np.isnan(drawn[..., -1]), np.nan, np.moveaxis(drawn[..., [tail - 1, -tail]], -1, 0))
 
         return cases.map(bounds, len(points))
 
-    def _draw_observations(self, points: NDArray, coded: Coded) -> NDArray:
-        return draw_response(self._context, points, coded, 0)
-
-    def _labels_of(self, codes: NDArray) -> NDArray:
-        outcomes, absent = self._context.family.outcomes, np.isnan(codes)
-        labels = np.array([*outcomes, np.nan], object) if absent.any() else pd.Index(outcomes).to_numpy()
-        return labels[np.where(absent, -1, codes).astype(int)]
+    def _draw_observations(self, points: NDArray, coded: Coded, seed: int = 0) -> NDArray:
+        return draw_response(self._context, points, coded, seed)
 
     def simulate(
         self,
@@ -260,26 +246,21 @@ class Result(ABC):
             the success; categorical and ordinal draws are labels.
         """
         require_count("draws", draws)
+        if self._lacks_distribution:
+            raise BayesGLMError(
+                "a quasi-likelihood has no distribution to draw from; use interval(kind='observation'), "
+                "or fit a family that has the extra spread, such as 'negative_binomial'"
+            )
         context, family, rng = self._context, self._context.family, generator(seed)
-        cases = cases_for(
-            context, new, {"offset": offset, "exposure": exposure, "trials": trials}, "simulate()", sized=True
-        )
+        given = {"offset": offset, "exposure": exposure, "trials": trials}
+        cases = cases_for(context, new, given, "simulate()", sized=True)
         labels = family.means if family.response == "columns" else ()
         require_room(draws, cases, labels)
-        points, seed = self._draw_parameters(draws, rng), int(rng.integers(2**62))
-        values = cases.in_place(
-            cases.map(lambda coded: draw_response(context, points, coded, seed), draws), (len(labels) or 1, draws)
-        )
-        return self._array(
-            self._labels_of(values) if family.response == "labels" and family.means else values, labels, cases.index
-        )
-
-    def _array(self, values: NDArray, labels: Sequence[Any], index: Any) -> "xarray.DataArray":
-        import xarray
-
-        coords = {"row": index.to_flat_index().rename("row")} | ({"outcome": list(labels)} if labels else {})
-        data = np.moveaxis(values, 0, -1) if labels else values[0]
-        return xarray.DataArray(data, coords, ("draw", *coords), self._context.spec.plan.response_name)
+        points = self._draw_parameters(draws, rng)
+        parts = cases.map(partial(self._draw_observations, points, seed=int(rng.integers(2**62))), draws)
+        values = cases.in_place(parts, (len(labels) or 1, draws), self._without_uncertainty)
+        is_label = family.response == "labels" and family.means
+        return as_draws(context, labels_of(family, values) if is_label else values, labels, cases.index)
 
     def effects(
         self,
@@ -290,6 +271,8 @@ class Result(ABC):
         data: Any = None,
         scale: str = "difference",
         prob: float = 0.95,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> pd.DataFrame:
         """Standardized means and their differences or ratios, or average slopes.
 
@@ -309,6 +292,8 @@ class Result(ABC):
         scale : {"difference", "ratio", "slope"}
         prob : float
             The probability of the intervals.
+        offset, exposure : number or array, optional
+            As for `predict`.
 
         Returns
         -------
@@ -325,9 +310,11 @@ class Result(ABC):
         """
         require_choice("scale", scale, ("difference", "ratio", "slope"))
         require_probability(prob)
-        return effects_table(
-            self._context, self._points, partial(self._summarize, prob=prob), term, values, by, data, scale
-        )
+        cases = cases_for(self._context, data, {"offset": offset, "exposure": exposure}, "effects()")
+        if not len(cases.table):
+            raise BayesGLMError("effects() has no complete row to average over")
+        summarize = partial(self._summarize, prob=prob)
+        return effects_table(Population.of(cases, data, by), self._average, summarize, term, values, scale)
 
     def contrast(
         self, combination: str | Mapping[str, float], *, prob: float = 0.95, exponentiate: bool = False
@@ -337,7 +324,7 @@ class Result(ABC):
         Parameters
         ----------
         combination : str or dict
-            Such as ``"x + x:g[T.b]"`` or ``"10 * age - g[T.b] / 2"``, or a dict from names to weights.
+            Such as ``"x + x:g[T.b]"`` or ``"(g[T.b] + g[T.c]) / 2"``, or a dict from names to weights.
         prob : float
         exponentiate : bool
             Whether to give the exponential, such as an odds ratio.
@@ -348,9 +335,11 @@ class Result(ABC):
             One row, with ``estimate``, ``se``, ``lower`` and ``upper``.
         """
         require_probability(prob)
-        weights = contrast_weights(combination, self._context)
-        values = self._points[:, : len(weights)] @ weights[:, None]
-        found = self._summarize(np.exp(values), prob, "log") if exponentiate else self._summarize(values, prob)
+        values = self._combine(contrast_weights(combination, self._context))
+        if exponentiate:
+            self._context.require_ratios()
+        with np.errstate(over="ignore"):
+            found = self._summarize(np.exp(values), prob, "log") if exponentiate else self._summarize(values, prob)
         return pd.DataFrame(found._asdict(), [str(combination)])
 
     def plot(self, kind: str, **options: Any) -> "Figure":
@@ -361,15 +350,23 @@ class Result(ABC):
         kind : {"forest", "posterior", "trace", "rank", "energy", "predictive", "residuals", "effect"}
             ``"trace"``, ``"rank"`` and ``"energy"`` are for draws from `sample`.
         **options
-            ``terms=`` chooses the coefficients to show; ``"effect"`` takes ``term=`` and ``by=``.
+            ``terms=`` chooses the coefficients, ``prob=`` the intervals' probability, and ``exponentiate=`` a forest
+            of ratios. ``"effect"`` takes ``term=`` and ``by=``.
 
         Returns
         -------
         matplotlib.figure.Figure
+            It is outside pyplot; use its ``savefig`` or ``show``.
         """
         from bayesglm.results.plots import draw
 
         return draw(self, kind, **options)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page with the model, the estimates, the diagnostics and the plots."""
+        from bayesglm.results.report import write
+
+        write(self, path)
 
     def save(self, path: str | os.PathLike[str], *, include_data: bool = False) -> None:
         """Write one netCDF file, which `bayesglm.load` reads.
@@ -384,10 +381,3 @@ class Result(ABC):
         from bayesglm.results.storage import save
 
         save(self, path, include_data)
-
-
-def require_room(draws: int, cases: Cases, labels: Sequence[Any]) -> None:
-    size = 8 * draws * len(cases.index) * max(len(labels), 1)
-    limits.require_within(
-        size, limits.DRAW_BYTES, "the size of the draws in bytes", "ask for fewer rows or draws at a time"
-    )

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.design.arrays import MatrixPredictors, is_frame, read_matrix, read_vectors
+from bayesglm.design.arrays import MatrixPredictors, is_frame, is_sparse, read_matrix, read_vectors
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
-from bayesglm.design.rows import in_parallel
+from bayesglm.design.rows import in_parallel, stack
 from bayesglm.design.spec import complete_rows
 from bayesglm.design.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.results.context import Context
 
 CELLS = 500_000  # draws × rows × outcomes at a time
+GIVEN_TRIALS = "\0trials"  # a name that no column of the user's has
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ class Cases:
     def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
         spec, n = self.context.spec, len(self.table)
         cells = points * max(self.context.family.width, len(self.context.family.means))
-        coded_rows = max(
-            min(CELLS * 16 // max(spec.predictors.bytes_per_row, 1), 65536, n if n * cells < CELLS else -(-n // 2)), 1
-        )
+        # Work that is worth sharing is cut in two at least, so that two cores take part.
+        share = n if n * cells < CELLS else -(-n // 2)
+        coded_rows = max(min(CELLS * 16 // max(spec.predictors.bytes_per_row, 1), 65536, share), 1)
         rows = max(CELLS // cells, 1)
 
         def run(start: int) -> Iterator[Any]:
@@ -67,15 +68,11 @@ class Cases:
         null = self.context.null
         return offset if null is None else np.where(null.excludes(X), np.nan, offset)
 
-    def in_place(self, parts: list[NDArray], lead: tuple[int, ...]) -> NDArray:
-        """Join results along their last axis, with NaN for the incomplete rows."""
+    def in_place(self, parts: list[NDArray], lead: tuple[int, ...], cause: str = "") -> NDArray:
+        """Join results along their last axis, with NaN for the incomplete rows. Any other NaN has the `cause`."""
         values = np.concatenate(parts, axis=-1) if parts else np.zeros((*lead, 0))
         if count := int(np.isnan(values).any(tuple(range(values.ndim - 1))).sum()):
-            causes = [
-                f"outside the domain of the {self.context.family.link.name} link"
-            ] * self.context.family.positive_eta
-            causes += ["not estimable, because of collinear columns"] * (self.context.null is not None)
-            warn(f"{count:,} of the rows give NaN: their η is {' or '.join(causes) or 'too large'}")
+            warn(f"{count:,} of the rows give NaN: {cause or why_undefined(self.context)}")
         if self.complete is None:
             return values
         full = np.full((*values.shape[:-1], len(self.index)), np.nan)
@@ -87,9 +84,19 @@ class Cases:
         if table.matrix is None:
             return replace(self, table=replace(table, columns={**table.columns, name: values}))
         j = self.context.columns.index(name)
-        matrix = table.matrix.tolil() if hasattr(table.matrix, "tolil") else table.matrix.copy()
-        matrix[:, [j]] = values[:, None]
-        return replace(self, table=replace(table, matrix=matrix.tocsr() if hasattr(matrix, "tolil") else matrix))
+        if is_sparse(table.matrix):
+            before, after = table.matrix[:, :j], table.matrix[:, j + 1 :]
+            matrix = stack([before.T, np.asarray(values, float)[None], after.T]).T.tocsr()
+        else:
+            matrix = table.matrix.copy("K")
+            matrix[:, j] = values
+        return replace(self, table=replace(table, matrix=matrix))
+
+
+def why_undefined(context: Context) -> str:
+    causes = [f"outside the domain of the {context.family.link.name} link"] * context.family.positive_eta
+    causes += ["not estimable, because of collinear columns"] * (context.null is not None)
+    return f"η is {' or '.join(causes) or 'too large'}"
 
 
 def cases_for(context: Context, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
@@ -102,25 +109,23 @@ def cases_for(context: Context, new: Any, given: Mapping[str, Any], purpose: str
     if new is None:
         table = context.table(f"{purpose} with no new data")
     else:
-        # A new observation has a variance weight of one unless the data says otherwise.
-        needed = size is not None and family.size_keyword not in given
-        if (
-            size
-            and needed
-            and family.has_dispersion
-            and not (plan.formula and size.name in column_names(as_frame(new)))
-        ):
-            size, needed = None, False
-        table = _read(context, new, given, list(size.columns) if size and needed else [], sized)
-    extra = {}
+        if size and family.has_dispersion and not (plan.formula and size.name in column_names(_as_rows(new))):
+            size = None  # a new observation has a variance weight of one unless the data says otherwise
+        table = _read(context, new, given, list(size.columns) if size and "trials" not in given else [], sized)
+    extra, aligned = {}, isinstance(new, pd.DataFrame)
     for keyword, values in given.items():
-        name = plan.roles[keyword].name if keyword in ("offset", "exposure") else "\0size"
-        (extra[name],) = read_vectors(keyword, values, table.index).values()
+        if len(found := read_vectors(keyword, values, table.index, aligned)) != 1:
+            raise BayesGLMError(f"{keyword} must be a number, or have one value for each row")
+        (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
     selection = complete_rows(table, context.columns) if new is not None or given else None
     complete = selection and selection.used
     cases = Cases(context, table if complete is None else table[complete], table.index, complete)
     return replace(cases, size=_sizes(context, cases.table, size)) if sized else cases
+
+
+def _as_rows(new: Any) -> pd.DataFrame:
+    return as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
 
 
 def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
@@ -135,12 +140,13 @@ def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str],
                 f"the new X has {len(names)} columns, but the model was fitted to {len(predictors.names)}"
             )
         return Table({}, index, matrix)
-    frame = as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
+    frame = _as_rows(new)
     supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
-    if sized and context.family.response == "columns" and {y.name for y in plan.response} <= set(column_names(frame)):
-        more = more + [y.name for y in plan.response] * (context.family.discrete and not more and "trials" not in given)
+    counts = [name for y in plan.response for name in y.columns]
+    if sized and context.family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
+        more = counts * (set(counts) <= set(column_names(frame)))  # the trials are the sum of the counts
     for keyword, role in plan.roles.items():
-        wanted = keyword in ("offset", "exposure") or (keyword == "trials" and more)
+        wanted = keyword in ("offset", "exposure") or (keyword == "trials" and sized)
         if wanted and keyword not in given and not set(role.columns) <= set(column_names(frame)):
             raise BayesGLMError(
                 f"the new data has no column {show(role.name)}, the model's {keyword}; add it, or pass {keyword}="
@@ -150,14 +156,14 @@ def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str],
 
 def _sizes(context: Context, table: Table, role: Any) -> NDArray | None:
     family, evaluate = context.family, Evaluator(table, context.spec.state)
-    role = Expression.of_column("\0size") if "\0size" in table.columns else role
+    role = Expression.of_column(GIVEN_TRIALS) if GIVEN_TRIALS in table.columns else role
     if role is None and family.size_keyword == "trials":
         if not all(name in table.columns for y in context.spec.plan.response for name in y.columns):
             raise BayesGLMError("new counts need a number of trials; pass trials=")
         return np.sum([evaluate.numbers(y).values for y in context.spec.plan.response], axis=0)
     if role is None:
         return None
-    cells = replace(evaluate.numbers(role), name=role.name.replace("\0size", str(family.size_keyword)))
+    cells = replace(evaluate.numbers(role), name=role.name.replace(GIVEN_TRIALS, "trials"))
     if family.discrete:
         cells.require_counts("as trials")
     else:
@@ -168,10 +174,9 @@ def _sizes(context: Context, table: Table, role: Any) -> NDArray | None:
 def linear_predictor(context: Context, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
     """η (width, points, rows) and the values of `aux` (size, points, 1)."""
     family, first = context.family, len(context.names)
-    coef = (
-        points[:, :first].reshape(len(points), family.width, -1).swapaxes(0, 1).reshape(family.width * len(points), -1)
-    )
-    eta = (coded.X @ coef.T).T if hasattr(coded.X, "tocsr") else coef @ coded.X.T
+    p = len(context.columns)
+    coef = points[:, :first].reshape(len(points), family.width, p).swapaxes(0, 1).reshape(family.width * len(points), p)
+    eta = (coded.X @ coef.T).T if is_sparse(coded.X) else coef @ coded.X.T
     eta += coded.offset
     return eta.reshape(family.width, len(points), -1), family.aux.values(points[:, first:].T)[..., None]
 
@@ -181,11 +186,17 @@ def expected_response(context: Context, points: NDArray, coded: Coded) -> NDArra
     return context.family.expected(*linear_predictor(context, points, coded))
 
 
-def draw_response(context: Context, points: NDArray, coded: Coded, seed: int) -> NDArray:
-    """One response for each point and row, with the rows last. The seed is joined to the rows, so threads do not matter."""
+def draw_response(context: Context, points: NDArray, coded: Coded, seed: int, centre: NDArray | None = None) -> NDArray:
+    """One response for each point and row, with the rows last. Each run of rows has a seed, so threads do not matter.
+
+    Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
+    """
     family = context.family
     eta, aux = linear_predictor(context, points, coded)
+    if centre is not None and family.positive_eta:
+        eta = abs(eta) * np.sign(linear_predictor(context, centre, coded)[0])
     valid = (eta > 0 if family.positive_eta else ~np.isnan(eta)).all(0)
+    aux = np.where(np.isnan(aux), 1.0, aux)
     rng = np.random.default_rng([seed, coded.rows.start])
     drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, 1.0), aux, coded.size)
     drawn = np.moveaxis(drawn, -1, 0) if drawn.ndim > 2 else drawn[None]

@@ -1,7 +1,10 @@
 """Predictive checks: a statistic of the data against its values in data simulated from the model."""
 
+import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,9 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, require_choice
 from bayesglm.results.cases import CELLS, Cases, cases_for, draw_response
 from bayesglm.results.context import Context
-from bayesglm.results.effects import groups_of
 from bayesglm.results.loo import repeats
+from bayesglm.results.population import groups_of
+from bayesglm.results.summary import equal_tails
 
 STATISTICS: dict[str, Callable[[NDArray], Any]] = {
     "mean": lambda y: y.mean(0),
@@ -25,15 +29,14 @@ STATISTICS: dict[str, Callable[[NDArray], Any]] = {
 
 
 def observed_response(context: Context, purpose: str) -> tuple[Cases, NDArray]:
-    """The training rows, repeated by their frequency weights, and their responses as `Family.recorded` gives them."""
+    """The training rows, repeated by their frequency weights, and their responses as a family records them."""
     cases, family = cases_for(context, None, {}, purpose, sized=True), context.family
     y = np.concatenate(list(context.observations("").rows.map(lambda block: family.recorded(block.y, block.sizes))))
     if context.nobs == context.n:
         return cases, y
     rows = repeats(context)
-    return replace(
-        cases, table=cases.table[rows], index=cases.index[rows], size=None if cases.size is None else cases.size[rows]
-    ), y[rows]
+    size = None if cases.size is None else cases.size[rows]
+    return replace(cases, table=cases.table[rows], index=cases.index[rows], size=size), y[rows]
 
 
 def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Iterator[NDArray]:
@@ -41,8 +44,7 @@ def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Itera
     context, step = cases.context, max(8 * CELLS // (len(cases.table) * cases.context.family.width), 1)
     for start in range(0, len(points), step):
         chunk, seed = points[start : start + step], int(rng.integers(2**62))
-        parts = cases.map(lambda coded, chunk=chunk, seed=seed: draw_response(context, chunk, coded, seed), len(chunk))  # type: ignore[misc]
-        drawn = np.concatenate(parts, axis=-1)
+        drawn = np.concatenate(cases.map(partial(draw_response, context, chunk, seed=seed), len(chunk)), axis=-1)
         yield from np.moveaxis(drawn, 0, -1) if context.family.response == "columns" else drawn[0]
 
 
@@ -61,21 +63,27 @@ def check_statistic(
         statistic = STATISTICS[statistic]
     cases, y = observed_response(context, "check()")
     keys, groups = groups_of(cases_for(context, None, {}, "check()"), None, by)
-    members = [np.flatnonzero(groups[repeats(context)] == g) for g in range(len(keys))]
+    groups = groups[repeats(context)]
+    members = [np.flatnonzero(groups == g) for g in range(len(keys))] if len(keys) > 1 else [slice(None)]
 
-    def evaluate(values: NDArray) -> NDArray:
-        values = values if labels is None else labels[values.astype(int)]
-        return np.array([np.ravel(statistic(values[rows])) for rows in members], float)
+    def evaluate(values: NDArray) -> list[NDArray]:
+        values = values.astype(float) if labels is None else labels[values.astype(int)]
+        return [np.ravel(statistic(values[rows])) for rows in members]
 
-    observed, simulated = evaluate(y), np.array([evaluate(values) for values in replicates(cases, points, rng)])
-    lower, upper = np.quantile(simulated, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    p_value = (simulated > observed).mean(0) + (simulated == observed).mean(0) / 2
-    figures = {"observed": observed, "predicted": simulated.mean(0), "lower": lower, "upper": upper, "p_value": p_value}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = [evaluate(values) for values in itertools.chain([y], replicates(cases, points, rng))]
+        try:
+            table = np.array(found, float)
+        except (TypeError, ValueError):
+            raise BayesGLMError(f"{name}() must return a number, or the same count of numbers every time") from None
+        observed, simulated = table[0], table[1:]
+        predicted, (lower, upper) = simulated.mean(0), equal_tails(simulated, prob)
+    # A statistic such as a mean of counts can tie with the observed one but for its rounding.
+    tied = np.isclose(simulated, observed, rtol=1e-12, atol=0)
+    p_value = np.where(np.isnan(observed + lower), np.nan, np.where(tied, 0.5, simulated > observed).mean(0))
+    figures = {"observed": observed, "predicted": predicted, "lower": lower, "upper": upper, "p_value": p_value}
     count = observed.shape[1]
-    parts = (
-        [{}]
-        if count == 1
-        else [{"outcome": outcome} for outcome in (family.outcomes if count == len(family.outcomes) else range(count))]
-    )
+    outcomes = family.outcomes if count == len(family.outcomes) else range(count)
+    parts = [{}] if count == 1 else [{"outcome": outcome} for outcome in outcomes]
     index = pd.DataFrame([{"statistic": name, **key, **part} for key in keys for part in parts])
     return index.assign(**{column: values.ravel() for column, values in figures.items()})

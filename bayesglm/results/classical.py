@@ -8,21 +8,22 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.design.arrays import dense
+from bayesglm.design.arrays import dense, is_sparse
 from bayesglm.design.rows import Block
-from bayesglm.errors import BayesGLMError
-from bayesglm.families import Family
+from bayesglm.errors import BayesGLMError, listing, warn
 from bayesglm.inference import likelihood
-from bayesglm.inference.curvature import Factorization
-from bayesglm.inference.submodels import refit
-from bayesglm.inference.uncertainty import Uncertainty
+from bayesglm.inference.curvature import Factorization, Root, gram
+from bayesglm.inference.mode import find_mode
+from bayesglm.inference.submodels import Refit, refit
+from bayesglm.inference.uncertainty import Uncertainty, precision_power
 from bayesglm.results.context import Context
+from bayesglm.results.wald import located, row_covariances
 
 RESIDUALS = ("deviance", "pearson", "response", "working")
 
 
 def _own_weights(context: Context, block: Block) -> Any:
-    """A frequency weight stands for copies of a row, each with the row's own residual; a sampling weight scales it."""
+    """A frequency weight stands for copies of a row, each with its own residual; a sampling weight scales it."""
     return block.weights if "sampling_weights" in context.spec.plan.roles else block.sizes
 
 
@@ -37,89 +38,107 @@ def residuals(context: Context, parameters: NDArray, kind: str) -> NDArray:
         eta, weights = block.eta(coef), _own_weights(context, block)
         raw = family.observed(block.y) - family.expected(eta, aux)
         if kind == "deviance":
-            return np.sqrt(weights * family.unit_deviance(block.y, eta, aux))[None] * (
-                1 if family.means else np.sign(raw)
-            )
+            size = np.sqrt(weights * family.unit_deviance(block.y, eta, aux))[None]
+            return size if family.means else np.copysign(size, raw)
         if kind == "pearson":
-            return raw * np.sqrt(weights / family.unit_variance(eta, aux))
+            return np.where(raw == 0, 0.0, raw * np.sqrt(weights / family.unit_variance(eta, aux)))
         if kind == "response" or family.quadratic:
             return raw
-        step = 1e-3 * (abs(eta) if family.link.has_units else 1.0)
-        near, far = (family.link.inverse(eta + h) - family.link.inverse(eta - h) for h in (step, 2 * step))
-        return raw * 12 * step / (8 * near - far)
+        # The step of Fisher scoring, which in an exponential family is (y − μ) dη/dμ
+        return (family.value_and_score(block.y, eta, aux)[1][0] / family.information(block.y, eta, aux)[0][0])[None]
 
     return np.hstack(list(context.observations("").rows.map(of_block)))
 
 
-def influence(context: Context, parameters: NDArray, inflation: float) -> NDArray:
+def influence(context: Context, dispersion: float) -> NDArray:
     """Each row's leverage and Cook's distance (2, rows), by one scoring step from the estimate without that row."""
-    family, problem = context.family, context.problem("leverage")
-    context.table("leverage")
-    original = context.observations("").rows
-    rows = original if problem.basis.matrix is None else original.transform(problem.basis.recode)
-    matrix = problem.basis.matrix
-    internal = parameters if matrix is None else _internal(dense(matrix), parameters)
-    covered = len(internal) - (0 if family.aux.is_location else family.aux.size)
-    information = rows.reduce(partial(likelihood.information, family, internal))
+    context.table("influence()")
+    family, problem = context.family, context.problem("influence()")
+    if not problem.has_covariance:
+        raise BayesGLMError("influence() needs the covariance matrix, for which the model has too many coefficients")
+    rows, mode, m = context.observations("").rows, find_mode(problem), located(family)
+    rows = rows if problem.basis.matrix is None else rows.transform(problem.basis.recode)
+    coef, aux = likelihood.split(family, mode.parameters)
+    covered = coef.size + m - family.width
+    information = rows.reduce(partial(likelihood.information, family, mode.parameters))
+    _, _, jacobian, bends, _ = mode.objective.prior.expand(mode.parameters)
+    if jacobian is not None:  # a prior holds the estimate as further rows would
+        added = gram(jacobian, abs(bends))
+        information = information + added if is_sparse(information) else information + dense(added)
     root = Factorization(information[:covered, :covered], problem.diagonal).root
+    # The information is at the joint maximum, where R has Pearson's dispersion.
+    scale = covered * dispersion * (aux[0] ** precision_power(family) if family.has_dispersion else 1.0)
 
     def of_block(block: Block) -> NDArray:
-        coef, aux = likelihood.split(family, internal)
         eta, weights = block.eta(coef), _own_weights(context, block) * np.ones(len(block))
-        Q = _row_covariances(family, block, root, covered)
-        m, curvature = Q.shape[-1], family.information(block.y, eta, aux)
+        Q, curvature = row_covariances(family, block.X, root), family.information(block.y, eta, aux)
         W = np.array([[weights * curvature[max(i, j)][min(i, j)] for j in range(m)] for i in range(m)]).T
         score = np.array([weights * part for part in family.value_and_score(block.y, eta, aux)[1][:m]]).T
         leverage, rest = np.einsum("nij,nji->n", W, Q), np.eye(m) - W @ Q
         alone = abs(np.linalg.det(rest)) < 1e-12  # such a row alone determines a coefficient
         pull = np.linalg.solve(np.where(alone[:, None, None], np.eye(m), rest), score[..., None])[..., 0]
-        return np.stack(
-            [leverage, np.where(alone, np.nan, np.einsum("ni,nij,nj->n", pull, Q, pull) / (covered * inflation))]
-        )
+        distance = np.einsum("ni,nij,nj->n", pull, Q, pull) / scale
+        # Responses fitted by least squares share one hat matrix.
+        leverage = leverage / m if family.quadratic else leverage
+        return np.stack([leverage, np.where(alone | problem.exact, np.nan, distance)])
 
     return np.hstack(list(rows.map(of_block)))
 
 
-def _internal(matrix: NDArray, parameters: NDArray) -> NDArray:
-    used = matrix.any(1)
-    return np.linalg.solve(matrix[used], parameters[used])
+def likelihood_ratio(
+    context: Context, uncertainty: Uncertainty, small: Refit, large: Refit, dispersion: float
+) -> float:
+    """The χ² statistic of nested fits. A quasi-likelihood's is scaled by the larger model's dispersion."""
+    family = context.family
+    if uncertainty.kind != "quasi" or family.quadratic:
+        return max(2 * (large.loglik - small.loglik), 0.0)
+    change = small.deviance - large.deviance if family.has_dispersion else 2 * (large.loglik - small.loglik)
+    return max(change / dispersion, 0.0)
 
 
-def _row_covariances(family: Family, block: Block, root: Any, covered: int) -> NDArray:
-    p = block.X.shape[1]
-    if covered == p:
-        return root.variances_of(block.X)[:, None, None]
-    panel = root.dense()
-    spread = [*(block.X @ panel[k * p : (k + 1) * p] for k in range(family.width)), *panel[family.width * p :]]
-    return np.array([[(a * b).sum(-1) * np.ones(len(block)) for a in spread] for b in spread]).T
+def _removable_terms(context: Context) -> dict[str, list[int]]:
+    """The columns of each term that no interaction contains."""
+    predictors = context.spec.predictors
+    factors = {name: set(term) for name, term in getattr(predictors, "terms_by_name", {}).items()}
+    return {
+        name: columns
+        for name, columns in predictors.columns_of_term.items()
+        if not any(factors[name] < other for other in factors.values()) and factors.get(name, True)
+    }
+
+
+def _wald_statistic(root: Root, parameters: NDArray, chosen: NDArray, df: int) -> float:
+    spread = root.panel[chosen]
+    scale = np.linalg.norm(spread, axis=1)
+    solution, _, rank, _ = np.linalg.lstsq(spread / scale[:, None], parameters[chosen] / scale, rcond=1e-6)
+    return float(solution @ solution) if rank == df == len(chosen) else np.nan
 
 
 def single_term_deletions(
-    context: Context, parameters: NDArray, uncertainty: Uncertainty, loglik: float, deviance: float, dispersion: float
+    context: Context, parameters: NDArray, uncertainty: Uncertainty, full: Refit, dispersion: float
 ) -> pd.DataFrame:
-    family, predictors, data = context.family, context.spec.predictors, context.observations("anova()")
-    terms = {
-        name: columns
-        for name, columns in predictors.columns_of_term.items()
-        if name != "Intercept" or not context.spec.plan.formula
-    }
-    factors = {name: set(term) for name, term in getattr(predictors, "terms_by_name", {}).items()}
-    everything, first = np.arange(len(context.columns)), len(context.names)
+    family, data, everything = context.family, context.observations("anova()"), np.arange(len(context.columns))
+    held = parameters[len(context.names) :] if family.tests_by_deviance and not family.has_dispersion else None
     records = {}
-    for name, columns in terms.items():
-        if any(factors.get(name, {name}) < other for other in factors.values()):
-            continue  # an interaction contains it
-        by_deviance = family.tests_by_deviance or uncertainty.kind == "quasi"
-        held = parameters[first:] if family.tests_by_deviance and not family.has_dispersion else None
-        smaller = refit(data, np.delete(everything, columns), held)
-        df = int(context.estimated.sum()) - family.width * smaller[2]
-        statistic = (smaller[1] - deviance) / dispersion if by_deviance else 2 * (loglik - smaller[0])
-        if uncertainty.kind == "robust" and uncertainty.root is not None and df:
-            chosen = np.flatnonzero(np.tile(np.isin(everything, columns), family.width) & context.estimated)
-            spread = uncertainty.root.dense()[chosen]
-            scale = np.linalg.norm(spread, axis=1)
-            solution, _, rank, _ = np.linalg.lstsq(spread / scale[:, None], parameters[chosen] / scale, rcond=1e-7)
-            statistic = solution @ solution if rank == df == len(chosen) else np.nan
-        p_value = special.chdtrc(df, max(statistic, 0)) if df else np.nan
-        records[name] = {"df": df, "deviance": smaller[1], "statistic": statistic if df else 0.0, "p_value": p_value}
-    return pd.DataFrame.from_dict(records, "index", columns=["df", "deviance", "statistic", "p_value"])
+    for name, columns in _removable_terms(context).items():
+        chosen = np.flatnonzero(np.tile(np.isin(everything, columns), family.width) & context.estimated)
+        try:
+            smaller = refit(data, np.delete(everything, columns), held)
+        except BayesGLMError:
+            smaller = Refit(np.nan, np.nan, full.rank - len(chosen) // family.width)
+        df = family.width * (full.rank - smaller.rank)
+        if not df:
+            statistic = 0.0
+        elif uncertainty.kind == "robust" and uncertainty.root is not None:
+            statistic = _wald_statistic(uncertainty.root, parameters, chosen, df)
+        elif family.tests_by_deviance:
+            statistic = max(np.float64(smaller.deviance - full.deviance) / dispersion, 0.0)
+        else:
+            statistic = likelihood_ratio(context, uncertainty, smaller, full, dispersion)
+        records[name] = (df, smaller.deviance, statistic, special.chdtrc(df, statistic) if df else np.nan)
+    table = pd.DataFrame.from_dict(records, "index", columns=["df", "deviance", "statistic", "p_value"])
+    if len(untested := table.index[table["statistic"].isna()]):
+        robust = "the robust covariance of the term is singular"
+        cause = robust if uncertainty.kind == "robust" else "the model without the term has no maximum"
+        warn(f"there is no test of {listing(untested)}: {cause}")
+    return table

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesglm.design.arrays import dense
+from bayesglm.design.arrays import dense, is_sparse
 from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.results.classical import likelihood_ratio
 from bayesglm.results.context import Context
 from bayesglm.results.fit import Fit
 from bayesglm.results.posterior import Posterior
@@ -44,16 +45,17 @@ def compare(results: Mapping[str, Fit] | Mapping[str, Posterior]) -> pd.DataFram
     for name, context in others:
         if context.signature != base.signature:
             raise BayesGLMError(
-                f"{show(first)} ({base.n:,} rows of {show(base.spec.plan.response_name)}) and {show(name)} ({context.n:,} rows "
-                f"of {show(context.spec.plan.response_name)}) have different rows or responses, so they cannot be compared; "
-                "fit both to the same rows in the same order, dropping first those that either misses"
+                f"{_described(first, base)} and {_described(name, context)} have different rows or responses, so they "
+                "cannot be compared; fit both to the same rows in the same order, without those that either misses"
             )
     if len({result._context.family.discrete for result in results.values()}) > 1:
-        warn(
-            "some of these models give probabilities and others densities, which are comparable only if the counts are large"
-        )
+        warn("some of these models give probabilities and others densities, which compare only if the counts are large")
     named: dict[str, Any] = dict(results)
     return _compare_fits(named) if kinds == {Fit} else _compare_posteriors(named)
+
+
+def _described(name: str, context: Context) -> str:
+    return f"{show(name)} ({context.n:,} rows of {show(context.spec.plan.response_name)})"
 
 
 def _compare_posteriors(posteriors: dict[str, Posterior]) -> pd.DataFrame:
@@ -68,37 +70,30 @@ def _compare_posteriors(posteriors: dict[str, Posterior]) -> pd.DataFrame:
 def _compare_fits(fits: dict[str, Fit]) -> pd.DataFrame:
     if any("sampling_weights" in fit._context.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
-    records = {}
-    for name, fit in fits.items():
-        record: dict[str, Any] = {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
-        nested = [
-            other
-            for other, small in fits.items()
-            if small._size < fit._size and _is_nested(small._context, fit._context)
-        ]
-        record |= {"against": None, "statistic": np.nan, "df": np.nan, "p_value": np.nan}
-        if nested and fit._uncertainty.kind != "robust":
-            against = max(nested, key=lambda other: fits[other]._size)
-            small = fits[against]
-            quasi = fit._uncertainty.kind == "quasi"
-            statistic = (small.deviance - fit.deviance) / fit.dispersion if quasi else 2 * (fit.loglik - small.loglik)
-            df = fit._size - small._size
-            record |= {
-                "against": against,
-                "statistic": statistic,
-                "df": df,
-                "p_value": special.chdtrc(df, max(statistic, 0)),
-            }
-        records[name] = record
+    records = {
+        name: {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic} | _test(fit, fits)
+        for name, fit in fits.items()
+    }
     table = pd.DataFrame.from_dict(records, "index").sort_values("aic")
     table.insert(3, "aic_diff", table["aic"] - table["aic"].min())
     return table
 
 
+def _test(fit: Fit, fits: dict[str, Fit]) -> dict[str, Any]:
+    """The likelihood-ratio test against the largest of the fits that is nested in this one."""
+    smaller = [name for name, other in fits.items() if other._size < fit._size and fit._uncertainty.kind != "robust"]
+    for name in sorted(smaller, key=lambda name: -fits[name]._size):
+        if _is_nested(fits[name]._context, fit._context):
+            df, small = fit._size - fits[name]._size, fits[name]._goodness
+            statistic = likelihood_ratio(fit._context, fit._uncertainty, small, fit._goodness, fit.dispersion)
+            return {"against": name, "statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
+    return {"against": None, "statistic": np.nan, "df": np.nan, "p_value": np.nan}
+
+
 def _is_nested(small: Context, large: Context) -> bool:
     def kind(context: Context) -> tuple[Any, ...]:
         family = context.family
-        order = family.outcomes if family.needs_order else None
+        order = family.outcomes if not family.predictors else None
         return type(family), family.link.name, order, context.spec.plan.roles.get("variance_weights")
 
     if not (small.is_flat and large.is_flat and kind(small) == kind(large)):
@@ -114,16 +109,17 @@ def _is_spanned(small: Context, large: Context) -> bool:
     from scipy.sparse.linalg import lsmr
 
     inner, outer = (context.observations("").rows.gather() for context in (small, large))
+    if not np.array_equal(inner.weights, outer.weights):
+        return False
     scale = [1 / np.sqrt(np.ones(len(block)) @ (block.X * block.X) + 1e-300) for block in (inner, outer)]
     target = inner.X @ (np.random.default_rng(0).uniform(1, 2, len(scale[0])) * scale[0])
-    shift = np.subtract(*(0.0 if block.offset is None else block.offset for block in (inner, outer)))
-    target = target + shift / max(np.linalg.norm(shift), 1e-300)
+    offsets = [np.zeros(len(block)) if block.offset is None else block.offset for block in (inner, outer)]
+    if not np.allclose(offsets[0], offsets[1], rtol=1e-9, atol=0):
+        target = target + (offsets[0] - offsets[1]) / np.linalg.norm(offsets[0] - offsets[1])
     X = outer.X * scale[1]
     if large.family.aux.is_location:
         X = np.c_[dense(X), np.ones(len(outer))]
     solution = (
-        lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0]
-        if hasattr(X, "tocsr")
-        else np.linalg.lstsq(X, target)[0]
+        lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0] if is_sparse(X) else np.linalg.lstsq(X, target)[0]
     )
     return bool(np.linalg.norm(target - X @ solution) <= 1e-7 * np.linalg.norm(target))

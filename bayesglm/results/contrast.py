@@ -1,5 +1,7 @@
 """Reads a linear combination of coefficients."""
 
+import ast
+import numbers
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +13,7 @@ from bayesglm.errors import BayesGLMError, listing, show, suggestion
 from bayesglm.results.context import Context
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-BEFORE = re.compile(rf"\s*(?P<sign>[-+]?)\s*(?:(?P<factor>{NUMBER})\s*\*\s*)?")
-AFTER = re.compile(rf"\s*(?:(?P<operator>[*/])\s*(?P<factor>{NUMBER})\s*)?(?=[-+]|$)")
+OPERAND_ENDS = r"(?=\s*(?:[-+*/)]|$))"
 
 
 def contrast_weights(combination: Any, context: Context) -> NDArray:
@@ -20,35 +21,58 @@ def contrast_weights(combination: Any, context: Context) -> NDArray:
     if not isinstance(combination, str | Mapping) or not combination:
         raise BayesGLMError("a contrast is text such as 'x + x:g[T.b]', or a dict from coefficients to weights")
     weights = np.zeros(len(position))
-    for name, weight in _parse(combination, context.names) if isinstance(combination, str) else combination.items():
+    for name, weight in (_parse(combination, context.names) if isinstance(combination, str) else combination).items():
         if name not in position:
             raise BayesGLMError(f"the model has no coefficient {show(name)}; {suggestion(name, position)}")
-        weights[position[name]] += weight
-    if context.null is not None:
+        if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
+            raise BayesGLMError(f"the contrast's weight on {show(name)} must be a finite number, not {show(weight)}")
+        weights[position[name]] = float(weight)
+    if context.null is not None and (dropped := ~context.estimated & (weights != 0)).any():
         by_outcome, null = weights.reshape(context.family.width, -1), context.null.vectors
-        if (abs(by_outcome @ null) > 1e-8 * abs(by_outcome) @ abs(null)).any() and weights[~context.estimated].any():
-            dropped = listing(np.array(context.names)[~context.estimated & (weights != 0)])
-            raise BayesGLMError(f"the contrast cannot be estimated, because {dropped} is collinear with other columns")
+        if (abs(by_outcome @ null) > 1e-8 * abs(by_outcome) @ abs(null)).any():
+            names = listing(np.array(context.names)[dropped])
+            raise BayesGLMError(f"the contrast cannot be estimated, because {names} is collinear with other columns")
     return weights
 
 
-def _parse(text: str, names: list[str]) -> list[tuple[str, float]]:
+def _parse(text: str, names: list[str]) -> dict[str, float]:
     """Names may hold operators themselves, so the longest that fits is taken at each place."""
-    spellings = sorted(((form, name) for name in names for form in (name, f"`{name}`")), key=lambda pair: -len(pair[0]))
-    found, start = [], 0
-    while start < len(text) and (before := BEFORE.match(text, start)):
-        for form, name in spellings:  # noqa: B007
-            if text.startswith(form, before.end()) and (after := AFTER.match(text, before.end() + len(form))):
-                break
-        else:
-            rest = re.split(r"\s+[-+]\s+", text[before.end() :])[0].strip()
-            raise BayesGLMError(
-                f"{show(rest)} in the contrast is not a coefficient times a number; {suggestion(rest, names)}"
-            )
-        factor = float(after["factor"] or 1)
-        if after["operator"] == "/" and not factor:
-            raise BayesGLMError("the contrast divides by zero")
-        factor = 1 / factor if after["operator"] == "/" else factor
-        found.append((name, float(before["sign"] + (before["factor"] or "1")) * factor))
-        start = after.end()
-    return found
+    present = sorted((name for name in names if name in text), key=len, reverse=True)
+    symbols = {form: f"c{j}" for j, name in enumerate(present) for form in (f"`{name}`", name)}
+    spellings = "|".join(map(re.escape, symbols)) or "(?!)"
+    token = re.compile(rf"\s*(?:({spellings}){OPERAND_ENDS}|({NUMBER}){OPERAND_ENDS}|([-+*/()]))")
+    source, start = [], 0
+    while text[start:].strip():
+        if not (match := token.match(text, start)):
+            rest = re.split(r"\s+[-+*/]\s+", text[start:])[0].strip()
+            raise BayesGLMError(f"{show(rest)} in the contrast is not a coefficient; {suggestion(rest, names)}")
+        source.append(symbols[match[1]] if match[1] else match[3] or repr(min(float(match[2]), 1e308)))
+        start = match.end()
+    try:
+        with np.errstate(all="ignore"):
+            weights = _linear(ast.parse(" ".join(source), mode="eval").body, len(present))
+    except (SyntaxError, RecursionError, MemoryError):
+        weights = 0.0
+    if not np.ndim(weights):
+        raise BayesGLMError(f"the contrast {show(text)} must be a sum of coefficients, each times a number")
+    return dict(zip(present, weights))
+
+
+def _linear(node: ast.expr, size: int) -> Any:
+    """A number, or a weight for each of `size` coefficients."""
+    match node:
+        case ast.Name():
+            return np.eye(1, size, int(node.id[1:]))[0]
+        case ast.Constant(value=float(value)):
+            return np.float64(value)
+        case ast.UnaryOp():
+            return _linear(node.operand, size) * (-1 if isinstance(node.op, ast.USub) else 1)
+        case ast.BinOp():
+            left, right = _linear(node.left, size), _linear(node.right, size)
+            if isinstance(node.op, ast.Add | ast.Sub) and left.ndim == right.ndim:
+                return left + right if isinstance(node.op, ast.Add) else left - right
+            if isinstance(node.op, ast.Mult) and left.ndim + right.ndim < 2:
+                return left * right
+            if isinstance(node.op, ast.Div) and not right.ndim:
+                return left / right
+    raise SyntaxError

@@ -1,7 +1,7 @@
 """The result of `GLM.fit`."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,21 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.errors import BayesGLMError, SeparationError, require_choice
-from bayesglm.families.links import LINKS
-from bayesglm.inference.curvature import Root
-from bayesglm.inference.submodels import goodness, profile_limits, refit
+from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
+from bayesglm.inference.submodels import Refit, goodness, profile_limits, refit
 from bayesglm.inference.uncertainty import Uncertainty, pearson, residual_df
 from bayesglm.results import classical
-from bayesglm.results.base import Estimate, Result, require_probability
-from bayesglm.results.cases import Cases, Coded, expected_response, linear_predictor
+from bayesglm.results.base import require_probability
 from bayesglm.results.context import Context
+from bayesglm.results.layout import as_prediction
+from bayesglm.results.wald import DELTA, WaldResult
 from bayesglm.results.wording import as_text, heading, number
 
-DELTA = 1e-3  # the step of the delta method's central differences, in standard errors
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Result):
+class Fit(WaldResult):
     """The posterior's mode, which under flat priors is the maximum likelihood estimate.
 
     Examples
@@ -40,9 +38,7 @@ class Fit(Result):
     _parameters: NDArray
     _uncertainty: Uncertainty
     _limit: str = ""  # why `aux` is zero or infinite, if it is
-    _figures: dict[str, float] = field(
-        default_factory=dict
-    )  # each costs a pass over the rows, so waits to be asked for
+    _figures: dict[str, float] = field(default_factory=dict)  # each costs a pass over the rows, so waits to be asked
 
     @property
     def coef(self) -> Any:
@@ -102,14 +98,14 @@ class Fit(Result):
     def _null_deviance(self) -> float:
         context, family = self._context, self._context.family
         depends_on_aux = family.aux.size and not (family.has_dispersion or family.quadratic or family.aux.is_location)
-        columns = np.zeros(0, int) if context.spec.predictors.constant is None or family.aux.is_location else None
+        # As in R, a formula with no intercept has a null model without one, even if its dummies span a constant.
+        predictors = context.spec.predictors
+        has_intercept = "Intercept" in context.columns if context.spec.plan.formula else predictors.constant is not None
+        columns = None if has_intercept and not family.aux.is_location else np.zeros(0, int)
+        held = depends_on_aux or not (has_intercept or family.aux.is_location)
         try:
-            aux = (
-                self._parameters[len(context.names) :]
-                if depends_on_aux or (columns is not None and not family.aux.is_location)
-                else None
-            )
-            return refit(context.observations(""), columns, aux)[1]
+            aux = self._parameters[len(context.names) :] if held else None
+            return refit(context.observations(""), columns, aux).deviance
         except SeparationError:  # the response never varies
             return 0.0
         except BayesGLMError:
@@ -133,6 +129,10 @@ class Fit(Result):
     @property
     def _rank(self) -> int:
         return len(self._context.columns) - len(self._context.aliased)
+
+    @property
+    def _goodness(self) -> Refit:
+        return Refit(self.loglik, self.deviance, self._rank)
 
     @property
     def _size(self) -> int:
@@ -161,99 +161,6 @@ class Fit(Result):
         """The Bayesian information criterion."""
         return self._criterion(float(np.log(self._context.nobs)))
 
-    # ---- uncertainty
-
-    @property
-    def _root(self) -> Root:
-        return self._uncertainty.root or Root.of(np.full((len(self._parameters), 1), np.nan))
-
-    def _critical(self, prob: float) -> float:
-        df = self._uncertainty.df
-        return special.ndtri((1 + prob) / 2) if df == np.inf else special.stdtrit(df, (1 + prob) / 2)
-
-    @property
-    def _centre(self) -> NDArray:
-        return self._parameters[None]
-
-    @cached_property
-    def _points(self) -> NDArray:
-        steps = DELTA * self._root.dense().T
-        return self._parameters + np.vstack([0 * self._parameters, steps, -steps])
-
-    def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
-        link, half = LINKS[scale], len(values) // 2
-        with np.errstate(all="ignore"):
-            se, linked = (
-                np.sqrt(((v[1 : half + 1] - v[half + 1 :]) ** 2).sum(0)) / (2 * DELTA)
-                for v in (values, link.of_mean(values))
-            )
-            margin, centre = self._critical(prob) * np.where(se == 0, 0.0, linked), link.of_mean(values[0])
-            return Estimate(values[0], se, link.inverse(centre - margin), link.inverse(centre + margin))
-
-    def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray:
-        """Normal draws. An estimated dispersion is drawn from its χ² distribution, which for a linear model is exact."""
-        family, uncertainty, first = self._context.family, self._uncertainty, len(self._context.names)
-        steps = self._root.apply(rng.standard_normal((draws, self._root.size)))
-        if uncertainty.df < np.inf:
-            ratio = uncertainty.df / rng.chisquare(max(uncertainty.df, 1e-9), (draws, 1))
-            steps[:, :first] *= np.sqrt(ratio)
-            if family.has_dispersion or family.quadratic:
-                spread = ratio * self._context.nobs / max(uncertainty.df, 1e-9)
-                steps[:, first + np.flatnonzero(family.aux.logged)] = -np.log(spread) / getattr(
-                    family.aux, "power", -2.0
-                )
-        return self._parameters + steps
-
-    def _link_margins(self, coded: Coded) -> tuple[NDArray, NDArray]:
-        """η and its variance, each (width, rows)."""
-        p = len(self._context.columns)
-        eta = linear_predictor(self._context, self._centre, coded)[0][:, 0]
-        return eta, np.stack([self._root.variances_of(coded.X, k * p) for k in range(len(eta))])
-
-    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        family = self._context.family
-        if family.means and not family.quadratic:
-            return super()._mean_bounds(cases, prob)
-
-        def bounds(coded: Coded) -> NDArray:
-            eta, variance = self._link_margins(coded)
-            ends = eta + self._critical(prob) * np.sqrt(variance) * np.array([-1.0, 1.0])[:, None, None]
-            if family.positive_eta:
-                return np.where(eta > 0, np.sort(family.link.inverse(np.maximum(ends, 0.0)), axis=0), np.nan)
-            means = family.link.inverse(ends)
-            through_pole = (ends[0] * ends[1] <= 0) & np.isinf(family.link.inverse(np.zeros(1)))
-            return np.where(through_pole, np.array([-np.inf, np.inf])[:, None, None], np.sort(means, axis=0))
-
-        return cases.map(bounds)
-
-    def _observation_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        family = self._context.family
-        if not family.quadratic:
-            return super()._observation_bounds(cases, prob)
-        value = np.asarray(self.aux[family.aux.name])
-        noise = np.diag(value)[:, None] if value.ndim else value**2
-        noise = noise * (self._context.nobs / max(self._uncertainty.df, 1e-9) if self._context.is_flat else 1.0)
-
-        def bounds(coded: Coded) -> NDArray:
-            eta, variance = self._link_margins(coded)
-            return (
-                eta
-                + self._critical(prob) * np.sqrt(variance + noise / coded.size) * np.array([-1.0, 1.0])[:, None, None]
-            )
-
-        return cases.map(bounds)
-
-    def _draw_observations(self, points: NDArray, coded: Coded) -> NDArray:
-        drawn, family = super()._draw_observations(points, coded), self._context.family
-        if self._uncertainty.kind != "quasi" or family.has_dispersion or family.response == "labels":
-            return drawn
-        # A quasi-likelihood has no distribution, so the family's draws are stretched to its variance.
-        mean = expected_response(self._context, points, coded) * coded.size
-        stretched = np.clip(
-            mean + np.sqrt(self._uncertainty.inflation) * (drawn - mean), 0, family.bounds[1] * coded.size
-        )
-        return np.rint(stretched) if family.discrete else stretched
-
     # ---- tables
 
     def summary(self, *, exponentiate: bool = False, interval: str = "wald", prob: float = 0.95) -> pd.DataFrame:
@@ -277,33 +184,35 @@ class Fit(Result):
         require_probability(prob)
         context, df = self._context, self._uncertainty.df
         estimate, se = (np.ravel(np.asarray(part), "F") for part in (self.coef, self.se))
-        table = pd.DataFrame({"estimate": estimate, "se": se}, context.names)
-        if context.is_flat:
-            statistic = table["statistic"] = table["estimate"] / table["se"]
-            table["p_value"] = 2 * (
-                special.ndtr(-abs(statistic)) if df == np.inf else special.stdtr(df, -abs(statistic))
-            )
-        margin = self._critical(prob) * se
-        table["lower"], table["upper"] = (
-            (estimate - margin, estimate + margin) if interval == "wald" else self._profile(prob)
-        )
-        if exponentiate:
-            context.require_ratios()
-            with np.errstate(over="ignore"):
-                table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
-            table["se"] *= table["estimate"]
-        return table
+        table, margin = {"estimate": estimate, "se": se}, self._critical(prob) * se
+        with np.errstate(all="ignore"):
+            if context.is_flat:
+                z = estimate / se
+                tail = special.ndtr(-abs(z)) if df == np.inf else special.stdtr(df, -abs(z))
+                table |= {"statistic": z, "p_value": 2 * tail}
+            ends = (estimate - margin, estimate + margin) if interval == "wald" else self._profile(prob)
+            table |= dict(zip(("lower", "upper"), ends))
+            if exponentiate:
+                context.require_ratios()
+                table |= {column: np.exp(table[column]) for column in ("estimate", "lower", "upper")}
+                table["se"] = se * table["estimate"]
+        return pd.DataFrame(table, context.names)
 
     def _profile(self, prob: float) -> NDArray:
-        context, uncertainty = self._context, self._uncertainty
+        context, family, uncertainty = self._context, self._context.family, self._uncertainty
         if uncertainty.kind == "robust" or uncertainty.root is None:
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
             )
-        hold_aux = context.is_flat and (context.family.has_dispersion or context.family.tests_by_deviance)
+        hold_aux = context.is_flat and (family.has_dispersion or family.tests_by_deviance or family.quadratic)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
-        with np.errstate(all="ignore"):
-            return profile_limits(context.problem("a profile interval"), drop, hold_aux)
+        limits = profile_limits(context.problem("a profile interval"), drop, hold_aux)
+        if (lost := np.isnan(limits).any(0) & context.estimated).any():
+            warn(
+                f"the profile of {listing(np.array(context.names)[lost])} ends before it reaches its limit, as at the "
+                "boundary of a link, so that limit is NaN; sample() gives an interval there"
+            )
+        return limits
 
     def residuals(self, kind: str = "deviance") -> Any:
         """The residuals of the rows used, as R defines them.
@@ -314,19 +223,16 @@ class Fit(Result):
             With several outcomes, deviance residuals have no sign, and the others have a column for each outcome.
         """
         require_choice("kind of residual", kind, classical.RESIDUALS)
-        values = classical.residuals(self._context, self._parameters, kind)
-        return self._frame(
-            values, () if kind == "deviance" else self._context.family.means, self._context.table("").index
+        context = self._context
+        values = classical.residuals(context, self._parameters, kind)
+        return as_prediction(
+            context, values, () if kind == "deviance" else context.family.means, context.table("").index
         )
 
     def influence(self) -> pd.DataFrame:
         """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``."""
-        family = self._context.family
-        inflation = self.dispersion
-        if family.has_dispersion or family.quadratic:
-            precision = np.exp(self._parameters[-1] * family.aux.power) if family.has_dispersion else 1.0  # type: ignore[attr-defined]
-            inflation = self._pearson_ratio * precision
-        values = classical.influence(self._context, self._parameters, inflation)
+        dispersion = self._pearson_ratio if self._context.family.quadratic else self.dispersion
+        values = classical.influence(self._context, dispersion)
         return pd.DataFrame(values.T, self._context.table("").index, ["leverage", "cooks_distance"])
 
     def anova(self) -> pd.DataFrame:
@@ -343,8 +249,10 @@ class Fit(Result):
             raise BayesGLMError(
                 'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
             )
-        figures = self.loglik, self.deviance, self.dispersion
-        return classical.single_term_deletions(self._context, self._parameters, self._uncertainty, *figures)
+        with np.errstate(all="ignore"):
+            return classical.single_term_deletions(
+                self._context, self._parameters, self._uncertainty, self._goodness, self.dispersion
+            )
 
     def _sections(self) -> tuple[list[str], pd.DataFrame, list[str]]:
         context, family, uncertainty = self._context, self._context.family, self._uncertainty
@@ -359,10 +267,9 @@ class Fit(Result):
             else:
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
-        spare = context.nobs - self._rank
-        lines.append(
-            f"deviance {number(self.deviance, 6)} on {spare:,.0f} degrees of freedom; null deviance {number(self.null_deviance, 6)}"
-        )
+        spare = residual_df(family, context.nobs, self._rank)
+        deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
+        lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
         lines.append(f"log-likelihood {number(self.loglik, 6)}, AIC {number(self.aic, 6)}, BIC {number(self.bic, 6)}")
         if family.has_dispersion or uncertainty.kind == "quasi":
             lines.append(
@@ -374,11 +281,8 @@ class Fit(Result):
             )
         if not context.is_flat:
             lines.append("standard errors and intervals are from the Laplace approximation")
-        return (
-            heading(context),
-            table,
-            lines + [f"note: {note}" for note in (self._limit, self._overdispersion()) if note],
-        )
+        notes = [f"note: {note}" for note in (self._limit, self._overdispersion()) if note]
+        return heading(context), table, lines + notes
 
     def _overdispersion(self) -> str:
         family = self._context.family

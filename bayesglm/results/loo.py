@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from bayesglm.design import limits
 from bayesglm.design.rows import quietly
-from bayesglm.errors import warn
+from bayesglm.errors import BayesGLMError, warn
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
 from bayesglm.results.context import Context
+from bayesglm.results.layout import row_coordinate
 from bayesglm.results.trace import dataset, tree
+
+FEWEST_DRAWS = 100
 
 
 def pointwise_log_likelihood(context: Context, points: NDArray, purpose: str) -> Iterator[NDArray]:
@@ -23,9 +26,8 @@ def pointwise_log_likelihood(context: Context, points: NDArray, purpose: str) ->
     step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
     def of_part(part: Any) -> NDArray:
-        eta, aux = linear_predictor(
-            context, points, Coded(part.X, 0.0 if part.offset is None else part.offset, None, slice(0))
-        )
+        coded = Coded(part.X, 0.0 if part.offset is None else part.offset, None, slice(0))
+        eta, aux = linear_predictor(context, points, coded)
         return family.log_density(part.y, part.sizes, eta, aux)
 
     for block in map(rows.load, rows.sources):
@@ -40,33 +42,46 @@ def repeats(context: Context) -> NDArray:
     return np.arange(context.n).repeat(np.rint(counts).astype(int) if context.nobs != context.n else 1)
 
 
-def leave_one_out(context: Context, parameters: NDArray, relative_efficiency: float) -> Any:
+def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> Any:
+    """`efficiency` is the draws' effective sample size over their number."""
     import arviz_stats
     import xarray
-    from scipy.special import logsumexp
 
-    points, parts = parameters.reshape(-1, parameters.shape[-1]), []
-    # ArviZ refuses a row whose likelihood is the same in every draw, as it is for a perfectly predicted one.
-    jitter = 1e-13 * np.random.default_rng(0).standard_normal((len(points), 1))
-    for values in pointwise_log_likelihood(context, points, "loo()"):
-        groups = {
-            "log_likelihood": dataset({"y": (("row",), (values + jitter).reshape(*parameters.shape[:2], -1))}, {})
-        }
-        with warnings.catch_warnings(action="ignore"):
-            result = arviz_stats.loo(tree(groups), pointwise=True, reff=relative_efficiency)
-        k = np.where(np.ptp(values, axis=0) < 1e-6, 0.0, result.pareto_k.values)
-        parts.append(np.stack([result.elpd_i.values, k, logsumexp(values, axis=0) - np.log(len(points))]))
-    elpd, k, lppd = np.hstack(parts)[:, repeats(context)]
-    if poor := int((~(k <= result.good_k)).sum()):
+    points = parameters.reshape(-1, parameters.shape[-1])
+    if len(points) < FEWEST_DRAWS or np.isnan(efficiency):
+        raise BayesGLMError(f"loo() needs longer chains, with {FEWEST_DRAWS} draws at least; ask sample() for more")
+    blocks = pointwise_log_likelihood(context, points, "loo()")
+    with warnings.catch_warnings(action="ignore"):
+        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, repeats(context)]
+        # ArviZ's record differs between versions, so ArviZ makes one, from a stand-in with as many draws.
+        stand_in = np.linspace([-1.0, -2.0], 0.0, len(points)).reshape(*parameters.shape[:2], 2)
+        groups = {"log_likelihood": dataset({"y": (("row",), stand_in)}, {})}
+        record = arviz_stats.loo(tree(groups), pointwise=True, reff=efficiency)
+    if poor := int((~(k <= record.good_k)).sum()):
         warn(
-            f"LOO is unreliable for {poor:,} of {len(k):,} rows, whose Pareto k is above {result.good_k:.2f}; see its pareto_k"
+            f"LOO is unreliable for {poor:,} of {len(k):,} rows, whose Pareto k is above {record.good_k:.2f}; "
+            "its pareto_k shows which"
         )
     index = context.table("").index
-    coords = {
-        "row": index.rename("row")
-        if len(k) == len(index) and index.is_unique and index.nlevels == 1
-        else np.arange(len(k))
-    }
+    coords = {"row": row_coordinate(index) if len(k) == len(index) and index.is_unique else np.arange(len(k))}
     totals = {"elpd": float(elpd.sum()), "se": float(np.sqrt(len(elpd) * elpd.var())), "p": float((lppd - elpd).sum())}
     pointwise = {"elpd_i": xarray.DataArray(elpd, coords, "row"), "pareto_k": xarray.DataArray(k, coords, "row")}
-    return replace(result, **totals, **pointwise, n_data_points=len(k), warning=bool(poor), log_weights=None)
+    return replace(record, **totals, **pointwise, n_data_points=len(k), warning=bool(poor), log_weights=None)
+
+
+def _scores(values: NDArray, efficiency: float) -> NDArray:
+    """Each row's leave-one-out density, Pareto k and in-sample density (3, rows), from log-likelihoods."""
+    from arviz_stats.base import array_stats
+
+    values = np.ascontiguousarray(values.T)
+    # ArviZ refuses a row whose least likely draws are tied, as they are for a perfectly predicted one.
+    jitter = 1e-13 * np.random.default_rng(0).standard_normal(values.shape[1])
+    log_weights, k = array_stats.psislw(values + jitter * np.maximum(abs(values), 1), r_eff=efficiency, axis=-1)
+    k = np.where(np.ptp(values, axis=1) < 1e-6, 0.0, k)
+    return np.stack([_log_sum(values + log_weights), k, _log_sum(values) - np.log(values.shape[1])])
+
+
+def _log_sum(logs: NDArray) -> NDArray:
+    """Several times faster than SciPy's logsumexp."""
+    top = logs.max(1)
+    return top + np.log(np.exp(logs - top[:, None]).sum(1))

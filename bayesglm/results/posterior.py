@@ -1,6 +1,5 @@
 """The result of `GLM.sample`, `GLM.approximate` and `GLM.sample_prior`."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +12,13 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.inference.diagnostics import Diagnostics
 from bayesglm.results import checks, loo
-from bayesglm.results.base import Estimate, Result, generator, require_probability, require_room
-from bayesglm.results.cases import cases_for, expected_response
+from bayesglm.results.base import Estimate, Result, generator, require_probability
+from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
 from bayesglm.results.context import Context
-from bayesglm.results.trace import container, dataset, parameter_dataset, tree
+from bayesglm.results.layout import as_draws, require_room
+from bayesglm.results.population import Population
+from bayesglm.results.summary import equal_tails, flattened, size_for_mean, summary_table
+from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
 from bayesglm.results.wording import as_text, heading
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class Posterior(Result):
 
     @cached_property
     def trace(self) -> Any:
-        """The draws in ArviZ's own container, with ``coef`` over ``chain``, ``draw``, ``term`` and perhaps ``outcome``."""
+        """The draws in ArviZ's container, with ``coef`` over ``chain``, ``draw``, ``term`` and perhaps ``outcome``."""
         return container(self._groups())
 
     def full_trace(self, *, seed: Any = None) -> Any:
@@ -73,7 +75,7 @@ class Posterior(Result):
         name += "_observed" * (name in ("chain", "draw", "row", "response"))
         dims = ("row", "response")[: y.ndim]
         coords = {"row": np.arange(len(y))} | ({"response": list(context.family.outcomes)} if y.ndim > 1 else {})
-        drawn = np.array(list(checks.replicates(cases, self._points, generator(seed))))
+        drawn = np.stack(list(checks.replicates(cases, self._points, generator(seed))))
         groups["observed_data"] = dataset({name: (dims, y.astype(drawn.dtype))}, coords, sampled=False)
         predictive = dataset({name: (dims, drawn.reshape(*shape, *y.shape))}, coords)
         if self.diagnostics.method == "prior":
@@ -95,29 +97,48 @@ class Posterior(Result):
     def _centre(self) -> NDArray:
         return self._points
 
+    def _combine(self, weights: NDArray) -> NDArray:
+        return self._points[:, : len(weights)] @ weights[:, None]
+
+    def _average(self, population: Population) -> NDArray:
+        context, points = self._context, self._points
+
+        def total(coded: Coded) -> NDArray:
+            return population.pool(expected_response(context, points, coded), population.membership(coded))
+
+        return population.cases.sum(total, max(len(points), len(population.keys))).swapaxes(0, 1)
+
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
-        ordered = np.sort(np.moveaxis(values, 0, -1).copy())
-        position = np.array([1 - prob, 1 + prob]) / 2 * (len(values) - 1)
-        below, share = position.astype(int), position % 1
         with np.errstate(all="ignore"):
-            bounds = ordered[..., below] * (1 - share) + ordered[..., np.minimum(below + 1, len(values) - 1)] * share
-            bounds[np.isnan(ordered[..., -1])] = np.nan
-            return Estimate(ordered.mean(-1), ordered.std(-1, ddof=1), bounds[..., 0], bounds[..., 1])
+            sd = values.std(0) * np.sqrt(np.float64(len(values)) / (len(values) - 1))
+            return Estimate(values.mean(0), sd, *equal_tails(values, prob))
+
+    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
+        context, points = self._context, self._points
+
+        def bounds(coded: Coded) -> NDArray:
+            return equal_tails(expected_response(context, points, coded).swapaxes(0, 1), prob)
+
+        return cases.map(bounds, len(points))
 
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray:
         return self._points[np.resize(rng.permutation(len(self._points)), draws)]
 
-    def _reported(self, exponentiate: bool = False) -> Any:
-        """The dataset that summaries and plots show: a parameter with no mean gives way to one derived from it."""
+    def _reported_variables(self, exponentiate: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What summaries and plots show: a parameter with no mean gives way to one derived from it."""
         context, aux = self._context, self._context.family.aux
-        draws = parameter_dataset(context, self._parameters)
-        derived = list(aux.derived(np.ones(1)))
-        if derived and aux.name in context.prior_lines and context.prior_lines[aux.name].startswith("flat"):
-            draws = draws.drop_vars(aux.name)
+        variables, coords = parameter_variables(context, self._parameters)
+        if aux.derived(np.ones(1)) and context.prior_lines.get(aux.name, "").startswith("flat"):
+            del variables[aux.name]
         if exponentiate:
             context.require_ratios()
-            draws["coef"] = np.exp(draws["coef"])
-        return draws if draws["coef"].size else draws.drop_dims("term")
+            variables["coef"] = (variables["coef"][0], np.exp(variables["coef"][1]))
+        if not len(coords["term"]):
+            del variables["coef"], coords["term"]
+        return variables, coords
+
+    def _reported(self, exponentiate: bool = False) -> Any:
+        return dataset(*self._reported_variables(exponentiate))
 
     def summary(self, *, prob: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """ArviZ's summary, unrounded, with a row for each parameter and an equal-tailed interval.
@@ -128,15 +149,10 @@ class Posterior(Result):
         exponentiate : bool
             Whether to summarize odds or rate ratios in place of the coefficients.
         """
-        import arviz_stats
-
         require_probability(prob)
         context, chained = self._context, self.diagnostics.method == "nuts"
-        options = {"kind": "all" if chained else "stats", "ci_prob": prob, "ci_kind": "eti", "round_to": "none"}
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            table = pd.DataFrame(
-                arviz_stats.summary(tree({"posterior": self._reported(exponentiate)}), **options)
-            ).astype(float)
+        with np.errstate(all="ignore"):
+            table = summary_table(*flattened(*self._reported_variables(exponentiate)), prob, chained)
         if self.diagnostics.method == "importance":
             table["ess"], table["k_hat"] = self.diagnostics.ess, self.diagnostics.k_hat
         if not len(context.aliased):
@@ -154,26 +170,21 @@ class Posterior(Result):
             With the dimensions ``draw`` (all chains, one after another), ``row`` and perhaps ``outcome``.
         """
         context, points = self._context, self._points
-        cases, labels = (
-            cases_for(context, new, {"offset": offset, "exposure": exposure}, "predict_draws()"),
-            context.family.means,
-        )
+        cases = cases_for(context, new, {"offset": offset, "exposure": exposure}, "predict_draws()")
+        labels = context.family.means
         require_room(len(points), cases, labels)
         parts = cases.map(lambda coded: expected_response(context, points, coded), len(points))
-        return self._array(cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
+        return as_draws(context, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it."""
-        import arviz_stats
-
         if self.diagnostics.method == "prior":
             raise BayesGLMError("loo() needs draws from the posterior, not from the prior; use sample()")
         if "loo" not in self._cache:
-            efficiency = self.diagnostics.ess / len(self._points)
+            size = self.diagnostics.ess
             if self.diagnostics.method == "nuts":
-                sizes = arviz_stats.ess(self._reported(), method="mean")
-                efficiency = np.concatenate([np.ravel(size) for size in sizes.values()]).mean() / len(self._points)
-            self._cache["loo"] = loo.leave_one_out(self._context, self._parameters, float(efficiency))
+                size = float(size_for_mean(flattened(*self._reported_variables())[1]).mean())
+            self._cache["loo"] = loo.leave_one_out(self._context, self._parameters, size / len(self._points))
         return self._cache["loo"]
 
     def check(

@@ -1,5 +1,6 @@
 """Draws in ArviZ's containers. The one difference between ArviZ 0.23 and ArviZ 1 is handled here."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,14 @@ def dataset(
 
 
 def parameter_dataset(context: Context, parameters: NDArray) -> Any:
-    """From draws (chains, draws, size). Collinear columns are left out, since ArviZ cannot plot NaN."""
+    return dataset(*parameter_variables(context, parameters))
+
+
+def parameter_variables(context: Context, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each variable's dimensions and values, and the coordinates, from draws (chains, draws, size).
+
+    Collinear columns are left out, since ArviZ cannot plot NaN.
+    """
     family, aux, first = context.family, context.family.aux, len(context.names)
     kept = np.delete(np.arange(len(context.columns)), context.aliased)
     coef = parameters[..., :first].reshape(*parameters.shape[:2], family.width, len(context.columns))[..., kept]
@@ -32,10 +40,11 @@ def parameter_dataset(context: Context, parameters: NDArray) -> Any:
     if family.predictors:
         variables["coef"], coords["outcome"] = (("term", "outcome"), coef.swapaxes(2, 3)), list(family.predictors)
     if aux.size:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             natural = aux.natural(aux.values(np.moveaxis(parameters[..., first:], -1, 0)))
-        variables |= {name: (aux.dims, values) for name, values in {aux.name: natural, **aux.derived(natural)}.items()}
-    return dataset(variables, coords)
+            named = {aux.name: natural, **aux.derived(natural)}
+        variables |= {name: (aux.dims, values) for name, values in named.items()}
+    return variables, coords
 
 
 def tree(groups: Mapping[str, Any]) -> Any:
@@ -47,8 +56,6 @@ def tree(groups: Mapping[str, Any]) -> Any:
 
 def container(groups: Mapping[str, Any]) -> Any:
     """What the installed `arviz` takes."""
-    import warnings
-
     with warnings.catch_warnings(action="ignore"):
         import arviz
 

@@ -1,5 +1,7 @@
 """The text that models and results print."""
 
+import html
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from bayesglm.families import Family
 from bayesglm.observations import describe_missing
 from bayesglm.results.context import Context
 
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
 
 def number(value: Any, digits: int = 5) -> str:
     return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e9 else f"{value:.0f}"
@@ -19,7 +23,7 @@ def number(value: Any, digits: int = 5) -> str:
 def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: Selection) -> list[str]:
     formula = spec.plan.formula.text if spec.plan.formula else f"{spec.plan.response_name} ~ X"
     roles = "".join(f"; {keyword.replace('_', ' ')}: {role.name}" for keyword, role in spec.plan.roles.items())
-    lines = [f"{formula}", f"{family}" + f"; {family.note}" * bool(family.note)]
+    lines = [formula, f"{family}" + f"; {family.note}" * bool(family.note)]
     lines.append(f"{n:,} rows" + f", standing for {nobs:,.0f} observations" * (nobs != n) + roles)
     if selection.missing:
         lines.append(describe_missing(selection))
@@ -30,9 +34,8 @@ def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: S
 
 def describe_priors(lines: dict[str, str], most: int) -> list[str]:
     if len(lines) > most:
-        return [
-            f"priors: {', '.join(dict.fromkeys(prior.split('(')[0] for prior in lines.values()))}; print the model for their numbers"
-        ]
+        kinds = dict.fromkeys(prior.split("(")[0] for prior in lines.values())
+        return [f"priors: {', '.join(kinds)}; print the model for their numbers"]
     width = max(map(len, lines))
     return ["priors:", *(f"  {name:<{width}}  {prior}" for name, prior in lines.items())]
 
@@ -48,9 +51,8 @@ def heading(context: Context) -> list[str]:
     if references:
         lines.append("reference levels: " + ", ".join(f"{name} = {level!r}" for name, level in references.items()))
     if len(context.aliased):
-        lines.append(
-            f"not estimated, being collinear with earlier columns: {listing(context.columns[j] for j in context.aliased)}"
-        )
+        aliased = listing(context.columns[j] for j in context.aliased)
+        lines.append(f"not estimated, being collinear with earlier columns: {aliased}")
     priors = context.priors if isinstance(context.priors, str) else None
     return [*lines, *([f"priors: {priors}"] if priors else describe_priors(context.prior_lines, 8))]
 
@@ -65,3 +67,17 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
         return f"{value:.{fixed[column]}f}" if column in fixed else number(value, 5)
 
     return pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table}, table.index)
+
+
+def as_plain_text(above: list[str], table: pd.DataFrame, below: list[str]) -> str:
+    """Control characters in users' names are spelled out, so that they cannot steer a terminal."""
+    text = "\n".join([*above, "", table.to_string() if len(table) else "(no coefficients)", "", *below])
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def as_html(above: list[str], table: pd.DataFrame, below: list[str]) -> str:
+    head, foot = (html.escape("\n".join(lines)) for lines in (above, below))
+    block = '<pre style="white-space: pre-wrap">{}</pre>'
+    # Jupyter would typeset the text between two dollar signs.
+    body = block.format(head) + table.to_html() * bool(len(table)) + block.format(foot)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

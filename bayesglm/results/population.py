@@ -1,0 +1,134 @@
+"""Rows in weighted groups, over which predictions are averaged."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.design.arrays import dense, is_frame
+from bayesglm.design.evaluation import Evaluator
+from bayesglm.design.expression import Expression
+from bayesglm.design.table import Table, as_frame, as_labels, column_names, read
+from bayesglm.errors import BayesGLMError, show
+from bayesglm.results.cases import Cases, Coded
+from bayesglm.results.context import Context
+
+MOST_GROUPS = 1000
+RESERVED = {"term", "outcome", "quantity", "value", "estimate", "se", "lower", "upper"}
+RESERVED |= {"statistic", "observed", "predicted", "p_value"}  # the other columns of the tables that show groups
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    cases: Cases
+    keys: list[dict[str, Any]]  # the labels of each group
+    groups: NDArray  # each row's
+    shares: NDArray  # each row's weight within its group
+
+    @classmethod
+    def of(cls, cases: Cases, data: Any, by: Any) -> "Population":
+        (keys, groups), weights = groups_of(cases, data, by), _weights(cases, data)
+        totals = np.bincount(groups, weights)
+        if not totals.all():
+            where = f" where {keys[int(np.argmin(totals))]}" * (len(keys) > 1)
+            raise BayesGLMError(f"every row{where} has a weight of zero, so there is nothing to average over")
+        return cls(cases, keys, groups, weights / totals[groups])
+
+    def membership(self, coded: Coded) -> NDArray:
+        """The weight of each row in each group (rows, groups)."""
+        return (self.groups[coded.rows, None] == np.arange(len(self.keys))) * self.shares[coded.rows, None]
+
+    @staticmethod
+    def pool(values: NDArray, membership: NDArray) -> NDArray:
+        """The groups' totals along the last axis. A value that is not finite spoils its own group alone."""
+        totals = values @ membership
+        if np.isfinite(totals).all():
+            return totals
+        spoiled = ~np.isfinite(values)
+        return np.where(spoiled @ (membership != 0), np.nan, np.where(spoiled, 0.0, values) @ membership)
+
+
+def variables_of(context: Context) -> list[str]:
+    """The columns that the predictors are made from."""
+    predictors = context.spec.predictors
+    if context.spec.plan.formula:
+        return predictors.variables
+    return [
+        name for j, name in enumerate(predictors.names) if predictors.constant is None or not predictors.constant[j]
+    ]
+
+
+def column_of(cases: Cases, name: str) -> Any:
+    table, columns = cases.table, cases.context.columns
+    if table.matrix is None or name not in columns:
+        return table.columns[name]
+    return dense(table.matrix[:, [columns.index(name)]])[:, 0]
+
+
+def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], NDArray]:
+    """The labels of each group, and each row's group."""
+    names = [] if by is None else by if isinstance(by, list | tuple) else [by]
+    if not all(isinstance(name, str) for name in names):
+        raise BayesGLMError(
+            "by= takes the name of a column, or a list of names; add the groups to the data as a column"
+        )
+    if not names:
+        return [{}], np.zeros(len(cases.table), int)
+    columns = _columns(cases, data, list(names), required=True)
+    labels = {name: as_labels(columns[name]) for name in names}
+    groups = np.zeros(len(cases.table), int)
+    for column in labels.values():
+        count = len(column.levels) + 1  # a missing label comes last
+        _, first, groups = np.unique(groups * count + column.codes % count, return_index=True, return_inverse=True)
+    if len(first) > MOST_GROUPS:
+        raise BayesGLMError(
+            f"by= makes {len(first):,} groups, past the limit of {MOST_GROUPS:,}; group the values first"
+        )
+    shown = {"by_" * (name in RESERVED) + name: column for name, column in labels.items()}
+    keys = [{name: (*column.levels, None)[column.codes[row]] for name, column in shown.items()} for row in first]
+    return keys, groups
+
+
+def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[str, Any]:
+    """Columns of the complete rows, whether or not the model uses them."""
+    context = cases.context
+    held = {*cases.table.columns, *(() if cases.table.matrix is None else context.columns)}
+    own = {name: column_of(cases, name) for name in names if name in held}
+    if not (rest := [name for name in names if name not in held]):
+        return own
+    if data is None:
+        training = context.observations("by=")
+        frame, used = training.frame, training.selection.used
+    else:
+        frame, used = as_frame(data) if is_frame(data) else None, cases.complete
+    if not required:
+        rest = [name for name in rest if frame is not None and name in column_names(frame)]
+    elif frame is None:
+        raise BayesGLMError(f"by= names {show(rest[0])}, which this result does not hold; pass data= with that column")
+    found = read(frame, rest).columns if rest else {}
+    return own | {name: column if used is None else column[used] for name, column in found.items()}
+
+
+def _weights(cases: Cases, data: Any) -> NDArray:
+    """How many individuals each row stands for, by those of the model's weights and trials that the data holds."""
+    plan, family = cases.context.spec.plan, cases.context.family
+
+    def total(parts: tuple[Expression, ...]) -> Any:
+        names = list(dict.fromkeys(name for part in parts for name in part.columns))
+        columns = _columns(cases, data, names, required=False)
+        if not parts or len(columns) < len(names):
+            return None
+        found = [Evaluator(Table(columns, cases.table.index), {}).numbers(part) for part in parts]
+        for cells in found:
+            cells.require(np.isfinite(cells.values) & (cells.values >= 0), "be a weight, not missing or negative")
+        return sum(cells.values for cells in found)
+
+    factors = {
+        keyword: total((plan.roles[keyword],))
+        for keyword in ("frequency_weights", "sampling_weights", "trials")
+        if keyword in plan.roles
+    }
+    if factors.get("trials") is None and family.size_keyword == "trials" and family.response == "columns":
+        factors["trials"] = total(plan.response)
+    return np.prod([np.ones(len(cases.table)), *(factor for factor in factors.values() if factor is not None)], axis=0)
