@@ -16,6 +16,8 @@ from bayesglm.results.posterior import Posterior
 from bayesglm.results.trace import dataset, tree
 
 FEWEST_DRAWS = 20
+# ArviZ's test of the ranks takes the draws to be independent, and in release 0.8 its cost grows with their square.
+RANKED_DRAWS = 250
 
 
 def _sampled(result: Result, kind: str) -> Posterior:
@@ -60,13 +62,14 @@ def rank(result: Result, terms: Any = None) -> Figure:
     if len(posterior._parameters) < 2:
         raise BayesGLMError("plot('rank') compares chains, and this run has one; use sample(chains=4)")
     names, draws, note = _slowest(posterior, terms)
+    draws = draws.thin(draw=-(-draws.sizes["draw"] // RANKED_DRAWS))
     reading = (
         "Each line is the distribution function of one chain's ranks among all draws, minus the uniform one. "
-        "Chains that agree stay near zero."
+        f"Chains that agree stay near zero. Each is thinned to {draws.sizes['draw']} draws."
     )
     figure, axes = panels(names, "Ranks of each chain's draws", reading, note, height=1.6)
     visuals = {"title": False, "xlabel": False, "remove_axis": False, "ecdf_lines": {"width": 0.9}}
-    on_panels(plot_rank, draws, axes, visuals=visuals)
+    on_panels(plot_rank, draws, axes, visuals=visuals, stats={"ecdf_pit": {"n_simulations": 200}})
     for text in (text for panel in axes for text in panel.texts):
         text.set(color=GREY, **plain(8))
     return figure

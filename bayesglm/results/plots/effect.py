@@ -1,6 +1,6 @@
 """The standardized mean along one column, with its band, over the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from bayesglm.design.table import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.results.base import Estimate, Result, require_probability
 from bayesglm.results.cases import Cases, expected_response
-from bayesglm.results.effects import Averager, column_of, default_values, groups_of, is_smooth, variables_of
+from bayesglm.results.effects import Intervention, default_values, filled, is_smooth, mean_scale
+from bayesglm.results.population import Population, column_of, groups_of, variables_of
 from bayesglm.results.plots.canvas import COLOURS, GREY, WIDTH, label, left_out, legend, name_ticks, panels, short
 from bayesglm.results.plots.estimates import percent
 from bayesglm.results.plots.observed import (
@@ -155,28 +156,23 @@ def _groups(cases: Cases, by: Any) -> tuple[list[str], NDArray]:
     return ["missing" if value is None else str(value) for key in keys for value in key.values()], groups
 
 
-def _filled(value: Any, n: int) -> Any:
-    return Labels(np.zeros(n, int), (value,), "declared") if isinstance(value, str) else np.full(n, value)
-
-
 def _standardized(
     result: Result, cases: Cases, term: str, sweep: Sweep, groups: NDArray, weights: NDArray, per: NDArray, prob: float
 ) -> Estimate:
     """The means (values, outcomes, groups) that effects() gives, from fewer rows and draws if there are many."""
-    context, points, rows = cases.context, result._points, np.arange(len(groups))
+    context, rows = cases.context, np.arange(len(groups))
     if isinstance(result, Posterior):
-        points = points[:: -(-len(points) // MOST_DRAWS)]
+        result = replace(result, _parameters=result._points[None, :: -(-len(result._points) // MOST_DRAWS)])
     if len(rows) > MOST_AVERAGED:
         centre = result._centre.mean(0, keepdims=True)
-        midway = cases.with_column(term, _filled(sweep.values[len(sweep.values) // 2], len(rows)))
+        midway = cases.with_column(term, filled(cases, term, sweep.values[len(sweep.values) // 2]))
         level = np.concatenate(midway.map(lambda coded: expected_response(context, centre, coded)[0, 0])) / per
         rows, weights = _representatives(level, groups, weights)
     shares = weights / np.bincount(groups[rows], weights)[groups[rows]]
-    average = Averager(some_cases(cases, rows), points, groups[rows], shares)
-    means = np.stack([average(term, _filled(value, len(rows)), 1 / per[rows]) for value in sweep.values], axis=1)
-    bounds = context.family.bounds
-    scale = "logit" if bounds == (0, 1) else "log" if bounds[0] == 0 else "identity"
-    return result._summarize(means[:, :, :MOST_OUTCOMES], prob, scale)
+    population = Population(some_cases(cases, rows), [{}] * (groups.max() + 1), groups[rows], shares)
+    setting = Intervention(population, term, result._average)
+    means = [setting.mean(setting.filled(value), 1 / per[rows])[:, :MOST_OUTCOMES] for value in sweep.values]
+    return result._summarize(np.stack(means, axis=1), prob, mean_scale(context.family))
 
 
 def _representatives(level: NDArray, groups: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
