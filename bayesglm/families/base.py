@@ -64,6 +64,10 @@ class Family(ABC):
     def __repr__(self) -> str:
         return f"{self.name} family, {self.link.name} link"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A family holds closures, so it is pickled as the arguments that make it."""
+        return type(self), (self.link.name, self.outcomes)
+
     @classmethod
     def variant(cls, has_trials: bool) -> type["Family"]:
         """The family that this name stands for in a model with or without trials."""

@@ -123,7 +123,7 @@ class Ordinal(Family):
         return np.r_[cutpoints[0], np.log(np.diff(cutpoints))]
 
     def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
-        return self.start_aux(spread, centre), np.r_[5.0, np.ones(self.aux.size - 1)]
+        return self.start_aux(spread, centre), np.r_[5.0, np.full(self.aux.size - 1, 2.0)]
 
     def recession(self, y: NDArray) -> list[Constraint]:
         # In the first cutpoint and the gaps themselves: no label's upper edge may fall, nor its lower edge rise.

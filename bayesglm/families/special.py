@@ -57,7 +57,7 @@ def log_gamma(x: Real) -> tuple[Real, Real, Real]:
 def stirling_remainder(x: Real) -> tuple[Real, Real, Real]:
     """`stirling_series` for all x > 0. Differences of log Γ at large arguments stay accurate when taken from it."""
     small = x < SERIES_FROM
-    value, slope, bend = stirling_series(x)
+    value, slope, bend = stirling_series(maximum(x, SERIES_FROM))
     gamma, digamma, trigamma = log_gamma(x)
     log_x = log(x)
     return (

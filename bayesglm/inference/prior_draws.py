@@ -28,7 +28,7 @@ def sample_prior(
         data.local_table("sample_prior()")
         rows = data.rows.transform(partial(imagine, prior.conjugate.mean, prior.conjugate.weight / data.nobs, False))
         problem = prepare(replace(data, rows=rows), replace(prior, conjugate=None))
-        engine = nuts.native_engine(problem, find_mode(problem, sampling=True), 1)
+        engine = nuts.NativeEngine(problem, find_mode(problem, sampling=True), 1)
         chain = nuts.sample(engine, problem, 1, 5 * max(draws, 200), rng).parameters
         return nuts.Draws(chain[:, ::5][:, :draws], {}, diagnostics), problem
     kept = np.zeros((0, prior.size))

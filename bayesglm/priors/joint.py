@@ -152,8 +152,8 @@ def _from_dict(priors: Mapping[Any, Any], names: list[str], data: Observations) 
 
     def weak_entry(j: int, label: str) -> Entry:
         assert weak is not None
-        centring = weak.centring.get(j, {})
-        return Entry(label + " (centred)" * bool(centring), weak.priors[j], j, {j: 1.0, **centring}, weak=True)
+        combination = weak.combinations[j]
+        return Entry(label + " (centred)" * (len(combination) > 1), weak.priors[j], j, combination, weak=True)
 
     entries = []
     for j, (name, prior) in enumerate(zip(names, for_coef)):

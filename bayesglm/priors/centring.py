@@ -1,0 +1,152 @@
+"""The centred design, whose coefficients mean the same wherever each predictor has its origin.
+
+A main effect loses its mean. An interaction whose lower-order columns are all present is the product of its centred
+inputs. Any other column that shares its variables with earlier terms, such as `I(x**2)` after `x` or `g:x` after `g`,
+loses its regression on those.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.design.arrays import MatrixPredictors, dense, is_sparse
+from bayesglm.design.rows import Block
+from bayesglm.families import Family
+from bayesglm.observations import Observations
+
+LEVEL = -1  # stands for a column of ones
+WIDE_FROM = 500  # columns; centring a wide design's mostly-zero columns would make its Hessian dense
+
+Combination = dict[int, float]
+
+
+@dataclass(frozen=True)
+class CentredDesign:
+    """Column j is the sum over `expansions[j]` of a factor times a centred column, or times the `LEVEL`."""
+
+    expansions: list[Combination]
+    changes: NDArray  # a typical change in each centred column: its range if it has two values, otherwise two sds
+
+    def coefficients(self) -> dict[int, Combination]:
+        """The coefficient of each centred column and of the level, from the raw coefficients."""
+        combinations: dict[int, Combination] = defaultdict(dict)
+        for j, expansion in enumerate(self.expansions):
+            for i, factor in expansion.items():
+                if factor:
+                    combinations[i][j] = factor
+        return combinations
+
+
+def row_weights(family: Family, block: Block) -> NDArray:
+    """Trials count as rows, so that a binomial model and its Bernoulli rows get the same prior."""
+    return block.weights if family.discrete else block.counts
+
+
+def centre_design(data: Observations, has_level: bool) -> CentredDesign:
+    """Nothing is centred unless the model `has_level`, an intercept or cutpoints, to take up the means."""
+    predictors = data.spec.predictors
+    total, means, changes, two_valued = _measure(data)
+    if not has_level:
+        return CentredDesign([{j: 1.0} for j in range(len(means))], changes)
+    constant = np.zeros(len(means)) if predictors.constant is None else predictors.constant
+    expansions = [{j: 1.0} if constant[j] else {j: 1.0, LEVEL: mean} for j, mean in enumerate(means)]
+    parts = predictors.parts
+    column = {frozenset(names): j for j, names in enumerate(parts)} | {frozenset(): LEVEL}
+    for columns, margins in _terms(predictors):
+        others = []
+        for j in columns:
+            inputs = [column.get(frozenset([name]), LEVEL) for name in parts[j]]
+            present = len(inputs) > 1 and LEVEL not in inputs
+            if present and (product := _multiply([expansions[i] for i in inputs], parts, column)):
+                expansions[j], changes[j] = product, changes[inputs].prod()
+            elif not two_valued[j]:
+                others.append(j)
+        if not (others and margins) or len(means) > WIDE_FROM:
+            continue
+        for j, slopes, squares in zip(others, *_regress(data, others, margins, means)):
+            # A column that its margins span keeps its own spread.
+            if (change := 2 * math.sqrt(squares / total)) > 1e-11 * (changes[j] + abs(means[j])):
+                changes[j], expansions[j] = change, {j: 1.0, LEVEL: means[j] - slopes @ means[margins]}
+                for margin, slope in zip(margins, slopes):
+                    for i, factor in expansions[margin].items():
+                        expansions[j][i] = expansions[j].get(i, 0.0) + slope * factor
+    return CentredDesign(expansions, changes)
+
+
+def _terms(predictors: Any) -> list[tuple[list[int], list[int]]]:
+    """Each term's columns, and its margins: the columns of the earlier terms that use none but its variables."""
+    if isinstance(predictors, MatrixPredictors):
+        return []
+    variables = {key: {v for f in term for v in f.columns} for key, term in predictors.terms_by_name.items()}
+    terms = [(variables[key], columns) for key, columns in predictors.columns_of_term.items() if variables[key]]
+    return [
+        (columns, [j for theirs, earlier in terms[:k] if theirs <= own for j in earlier])
+        for k, (own, columns) in enumerate(terms)
+    ]
+
+
+def _multiply(inputs: list[Combination], parts: list[tuple[str, ...]], column: dict[Any, int]) -> Combination:
+    """The product of some expansions. It is empty if the design lacks a column that it needs."""
+    product: Combination = defaultdict(float)
+    for choice in itertools.product(*inputs):
+        names = frozenset(name for i in choice if i != LEVEL for name in parts[i])
+        if names not in column:
+            return {}
+        product[column[names]] += math.prod(expansion[i] for expansion, i in zip(inputs, choice))
+    return product
+
+
+def _regress(data: Observations, columns: list[int], margins: list[int], means: NDArray) -> tuple[NDArray, NDArray]:
+    """Each column's slopes on the margins and its residual sum of squares, by QR, since powers are nearly collinear."""
+    R = data.rows.reduce(partial(_triangle, data.family, margins + columns, means), _stack)
+    norms = np.maximum(np.linalg.norm(R[:, : len(margins)], axis=0), 1e-300)
+    left, right = R[:, : len(margins)] / norms, R[:, len(margins) :]
+    slopes = np.linalg.lstsq(left, right, rcond=1e-11)[0]
+    return slopes.T / norms, ((right - left @ slopes) ** 2).sum(0)
+
+
+def _triangle(family: Family, columns: list[int], means: NDArray, block: Block) -> NDArray:
+    return _stack((dense(block.X[:, columns]) - means[columns]) * np.sqrt(row_weights(family, block))[:, None])
+
+
+def _stack(*factors: NDArray) -> NDArray:
+    return np.linalg.qr(np.vstack(factors), mode="r")
+
+
+def _measure(data: Observations) -> tuple[float, NDArray, NDArray, NDArray]:
+    """The total weight and, for each column, the mean to remove, a typical change, and whether it has two values."""
+    total, sums, nonzero, low, high = data.rows.reduce(partial(_sums_and_range, data.family), _combine)
+    means = sums / total
+    variances = data.rows.reduce(partial(_squares, data.family, means)) / total
+    # Only a column with two values has a variance this large (the Bhatia–Davis inequality).
+    two_valued = variances >= (1 - 1e-6) * (means - low) * (high - means)
+    changes = np.where(two_valued, high - low, 2 * np.sqrt(variances))
+    changes = np.where(high > low, changes, np.where(high != 0, abs(high), 1.0))
+    if len(means) > WIDE_FROM:
+        means = np.where(nonzero > 0.5 * data.rows.n, means, 0.0)
+    return total, means, changes, two_valued | (high == low)
+
+
+def _sums_and_range(family: Family, block: Block) -> tuple[Any, ...]:
+    w, X = row_weights(family, block), block.X
+    nonzero = np.bincount(X.indices, minlength=X.shape[1]) if is_sparse(X) else np.count_nonzero(X, axis=0)
+    return w.sum(), w @ X, nonzero, dense(X.min(0)), dense(X.max(0))
+
+
+def _combine(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*map(np.add, a[:-2], b[:-2]), np.minimum(a[-2], b[-2]), np.maximum(a[-1], b[-1]))
+
+
+def _squares(family: Family, means: NDArray, block: Block) -> NDArray:
+    w, X = row_weights(family, block), block.X
+    if not is_sparse(X):
+        return w @ (X - means) ** 2
+    entry_weights = np.repeat(w, np.diff(X.indptr))
+    squares = np.bincount(X.indices, entry_weights * (X.data - means[X.indices]) ** 2, len(means))
+    return squares + np.maximum(w.sum() - np.bincount(X.indices, entry_weights, len(means)), 0) * means**2
