@@ -208,6 +208,7 @@ class GLM:
         require_count("draws", draws)
         require_count("chains", chains)
         require_choice("engine", engine, ("native", "pymc"))
+        nuts.require_room(int(chains) * int(draws), self._prior.size)
         self._data.local_table("sample()")
         rng, problem = generator(seed), self._problem
         require_proper(problem, self._data)
@@ -217,7 +218,7 @@ class GLM:
 
             run = pymc_engine(self._data, problem, mode)
         else:
-            run = nuts.native_engine(problem, mode, chains)
+            run = nuts.NativeEngine(problem, mode, chains)
         return Posterior(self._context(), *nuts.sample(run, problem, chains, draws, rng))
 
     def approximate(self, draws: int = 4000, *, seed: Any = None) -> Posterior:
@@ -231,6 +232,7 @@ class GLM:
         seed : int, optional
         """
         require_count("draws", draws, 100)
+        nuts.require_room(int(draws), self._prior.size)
         rng = generator(seed)
         require_proper(self._problem, self._data)
         result = importance.approximate(self._problem, find_mode(self._problem, sampling=True), draws, rng)
@@ -245,6 +247,7 @@ class GLM:
         seed : int, optional
         """
         require_count("draws", draws)
+        nuts.require_room(int(draws), self._prior.size)
         result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
         return Posterior(Context.of(self._data, self._priors, self._prior, problem), *result)
 

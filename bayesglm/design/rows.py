@@ -148,6 +148,10 @@ def _same(block: Block) -> Block:
     return block
 
 
+def _then(load: Callable[[Any], Block], function: Callable[[Block], Block], source: Any) -> Block:
+    return function(load(source))
+
+
 @dataclass(frozen=True)
 class Rows:
     """Blocks in this process. `load` turns each source into a block when a pass needs it."""
@@ -168,8 +172,7 @@ class Rows:
 
     def transform(self, function: Callable[[Block], Block]) -> "Rows":
         """Rows that apply `function` to each block in each pass."""
-        load = self.load
-        return replace(self, load=lambda source: function(load(source)))
+        return replace(self, load=functools.partial(_then, self.load, function))
 
     def held(self, bytes_per_row: int) -> "Rows":
         """The same rows, computed once, unless they would take too much memory."""

@@ -85,13 +85,13 @@ def _statistics(draws: NDArray) -> NDArray:
     split = np.concatenate([whole[..., :half], whole[..., -half:]], axis=1)
     flat = split.reshape(len(split), -1)
     scores, ordered = _normal_scores(flat)
-    if draws.shape[1] % 2:
+    median = ordered[:, [flat.shape[1] // 2 - 1, flat.shape[1] // 2]].mean(1, keepdims=True)
+    if draws.shape[1] % 2:  # as in ArviZ, the middle draw counts for the tails alone
         ordered = np.sort(whole.reshape(len(whole), -1))
     size = ordered.shape[1]
-    median = (ordered[:, (size - 1) // 2] + ordered[:, size // 2])[:, None] / 2
     folded = _normal_scores(abs(flat - median))[0].reshape(split.shape)
     tails = [split <= ordered[:, int(prob * (size - 1)), None, None] for prob in (0.05, 0.95)]
-    bulk, low, high = _ess(np.stack([scores.reshape(split.shape), *tails], dtype=np.float32))
+    bulk, low, high = effective_size(np.stack([scores.reshape(split.shape), *tails], dtype=np.float32))
     return np.stack([bulk, np.minimum(low, high), np.maximum(_rhat(scores.reshape(split.shape)), _rhat(folded))])
 
 
@@ -120,7 +120,7 @@ def _rhat(chains: NDArray) -> NDArray:
     return np.sqrt(chains.mean(-1).var(-1, ddof=1) / chains.var(-1, ddof=1).mean(-1) + (n - 1) / n)
 
 
-def _ess(chains: NDArray) -> NDArray:
+def effective_size(chains: NDArray) -> NDArray:
     m, n = chains.shape[-2:]
     means, length = chains.mean(-1, keepdims=True), fft.next_fast_len(2 * n, real=True)
     spectrum = fft.rfft(chains - means, length)

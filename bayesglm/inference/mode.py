@@ -16,7 +16,7 @@ from bayesglm.inference.jeffreys import maximize_penalized
 from bayesglm.inference.newton import Ascent, maximize
 from bayesglm.inference.objective import Objective, Point
 from bayesglm.inference.problem import INFINITE_LOG, Problem, cold_start
-from bayesglm.inference.separation import recession_span
+from bayesglm.inference.separation import can_separate, diverging
 from bayesglm.inference.start import WorkingData
 
 SUSPECT_INFLATION = 1e7  # a variance this many times what the design alone explains is a symptom of separation
@@ -49,10 +49,12 @@ def find_mode(problem: Problem, sampling: bool = False) -> Mode:
         if problem.family.quadratic and problem.warm and not (problem.prior.entries or sampling):
             return Mode(problem.start, objective.evaluate(problem.start), objective)
         mode, ascent = _climb(problem, objective, problem.start)
-        if not ascent.converged and problem.warm and not problem.family.quadratic:
-            _refuse_separation(problem, ascent, sampling)
-            mode, ascent = _climb(problem, objective, cold_start(problem))
-        _refuse_separation(problem, ascent, sampling)
+        if not ascent.converged or _has_symptoms(problem, ascent):
+            _refuse_separation(problem, sampling)
+            if not ascent.converged and problem.warm and not problem.family.quadratic:
+                mode, ascent = _climb(problem, objective, cold_start(problem))
+            if ascent.converged and _has_symptoms(problem, ascent):
+                mode, ascent = _past_plateaus(problem, mode, ascent)
         if problem.family.positive_eta and _on_boundary(problem, ascent):
             return _near_boundary(problem, objective, sampling)
         if not ascent.converged:
@@ -90,41 +92,35 @@ def _not_converged(problem: Problem) -> BayesGLMError:
 # ---- separation
 
 
-def diverging(problem: Problem, pinned: NDArray) -> list[str]:
-    """The coefficients that move along a direction of separation which leaves the `pinned` priors' quantities alone."""
-    family, prior = problem.family, problem.prior
-    squares, total = problem.rows.reduce(lambda block: (np.ones(len(block)) @ (block.X * block.X), len(block)))
-    scale = np.r_[
-        np.tile(np.sqrt(total / np.where(squares > 0, squares, total)), family.width), np.ones(family.aux.size)
-    ]
-    terms = problem.objective().prior
-    held = terms.linear[pinned] if pinned.any() else None
-    span = recession_span(family, problem.rows, scale, held)
-    if not span.shape[1]:
-        return []
-    span = span / abs(span).max(0)
-    # A coefficient moves if its motion is more than the rounding of the internal motions that make it up.
-    matrix = problem.basis.matrix
-    moves = abs(span * scale[:, None] if matrix is None else matrix @ (span * scale[:, None])).max(1)
-    noise = 1e-7 * (scale if matrix is None else abs(matrix) @ scale)
-    return [name for name, moving in zip(prior.names, moves > noise) if moving]
+def _has_symptoms(problem: Problem, ascent: Ascent) -> bool:
+    """Whether the climb ended as it does where the curvature of some rows vanishes."""
+    if problem.prior.jeffreys or not can_separate(problem):
+        return False
+    curvature, squares = ascent.point.curvature, np.tile(problem.squares, problem.family.width)
+    variances = curvature.root.variances if isinstance(curvature, Factorization) else 1 / curvature.diagonal
+    step, variances = ascent.step[: len(squares)], variances[: len(squares)]
+    return bool(((step**2 * squares > 1e-6) | (variances * squares > SUSPECT_INFLATION)).any())
 
 
-def can_separate(problem: Problem) -> bool:
-    return bool(problem.family.recession(np.zeros((problem.family.width + 1, 0)))) and not problem.prior.conjugate
+def _past_plateaus(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, Ascent]:
+    """One huge value that is fitted perfectly hides the other rows' pull behind its curvature, until η is far larger."""
+    for _ in range(20):
+        point, step = ascent.point, ascent.step
+        for _ in range(100):
+            step = 1000 * step
+            gain = mode.objective.gradient(point.parameters + step)[0] - point.value
+            if not abs(gain) < 1e-7 + 1e-12 * abs(point.value):
+                break
+        if not gain > 0:
+            return mode, ascent
+        mode, ascent = _climb(problem, replace(mode.objective, fixed_aux=False), point.parameters + step)
+    return mode, replace(ascent, converged=False)
 
 
-def _refuse_separation(problem: Problem, ascent: Ascent, sampling: bool) -> None:
-    prior, family = problem.prior, problem.family
-    first = len(problem.start) - family.aux.size
+def _refuse_separation(problem: Problem, sampling: bool) -> None:
+    prior = problem.prior
     if prior.jeffreys or prior.proper[: len(prior.names)].all() or not can_separate(problem):
         return
-    if ascent.converged:
-        curvature, squares = ascent.point.curvature, np.tile(problem.squares, family.width)
-        variances = curvature.root.variances if isinstance(curvature, Factorization) else 1 / curvature.diagonal
-        still_moving = ascent.step[:first] ** 2 * squares > 1e-6
-        if not (still_moving | (variances[:first] * squares > SUSPECT_INFLATION)).any():
-            return
     if columns := diverging(problem, np.array([bool(entry.linear) for entry in prior.entries], bool)):
         firth = "" if sampling else ', or priors="jeffreys" for Firth\'s estimate'
         raise SeparationError(

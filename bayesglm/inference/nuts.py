@@ -1,4 +1,4 @@
-"""Sampling by NUTS: a quick run, diagnosed, and a careful one if that is poor."""
+"""Sampling by NUTS: the cheapest run that passes its diagnostics, and a careful one if none does."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,21 +7,32 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.design.limits import require_within
 from bayesglm.design.rows import cores
 from bayesglm.errors import ConvergenceWarning, warn
 from bayesglm.inference.diagnostics import Diagnostics, chain_statistics
+from bayesglm.inference.likelihood import split
 from bayesglm.inference.mode import Mode
 from bayesglm.inference.problem import Problem
-from bayesglm.inference.whitening import whiten
+from bayesglm.inference.whitening import tail_probes, whiten
 
 
 class Effort(NamedTuple):
     tune: int
     target_accept: float
     thin: int
+    depth: int = 0  # if given, trees stop at this depth and make a quarter turn; see `nutpie_bridge`
 
 
 QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.95, 5)
+
+# Short trees suit a posterior that is nearly normal. Each depth is tried for a few draws, and used if it accepts enough.
+SHORT = Effort(15, 0.85, 1, depth=1), Effort(15, 0.9, 1, depth=2), Effort(15, 0.93, 1, depth=3)
+SHORT_FROM = 15_000  # rows times (parameters + 10); smaller models spend their time outside the gradient
+SHORT_DROP = 8.5  # the least fall of the log density at a tail probe, which a Poisson rate reaches with 15 events
+SHORT_ESS_SHARE = 0.45
+NEAR_BOUNDARY = 0.05  # of η at the mode
+MOST_VALUES = 500_000_000  # parameters and about ten statistics, in all draws
 
 # (effort, chains, draws, seed) ↦ the parameters (chains, draws, size) and the sampler's statistics (chains, draws)
 Engine = Callable[[Effort, int, int, int], tuple[NDArray, dict[str, NDArray]]]
@@ -33,24 +44,67 @@ class Draws(NamedTuple):
     diagnostics: Diagnostics
 
 
-def native_engine(problem: Problem, mode: Mode, chains: int) -> Engine:
-    from bayesglm.inference.nutpie_bridge import run_nuts
-    from bayesglm.inference.target import make_target
+class NativeEngine:
+    """nutpie on the whitened kernel."""
 
-    with np.errstate(all="ignore"):
-        whitening = whiten(problem, mode)
-        target = make_target(mode.objective, whitening, cores() // chains)
+    def __init__(self, problem: Problem, mode: Mode, chains: int) -> None:
+        from bayesglm.inference.target import make_target
 
-    def engine(effort: Effort, chains: int, draws: int, seed: int) -> tuple[NDArray, dict[str, NDArray]]:
-        tune = effort.tune * (3 if whitening.is_diagonal else 1)
-        options = {"chains": chains, "tune": tune, "draws": draws, "seed": seed, "cores": min(chains, cores())}
-        u, statistics = run_nuts(target, len(mode.parameters), target_accept=effort.target_accept, **options)
-        return problem.basis.parameters(whitening.parameters(u)), statistics
+        with np.errstate(all="ignore"):
+            self.problem, self.whitening = problem, whiten(problem, mode)
+            self.target = make_target(mode.objective, self.whitening, cores() // chains)
 
-    return engine
+    def __call__(self, effort: Effort, chains: int, draws: int, seed: int) -> tuple[NDArray, dict[str, NDArray]]:
+        from bayesglm.inference.nutpie_bridge import run_nuts
+
+        u, statistics = run_nuts(
+            self.target,
+            len(self.whitening.centre),
+            chains=chains,
+            tune=effort.tune * (3 if self.whitening.is_diagonal else 1),
+            draws=draws,
+            depth=effort.depth,
+            near_boundary=self._near_boundary if self.problem.family.positive_eta else None,
+            seed=seed,
+            cores=min(chains, cores()),
+            target_accept=effort.target_accept,
+        )
+        parameters = self.problem.basis.parameters(self.whitening.parameters(u.reshape(chains * draws, -1)))
+        return parameters.reshape(chains, draws, -1), statistics
+
+    def _near_boundary(self, u: NDArray) -> bool:
+        """Whether some η is almost zero, where the density falls so steeply that steps diverge as if they had crossed."""
+        family, whitening = self.problem.family, self.whitening
+        here, centre = (split(family, point)[0] for point in (whitening.parameters(u), whitening.centre))
+        return self.problem.rows.reduce(lambda block: (block.eta(here) / block.eta(centre)).min(), min) < NEAR_BOUNDARY
+
+    def short_effort(self, rng: np.random.Generator) -> Effort | None:
+        """The shortest trees that this posterior allows, if any are shorter than the sampler's own."""
+        size, root = len(self.whitening.centre), self.whitening.root
+        if self.problem.rows.n * (size + 10) < SHORT_FROM or self.whitening.is_diagonal:
+            return None
+        top = self.target(np.zeros(size))[0]
+        if any(top - self.target(u)[0] < SHORT_DROP for u in tail_probes(self.problem, root)):
+            return None
+        for effort in SHORT:
+            _, statistics = self(effort, 2, 20, int(rng.integers(2**31)))
+            if statistics["acceptance_rate"].mean() >= effort.target_accept and not statistics["diverging"].any():
+                return effort
+        return None
+
+
+native_engine = NativeEngine
+
+
+def require_room(draws: int, size: int) -> None:
+    require_within(draws * (size + 10), MOST_VALUES, "the number of values to draw", "ask for fewer draws")
 
 
 def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.random.Generator) -> Draws:
+    if isinstance(engine, NativeEngine) and (effort := engine.short_effort(rng)):
+        result = _run(engine, effort, problem, chains, draws, rng)
+        if not result.diagnostics.problems and result.diagnostics.ess >= SHORT_ESS_SHARE * chains * draws:
+            return result
     result = _run(engine, QUICK, problem, chains, draws, rng)
     if result.diagnostics.problems:
         result = _run(engine, CAREFUL, problem, chains, draws, rng)
@@ -66,7 +120,7 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
 
 def _run(engine: Engine, effort: Effort, problem: Problem, chains: int, draws: int, rng: np.random.Generator) -> Draws:
     parameters, statistics = engine(effort, chains, draws * effort.thin, int(rng.integers(2**31)))
-    at_boundary = statistics.pop("outside") & problem.family.positive_eta
+    at_boundary = statistics.pop("outside")
     flags = {"diverging": statistics["diverging"] & ~at_boundary}
     if problem.family.positive_eta:
         flags["at_boundary"] = at_boundary

@@ -11,6 +11,7 @@ from bayesglm.inference.mode import Mode
 from bayesglm.inference.objective import PriorTerms
 from bayesglm.inference.problem import Problem
 
+PROBE, PROBED = 5.0, 20  # standard deviations, past where any draw falls; and how many coefficients
 FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too well to matter
 
 
@@ -57,6 +58,19 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
     if problem.family.has_dispersion and not len(problem.diagonal) and problem.nobs < FUNNEL_ROWS * size:
         return _with_funnel(problem, mode)
     return Whitening(mode.parameters, curvature.root)
+
+
+def tail_probes(problem: Problem, root: Root) -> NDArray:
+    """Whitened points far out on both sides of `aux` and of the coefficients that the rows determine least.
+
+    Draws say nothing about tails that they never reach. A normal's log density falls by 12.5 at each of these.
+    """
+    first = len(root.panel) - problem.family.aux.size
+    inflation = root.variances[:first] * np.tile(problem.squares, problem.family.width)
+    chosen = np.r_[np.argsort(-inflation)[:PROBED], first : len(root.panel)].astype(int)
+    directions = np.hstack([root.panel[chosen], (root.rows == chosen[:, None]) * root.scales])
+    directions *= PROBE / np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.vstack([directions, -directions])
 
 
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import float32, float64, int32, int64
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 from numba.types import CPointer
 
@@ -22,13 +23,15 @@ FIELDS = (
     *("blocks", "last_rows", "columns", "width", "statistics", "aux_size", "keys", "priors", "segments", "scores"),
     *("row_loop", "normalizer_loop", "prior_loop"),
     *("design", "row_starts", "indices", "row_data", "key_data", "prior_data", "segment_table", "segment_data"),
-    *("aux_data", "prior_exponential", "funnel"),
+    *("aux_data", "prior_exponential", "funnel", "kick"),
 )
 BLOCKS, LAST_ROWS, COLUMNS, WIDTH, STATISTICS, AUX_SIZE, KEYS, PRIORS, SEGMENTS, SCORES = range(10)
 ROW_LOOP, NORMALIZER_LOOP, PRIOR_LOOP = range(10, 13)
 DESIGN, ROW_STARTS, INDICES, ROW_DATA, KEY_DATA, PRIOR_DATA, SEGMENT_TABLE, SEGMENT_DATA = range(13, 21)
-AUX_DATA, PRIOR_EXPONENTIAL, FUNNEL = range(21, 24)
+AUX_DATA, PRIOR_EXPONENTIAL, FUNNEL, KICK = range(21, 25)
 
+# Kernels hold only addresses, so code that two threads compiled at once, and one of them dropped, would be freed.
+COMPILING = global_compiler_lock
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 inlined = register_jitable(**OPTIONS, _nrt=False)
 
@@ -199,9 +202,9 @@ def log_density(size: int, u: Any, gradient: Any, result: Any, h: Any) -> int:
         moved = dw[j] * (funnel[n + j] * variance - 0.5 * share * u[j] * sd) - 0.5 * share * funnel[2 * n - 1]
         dw[n - 1] += funnel[0] * precision * variance * moved
         dw[j] *= sd
-    check = total
+    check, kick = total, at(h[KICK], float64, 0)[0] if h[KICK] else 1.0
     for j in range(n):
-        gradient[j] = scratch[n + j]
+        gradient[j] = kick * scratch[n + j]
         check += 1e-100 * gradient[j]
     result[0] = total
     return 0 if math.isfinite(check) else 1
@@ -221,8 +224,13 @@ def _compile(function: Callable[..., int], signature: Any) -> Any:
         return numba.cfunc(signature, **OPTIONS)(function)
 
 
-@cache
 def compiled() -> tuple[Any, Any]:
+    with COMPILING:
+        return _compiled()
+
+
+@cache
+def _compiled() -> tuple[Any, Any]:
     reals, header = CPointer(float64), CPointer(int64)
     return (
         _compile(log_density, int64(numba.uint64, reals, reals, reals, header)),

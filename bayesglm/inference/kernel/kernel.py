@@ -1,5 +1,6 @@
 """One model's data, laid out for the driver."""
 
+import copy
 import ctypes
 from collections.abc import Callable
 from functools import cache
@@ -98,11 +99,16 @@ class Kernel:
             fields["funnel"] = np.r_[funnel.rate, funnel.shares, funnel.pulls, prior is not None]
         fields["segment_table"], fields["segment_data"] = _segments(sparse.vstack(maps, format="csr"))
         fields["segments"] = len(fields["segment_table"])
-        self._arrays = fields
-        values = [fields.get(name, 0) for name in driver.FIELDS]
-        self.header = np.array([v.ctypes.data if isinstance(v, np.ndarray) else v for v in values], np.int64)
+        self._arrays, self.header = fields, _header(fields)
         self.address = driver.compiled()[0].address
         self._call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(self.address)
+
+    def kicked(self, factor: float) -> "Kernel":
+        """The same density, with its gradient multiplied by `factor`."""
+        other = copy.copy(self)
+        other._arrays = self._arrays | {"kick": np.array([factor])}
+        other.header = _header(other._arrays)
+        return other
 
     @property
     def bytes_per_pass(self) -> int:
@@ -121,6 +127,11 @@ class Kernel:
         for i in range(len(points)):
             self._call(self.size, point + 8 * self.size * i, rest, value + 8 * i, header)
         return values
+
+
+def _header(fields: dict[str, Any]) -> NDArray:
+    values = [fields.get(name, 0) for name in driver.FIELDS]
+    return np.array([value.ctypes.data if isinstance(value, np.ndarray) else value for value in values], np.int64)
 
 
 def _design(block: Block, width: int, whitening: Whitening, root: Any) -> tuple[dict[str, Any], Any, float]:

@@ -15,6 +15,7 @@ from llvmlite import binding, ir
 
 from bayesglm.families.base import RowFunction
 from bayesglm.inference.kernel import elementary  # noqa: F401  (it registers the elementary functions)
+from bayesglm.inference.kernel.driver import COMPILING
 from bayesglm.inference.kernel.lanes import REAL, WIDTH, Lanes
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -27,11 +28,16 @@ class Loop:
     source: str
 
 
-@cache
 def compile_loop(
     row: RowFunction, statistics: int, width: int, aux_size: int, single: bool, scores: bool = True
 ) -> Loop:
     """`single` says that `work` is in single precision. Without `scores`, only the value is computed."""
+    with COMPILING:
+        return _compile(row, statistics, width, aux_size, single, scores)
+
+
+@cache
+def _compile(row: RowFunction, statistics: int, width: int, aux_size: int, single: bool, scores: bool) -> Loop:
     module = ir.Module()
     work_type = ir.FloatType() if single else DOUBLE
     arguments = [INDEX, INDEX, DOUBLE.as_pointer(), work_type.as_pointer(), DOUBLE.as_pointer(), DOUBLE.as_pointer()]
