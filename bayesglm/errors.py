@@ -45,13 +45,19 @@ def warn(message: str, category: type[BayesGLMWarning] = BayesGLMWarning) -> Non
 
 def show(value: Any) -> str:
     """A cell, a label or a name as it should appear in a message."""
-    text = repr(value.item() if hasattr(value, "item") else value)
+    text = repr(_plain(value))
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def _plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+
+
 def listing(names: Iterable[Any], most: int = 12) -> str:
-    shown = [show(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    items = list(names)
+    return ", ".join(map(show, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def suggestion(name: Any, known: Iterable[Any]) -> str:

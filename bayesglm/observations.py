@@ -20,6 +20,8 @@ from bayesglm.design.table import Table, as_frame, as_labels, column_names, read
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
 
+COPIED_CELLS = 10_000_000  # a larger table is shared with the frame, since a copy would double the memory
+
 
 @dataclass(frozen=True, eq=False)
 class Observations:
@@ -69,7 +71,14 @@ def from_formula(
 ) -> Observations:
     frame = as_frame(data)
     plan, kind = plan_for(Plan.of_formula(formula, column_names(frame), keywords), family)
-    return from_table(plan, read(frame, plan.columns()), kind, link_of(family, link), levels, frame)
+    return from_table(plan, detached(read(frame, plan.columns())), kind, link_of(family, link), levels, frame)
+
+
+def detached(table: Table) -> Table:
+    """Copy-on-write shields a table from changes to the frame, but not from changes to an array that the frame wraps."""
+    if len(table) * len(table.columns) > COPIED_CELLS:
+        return table
+    return replace(table, columns={k: x.copy() if isinstance(x, np.ndarray) else x for k, x in table.columns.items()})
 
 
 def from_arrays(
@@ -83,6 +92,8 @@ def from_arrays(
     )
     response = tuple(map(Expression.of_column, columns))
     for keyword, values in keywords.items():
+        if keyword in columns:
+            raise BayesGLMError(f"y has a column named {show(keyword)}, like the keyword; rename it")
         found = read_vectors(keyword, values, index, aligned)
         if len(found) != 1:
             raise BayesGLMError(f"{keyword} must have one value for each row")
@@ -141,8 +152,7 @@ def from_table(
 
 def assemble(spec: Spec, family: Family, table: Table, selection: Selection, frame: Any, index: Any) -> Observations:
     row_bytes = spec.predictors.bytes_per_row
-    advice = "use fewer columns, or a Dask frame"
-    limits.require_within(len(table) * row_bytes, limits.DESIGN_BYTES, "the design matrix's size in bytes", advice)
+    limits.require_design_within(len(table) * row_bytes)
     parts = slices(len(table), row_bytes, spec.predictors.is_sparse)
     lazy = Rows(
         [table[part] for part in parts] if len(parts) > 1 else [table], len(table), partial(code_block, spec, family)
@@ -176,7 +186,8 @@ def bind(kind: type[Family], link: str | None, spec: Spec) -> Family:
         ) from None
     if "exposure" in spec.plan.roles and family.link.name not in ("log", "cloglog"):
         raise BayesGLMError(
-            f"exposure= multiplies a rate, so it needs the log link, not {family.link.name!r}; to add a column to η use offset="
+            f"exposure= multiplies a rate, so it needs the log link, not {family.link.name!r}; "
+            "to add a column to η use offset="
         )
     if spec.plan.offsets and family.predictors:
         raise BayesGLMError(

@@ -14,7 +14,7 @@ from bayesglm.design import limits
 from bayesglm.design.cells import Cells
 from bayesglm.design.expression import Expression, column_of, function_of
 from bayesglm.design.functions import BASES, ELEMENTWISE, FACTOR_FUNCTIONS, MOMENTS, Basis, expand_basis, standardize
-from bayesglm.design.table import Labels, Table, as_labels, as_numbers
+from bayesglm.design.table import Labels, Table, as_labels, as_numbers, refuse_dates
 from bayesglm.errors import BayesGLMError, show
 
 State = dict[str, dict[str, Any]]  # what each stateful call learned, by its text
@@ -23,7 +23,6 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: operator.pow},
     **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive},
     **{ast.BitAnd: np.logical_and, ast.And: np.logical_and, ast.BitOr: np.logical_or, ast.Or: np.logical_or},
-    **{ast.Invert: np.logical_not, ast.Not: np.logical_not},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge},
     **{ast.In: lambda x, items: np.isin(x, items), ast.NotIn: lambda x, items: ~np.isin(x, items)},
@@ -48,10 +47,9 @@ class Evaluator:
             raise BayesGLMError(f"cannot evaluate {show(expression.name)}: {error}") from None
         if isinstance(value, Labels):
             return value
-        numbers = value.values if isinstance(value, Basis) else np.asarray(value)
-        if numbers.dtype.kind not in "biuf" or (not isinstance(value, Basis) and numbers.shape != (len(self.table),)):
+        if not isinstance(value, Basis) and not (isinstance(value, np.ndarray) and value.ndim == 1):
             raise BayesGLMError(f"{show(expression.name)} must give one number or label for each row")
-        self._require_finite(expression.tree, numbers)
+        self._require_finite(expression.tree, value.values if isinstance(value, Basis) else value)
         return value
 
     def numbers(self, expression: Expression) -> Cells:
@@ -66,8 +64,9 @@ class Evaluator:
             row = int(np.argmin(np.isfinite(numbers).reshape(len(numbers), -1).all(1)))
             inputs = [(name, self.table.columns[name]) for name in expression.columns]
             found = " and ".join(f"{show(name)} is {show(x[row])}" for name, x in inputs if not isinstance(x, Labels))
+            where = found and f", where {found}"
             raise BayesGLMError(
-                f"{show(expression.name)} is not finite in row {show(self.table.index[row])}, where {found}; "
+                f"{show(expression.name)} is not finite in row {show(self.table.index[row])}{where}; "
                 "leave out such rows, or use a transform that is defined there"
             )
 
@@ -78,18 +77,28 @@ class Evaluator:
             case ast.Constant():
                 return node.value
             case ast.List() | ast.Tuple():
-                return [self._value(item) for item in node.elts]
+                return self._constants(node.elts)
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                return OPERATORS[type(node.op)](self._finite(node.left), self._finite(node.right))
+            case ast.UnaryOp(op=ast.Invert() | ast.Not()):
+                return np.logical_not(self._finite(node.operand))
             case ast.BinOp():
                 return OPERATORS[type(node.op)](self._number(node.left), self._number(node.right))
             case ast.UnaryOp():
                 return OPERATORS[type(node.op)](self._number(node.operand))
             case ast.BoolOp():
-                return reduce(OPERATORS[type(node.op)], map(self._number, node.values))
+                return reduce(OPERATORS[type(node.op)], map(self._finite, node.values))
             case ast.Compare():
                 sides = [self._comparable(side) for side in (node.left, *node.comparators)]
                 return reduce(np.logical_and, map(_compare, node.ops, sides, sides[1:]))
         assert isinstance(node, ast.Call)
         return self._call(node)
+
+    def _constants(self, nodes: list[ast.expr]) -> list[Any]:
+        items = [self._value(node) for node in nodes]
+        if not all(isinstance(item, int | float | str) for item in items):
+            raise BayesGLMError("a list may hold only numbers and quoted text")
+        return items
 
     def _number(self, node: ast.expr) -> NDArray:
         value = self._value(node)
@@ -106,9 +115,33 @@ class Evaluator:
 
     def _comparable(self, node: ast.expr) -> Any:
         value = self._value(node)
-        if isinstance(value, np.ndarray) and np.isnan(value).any():  # which would silently compare as false
+        if isinstance(value, Basis | None):
+            raise BayesGLMError(f"{ast.unparse(node)} cannot be compared")
+        if isinstance(value, Labels) and value.origin == "dates":
+            refuse_dates(Expression.of_tree(node).name, value)
+        if isinstance(value, np.ndarray | np.floating) and np.isnan(value).any():  # which would compare as false
             self._finite(node)
         return value
+
+    def _labels(self, node: ast.expr) -> Labels:
+        value = self._value(node)
+        if isinstance(value, Labels):
+            return Labels(value.codes, value.levels, "declared")
+        if not isinstance(value, np.ndarray) or value.ndim != 1:
+            raise BayesGLMError(f"{ast.unparse(node)} is not a column")
+        self._require_finite(node, value)
+        # Arithmetic is done in floats so that it cannot overflow, but the levels of C(k // 2) read better as integers.
+        whole = value.dtype.kind == "f" and self._keeps_integers(node) and abs(value).max() < 2**53
+        return as_labels(value.astype(np.int64) if whole else value)
+
+    def _keeps_integers(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Name():
+                column = self.table.columns[column_of(node)]
+                return not isinstance(column, Labels) and column.dtype.kind in "iu"
+            case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod()):
+                return self._keeps_integers(node.left) and self._keeps_integers(node.right)
+        return isinstance(node, ast.Constant) and isinstance(node.value, int)
 
     def _call(self, node: ast.Call) -> Any:
         name = function_of(node)
@@ -117,12 +150,13 @@ class Evaluator:
                 *map(self._number, node.args), **{k.arg: self._number(k.value) for k in node.keywords}
             )
         if name == "c":
-            return [self._value(item) for item in node.args]
+            return self._constants(node.args)
         if name in FACTOR_FUNCTIONS:
-            value = self._comparable(node.args[0])
-            return Labels(value.codes, value.levels, "declared") if isinstance(value, Labels) else as_labels(value)
+            return self._labels(node.args[0])
         if name in ("I", "Q"):
-            (value,) = map(self._value, node.args)
+            if len(node.args) + len(node.keywords) > 1 or (name == "Q" and not isinstance(node.args[0], ast.Constant)):
+                raise BayesGLMError("I() takes one expression, and Q() a column's name in quotes")
+            value = self._value(node.args[0])
             return self.table.columns[value] if name == "Q" else value
         if name not in (*MOMENTS, *BASES):
             raise BayesGLMError(f"{name}() cannot stand inside another expression")
@@ -130,9 +164,11 @@ class Evaluator:
 
     def _stateful(self, name: str, node: ast.Call) -> Any:
         x, key = self._finite(node.args[0]), ast.unparse(node)
+        if x.ndim != 1:
+            raise BayesGLMError(f"{name}() takes a column first")
         args = [self._value(argument) for argument in node.args[1:]]
         options = {str(keyword.arg): self._value(keyword.value) for keyword in node.keywords}
-        if any(isinstance(argument, np.ndarray | Labels) for argument in (*args, *options.values())):
+        if any(isinstance(argument, np.ndarray | Labels | Basis) for argument in (*args, *options.values())):
             raise BayesGLMError(f"{name}() takes one column, and constants after it")
         if name in MOMENTS:
             if key not in self.state:
@@ -154,13 +190,16 @@ class Evaluator:
 
 
 def _compare(comparison: ast.cmpop, left: Any, right: Any) -> NDArray:
-    if isinstance(right, Labels) and not isinstance(left, Labels):
-        raise BayesGLMError("put the column of labels on the left of the comparison")
+    # With a column after `in`, a row's value would depend on which other rows came with it.
+    if isinstance(left, list) or isinstance(right, list) != isinstance(comparison, ast.In | ast.NotIn):
+        raise BayesGLMError("a list goes after 'in', and nothing else does, as in g in ['a', 'b']")
     is_text = [any(isinstance(item, str) for item in _sample(side)) for side in (left, right)]
     if is_text[0] != is_text[1]:
         raise BayesGLMError("it compares text with a number")
     if is_text[0] and not isinstance(comparison, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
         raise BayesGLMError("text has no order here; list the labels, as in g in ['a', 'b']")
+    if isinstance(left, Labels) and not isinstance(right, Labels | np.ndarray):
+        return OPERATORS[type(comparison)](np.array(left.levels), right)[left.codes]
     left, right = (np.array(x.levels)[x.codes] if isinstance(x, Labels) else x for x in (left, right))
     return OPERATORS[type(comparison)](left, right)
 

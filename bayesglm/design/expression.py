@@ -5,6 +5,7 @@ text, so a column may be called `class` or `Sepal.Length`.
 """
 
 import ast
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,18 +14,36 @@ from bayesglm.design import limits
 from bayesglm.design.functions import CONTRASTS, FACTOR_FUNCTIONS, FUNCTION_NAMES, POINTERS, plain_name
 from bayesglm.errors import BayesGLMError, show, suggestion
 
-NAME = r"\.?[^\W\d][\w.]*"
-STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# Any letter of any script may follow the first, combining marks too, which \w leaves out.
+NAME = r"\.?[^\W\d](?:[\w.]|[^\x00-\x7f\s])*+"
+STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 PIECE = re.compile(
-    rf"(?P<kept>{STRING}|\.?\d[\w.]*)|`(?P<quoted>[^`]*)`|(?P<name>{NAME})(?P<next>\s*(?:\(|=(?!=)))?|[\^#]"
+    rf"(?P<kept>{STRING}|\.?\d[\w.]*)|`(?P<quoted>[^`]*)`|(?P<name>{NAME})(?P<next>\s*(?:\(|=(?!=)))?"
+    r"|(?P<operator>%in%|%/%|%%|!(?!=)|[\^#])"
 )
-CONSTANTS = {"TRUE": "True", "FALSE": "False", "True": "True", "False": "False", "None": "None"}
+# R's operators in Python's spelling. A comment would hide the rest of the text, so it becomes a syntax error.
+OPERATORS = {"%in%": " in ", "%/%": "//", "%%": "%", "!": "~", "^": "**", "#": "$"}
+CONSTANTS = {
+    **dict.fromkeys(("TRUE", "True", "T"), "True"),
+    **dict.fromkeys(("FALSE", "False", "F"), "False"),
+    **{word: word for word in ("None", "and", "or", "not", "in")},
+}
+PI = ("pi", "np.pi", "numpy.pi")
 SYNTAX = (
     *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.Call, ast.keyword),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr),
     *(ast.UnaryOp, ast.USub, ast.UAdd, ast.Invert, ast.Not, ast.BoolOp, ast.And, ast.Or),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
+
+
+class Pi(float):
+    """The constant, which keeps the user's spelling in a coefficient's name."""
+
+    spelling = "pi"
+
+    def __repr__(self) -> str:
+        return self.spelling
 
 
 @dataclass(frozen=True)
@@ -77,28 +96,41 @@ def parse_expression(text: str, columns: Collection[str]) -> Expression:
         name, follows = match["name"], match["next"] or ""
         if match["kept"] or (name and follows.endswith("=")):
             return match[0]
-        if name is None and match["quoted"] is None:
-            return "**" if match[0] == "^" else "$"
-        if name not in columns and (name in CONSTANTS or name in ("and", "or", "not", "in")):
-            return CONSTANTS.get(name, name) + follows
+        if match["operator"]:
+            return OPERATORS[match[0]]
+        if name in CONSTANTS and name not in columns and (len(name) > 1 or text[: match.start()].rstrip()[-1:] == "="):
+            return CONSTANTS[name] + follows
         names.append(name or match[0])
         return f" _{len(names) - 1}{follows}"
 
     try:
-        tree = ast.parse("(" + PIECE.sub(replace, text.replace("%in%", " in ")) + ")", mode="eval").body
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Name):
-                node.id = names[int(node.id[1:])]
+        tree = _Restore(names, columns).visit(ast.parse("(" + PIECE.sub(replace, text) + ")", mode="eval").body)
         for node in ast.walk(tree):
             _check(node, text)
         return Expression.of_tree(tree)
     except BayesGLMError:
         raise
-    except (SyntaxError, ValueError, IndexError, RecursionError):
+    except (SyntaxError, ValueError, IndexError, RecursionError, MemoryError):
         raise BayesGLMError(
             f"cannot read {show(text)} in the formula; it may hold columns, numbers, arithmetic, comparisons and the "
             "documented functions, with unusual column names in `backticks`"
         ) from None
+
+
+@dataclass
+class _Restore(ast.NodeTransformer):
+    """Puts the names back in their placeholders' stead."""
+
+    names: list[str]
+    columns: Collection[str]
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        node.id = self.names[int(node.id.removeprefix("_"))]
+        if node.id in self.columns or node.id not in PI:
+            return node
+        value = Pi(math.pi)
+        value.spelling = node.id
+        return ast.Constant(value)
 
 
 def _check(node: ast.AST, text: str) -> None:
@@ -110,11 +142,13 @@ def _check(node: ast.AST, text: str) -> None:
             "documented functions; compute it as a column first"
         )
     if isinstance(node, ast.Compare) and any(
-        isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+        isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
         for side in (node.left, *node.comparators)
     ):
         raise BayesGLMError(f"{show(text)} is ambiguous; put each comparison in parentheses, as in (a > 1) & (b < 2)")
     name = function_of(node)
+    if isinstance(node, ast.Call) and name in FUNCTION_NAMES and not node.args:
+        raise BayesGLMError(f"{name}() in {show(text)} needs a column as its first argument")
     if name and name not in FUNCTION_NAMES and name not in CONTRASTS:
         hint = POINTERS.get(name.rpartition(".")[2]) or suggestion(name, FUNCTION_NAMES)
         raise BayesGLMError(f"{show(name)} in {show(text)} is not a function that formulas allow; {hint}")

@@ -1,6 +1,7 @@
 """What training learns about one factor of a formula: its levels and their contrasts, or its columns."""
 
 import ast
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +31,7 @@ class Factor:
         value = evaluate(expression)
         if isinstance(value, Basis):
             return cls(expression, fields=value.fields)
-        if not isinstance(value, Labels) and expression.name not in orders:
+        if not isinstance(value, Labels) and not (orders and declared_order(expression, orders)):
             return cls(expression)
         return cls(expression, learn_levels(expression, value, evaluate.table.index, orders))
 
@@ -122,9 +123,14 @@ def _constant(node: ast.expr, expression: Expression) -> Any:
 
 def declared_order(expression: Expression, orders: Orders) -> Sequence[Any] | None:
     if node := _options(expression).get("levels"):
-        return tuple(np.ravel(np.array(_constant(node, expression), object)))
-    is_column = expression.function in FACTOR_FUNCTIONS and isinstance(expression.tree.args[0], ast.Name)  # type: ignore[attr-defined]
-    return orders.get(expression.columns[0] if is_column else expression.name)
+        order = _constant(node, expression)
+        if not isinstance(order, list | tuple) or not all(isinstance(item, int | float | str) for item in order):
+            raise BayesGLMError(f"the levels in {show(expression.name)} must be a list of numbers or quoted text")
+        return tuple(order)
+    inner = expression.tree
+    while isinstance(inner, ast.Call) and function_of(inner) in (*FACTOR_FUNCTIONS, "I"):
+        inner = inner.args[0]
+    return orders.get(expression.columns[0]) if isinstance(inner, ast.Name) or function_of(inner) == "Q" else None
 
 
 def learn_levels(expression: Expression, value: Any, rows: Sequence[Any], orders: Orders) -> tuple[Any, ...]:
@@ -135,7 +141,7 @@ def learn_levels(expression: Expression, value: Any, rows: Sequence[Any], orders
         order = labels.levels
     else:
         labels = Labels(recode(expression, labels, order, rows, "add it to levels="), tuple(order), "declared")
-    return tuple(order[i] for i in np.flatnonzero(labels.counts()))
+    return tuple(itertools.compress(order, labels.counts().tolist()))
 
 
 def recode(

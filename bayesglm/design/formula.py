@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bayesglm.design import limits
 from bayesglm.design.expression import NAME, STRING, Expression, parse_expression
-from bayesglm.errors import BayesGLMError, show
+from bayesglm.errors import BayesGLMError, show, suggestion
 
 Term = tuple[Expression, ...]  # the intercept is the empty term
 Terms = dict[frozenset[Expression], Term]  # in order of appearance; a:b and b:a are one term
@@ -29,7 +29,7 @@ class Formula:
 
 
 def term_name(term: Term) -> str:
-    return ":".join(factor.name for factor in term) or "Intercept"
+    return ":".join(factor.name for factor in term) if term else "Intercept"
 
 
 def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> Formula:
@@ -40,6 +40,8 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
         )
     limits.require_within(len(text), limits.FORMULA_LENGTH, "the formula's length", "use '.' or GLM.from_arrays")
     tokens = list(_tokens(text, set(columns)))
+    if "|" in tokens and "~" in tokens[tokens.index("|") :]:
+        raise BayesGLMError("'|' has no meaning in the response; give trials=, exposure= or weights as keywords")
     if "|" in tokens:
         raise BayesGLMError(
             "group effects such as (1 | g) are not supported; use C(g) for fixed effects, or add them to to_pymc()"
@@ -49,8 +51,11 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     split = tokens.index("~")
     response, paired = _response(tokens[:split])
     taken = {*reserved, *(name for y in response for name in y.columns)}
-    taken |= {name for token in tokens if _is_offset(token) for name in token.columns}  # type: ignore[union-attr]
-    terms = _Parser(tokens[split + 1 :], [name for name in columns if name not in taken]).parse()
+    taken |= {name for token in tokens if isinstance(token, Expression) and _is_offset(token) for name in token.columns}
+    parser = _Parser(tokens[split + 1 :], [name for name in columns if name not in taken])
+    terms = parser.parse()
+    if parser.removed:
+        _check_removed(parser.removed, text, columns)
     offsets = tuple(_offset(term) for term in terms if any(map(_is_offset, term)))
     kept = sorted((term for term in terms if not any(map(_is_offset, term))), key=len)
     for y in response:
@@ -59,13 +64,30 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     return Formula(text, response, tuple(kept), offsets, paired)
 
 
-def _is_offset(token: object) -> bool:
-    return isinstance(token, Expression) and token.function == "offset"
+def _check_removed(removed: set[Expression], text: str, columns: Sequence[str]) -> None:
+    """Nothing reads what follows a minus, so a slip there would otherwise give another model in silence."""
+    known, bare = set(columns), re.sub(rf"`[^`]*`|{STRING}", " ", text)
+    for name in columns:
+        if "-" in name and name in bare and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            raise BayesGLMError(
+                f"{show(name)} is a column, but in a formula '-' removes a term; write the name in `backticks`, or "
+                "put spaces around the '-'"
+            )
+    for factor in sorted(removed, key=lambda factor: factor.name):
+        if _is_offset(factor):
+            raise BayesGLMError("an offset cannot be subtracted; put the sign inside, as in offset(-x)")
+        for name in factor.columns:
+            if name not in known:
+                raise BayesGLMError(f"the data has no column {show(name)}; {suggestion(name, columns)}")
+
+
+def _is_offset(factor: Expression) -> bool:
+    return factor.function == "offset"
 
 
 def _offset(term: Term) -> Expression:
     call = term[0].tree
-    if len(term) > 1 or not isinstance(call, ast.Call) or len(call.args) != 1:
+    if len(term) > 1 or not isinstance(call, ast.Call) or len(call.args) != 1 or call.keywords:
         raise BayesGLMError(f"offset() takes one expression and stands alone, unlike {show(term_name(term))}")
     return Expression.of_tree(call.args[0])
 
@@ -114,6 +136,7 @@ class _Parser:
     def __init__(self, tokens: list[str | Expression], rest: list[str]) -> None:
         self.tokens, self.rest = tokens[::-1], rest
         self.depth = self.formed = 0
+        self.removed: set[Expression] = set()
 
     def parse(self) -> list[Term]:
         terms = self._sum(dict(INTERCEPT))
@@ -145,8 +168,11 @@ class _Parser:
             for key, term in operand.items():
                 if (sign == "+") != zero:
                     terms.setdefault(key, term)
+                elif self.depth and not term:
+                    raise BayesGLMError("to drop the intercept, write '0 +' or '- 1' outside the parentheses")
                 else:
                     terms.pop(key, None)
+                    self.removed |= key
             limits.require_within(len(terms), limits.TERMS, "the number of terms", "use GLM.from_arrays")
             sign = self._take("+", "-")
         return terms
@@ -174,14 +200,15 @@ class _Parser:
         if not self._take("^", "**"):
             return base
         exponent = self.tokens.pop() if self.tokens else ""
-        if len(base) == 1 or not (isinstance(exponent, str) and re.fullmatch(r"[1-9]\d?", exponent)):
-            name = term_name(next(iter(base.values()), ()))
+        if len(base) < 2 or not (isinstance(exponent, str) and re.fullmatch(r"[1-9]\d?", exponent)):
+            name = term_name(next(iter(base.values()))) if len(base) == 1 else "x"
             power = getattr(exponent, "name", exponent)
             raise BayesGLMError(
-                f"in a formula, ^ crosses terms, as in (a + b + c)^2; for a power write I({name}^{power}), or poly({name}, 2)"
+                f"in a formula, ^ crosses terms, as in (a + b + c)^2; for a power write I({name}^{power}), "
+                f"or poly({name}, 2)"
             )
         result = base
-        for _ in range(int(exponent) - 1):
+        for _ in range(min(int(exponent), len(base)) - 1):
             result = self._cross(result, base)
         return result
 
@@ -199,8 +226,6 @@ class _Parser:
             raise self._unexpected(token)
         self.depth += 1
         limits.require_within(self.depth, limits.NESTING, "the formula's nesting", "use fewer parentheses")
-        if self.depth == 1 and self.tokens[-1:] == ["0"]:
-            raise BayesGLMError("to drop the intercept, write '0 +' outside the parentheses")
         terms = self._sum({})
         if not self._take(")"):
             raise (

@@ -11,43 +11,30 @@ from scipy import special
 from bayesglm.design import limits
 from bayesglm.errors import BayesGLMError
 
+
+def _of_one(name: str) -> Callable[[NDArray], NDArray]:
+    return lambda x: getattr(np, name)(x)
+
+
 # Each takes exactly these arguments: a further one would be NumPy's `out`.
 ELEMENTWISE: dict[str, Callable[..., NDArray]] = {
-    **{
-        name: (lambda function: lambda x: function(x))(getattr(np, name))
-        for name in [
-            "log2",
-            "log10",
-            "log1p",
-            "exp",
-            "exp2",
-            "expm1",
-            "sqrt",
-            "cbrt",
-            "square",
-            "abs",
-            "sign",
-            "floor",
-            "ceil",
-            "sin",
-            "cos",
-            "tan",
-            "tanh",
-        ]
-    },
-    "log": lambda x, base=np.e: np.log(x) / np.log(base),
+    **{name: _of_one(name) for name in ("log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "square")},
+    **{name: _of_one(name) for name in ("abs", "sign", "floor", "ceil", "sin", "cos", "tan", "tanh")},
+    **{name: _of_one(name) for name in ("arcsin", "arcsinh")},
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "exp10": lambda x: 10.0**x,
-    "arcsin": lambda x: np.arcsin(x),
-    "arcsinh": lambda x: np.arcsinh(x),
     "logit": lambda x: special.logit(x),
     "round": lambda x, digits=0: np.round(x, int(digits)),
     "power": lambda x, y: np.power(x, y),
     "minimum": lambda x, y: np.minimum(x, y),
     "maximum": lambda x, y: np.maximum(x, y),
     "clip": lambda x, lower, upper: np.clip(x, lower, upper),
-    "where": lambda condition, yes, no: np.where(condition, yes, no),
+    "where": lambda condition, yes, no: np.where(np.isnan(condition), np.nan, np.where(condition, yes, no)),
 }
-SYNONYMS = {"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "ceiling": "ceil", "standardize": "scale"}
+SYNONYMS = {
+    **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "ceiling": "ceil"},
+    **{"asin": "arcsin", "asinh": "arcsinh", "qlogis": "logit"},
+}
 MOMENTS = ("center", "scale")
 BASES = ("bs", "cr", "cc", "poly")
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
@@ -59,13 +46,20 @@ CONTRASTS = {
 FUNCTION_NAMES = (*ELEMENTWISE, *SYNONYMS, *MOMENTS, *BASES, *FACTOR_FUNCTIONS, "I", "Q", "c", "offset", "cbind")
 POINTERS = {
     "mean": "a mean would be taken anew on new data, so use center(x) or scale(x), which remember it",
-    "std": "use scale(x), which remembers the mean and the standard deviation",
-    "sd": "use scale(x), which remembers the mean and the standard deviation",
+    **dict.fromkeys(("std", "sd", "standardize"), "use scale(x), which remembers the mean and the standard deviation"),
+    **dict.fromkeys(
+        ("min", "max", "median", "sum", "quantile"),
+        "it would be taken anew on new data, so write the number itself; row by row, use minimum(a, b) or maximum(a, b)",
+    ),
+    **dict.fromkeys(("p", "prop", "proportion", "trials"), "for successes out of a total, use trials="),
+    **dict.fromkeys(("character", "str", "astype"), "to treat a column as labels, write C(g)"),
+    **dict.fromkeys(("numeric", "integer"), "convert the column before the fit, as pd.to_numeric does"),
+    **dict.fromkeys(("na", "isna", "isnan"), "rows with missing values are left out; to keep them, fill them in first"),
+    "interaction": "write a:b",
     "ns": "for a natural spline use cr(x, df=4, constraints='center')",
     "s": "penalized smooths are not supported; use a spline of fixed size, such as bs(x, df=5)",
     "relevel": "set the reference with levels={'g': [...]} or C(g, Treatment('b'))",
     "ordered": "declare the order with levels={'g': [...]}",
-    "numeric": "convert the column before the fit, as pd.to_numeric does",
     "cut": "bin the column before the fit, as pd.cut does",
 }
 
@@ -99,7 +93,7 @@ def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **opt
 
     if any(option.startswith("_") for option in options):
         raise BayesGLMError("an argument's name cannot begin with an underscore")
-    for size in (*args[:1], *args[2:3], options.get("df"), options.get("degree")):
+    for size in (*args[:1], *args[2:3] * (name == "bs"), options.get("df"), options.get("degree")):
         if isinstance(size, int | float):
             limits.require_within(size, limits.BASIS_COLUMNS, "its size", "use a smaller one")
     if name == "poly":

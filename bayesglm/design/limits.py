@@ -2,18 +2,24 @@
 
 from bayesglm.errors import BayesGLMError
 
-FORMULA_LENGTH = 200_000
+FORMULA_LENGTH = 100_000
 EXPRESSION_LENGTH = 2_000
 NESTING = 30
 TERMS = 20_000
-EXPANSION = 500_000  # terms formed while multiplying out, before duplicates go
+EXPANSION = 200_000  # terms formed while multiplying out, before duplicates go
 FACTORS_IN_TERM = 10
+CODING = 10_000_000  # the work of coding interactions: over the terms, four to the power of their factors of labels
 BASIS_COLUMNS = 200
 COLUMNS = 50_000
 CLASSES = 100
 DESIGN_BYTES = 16 << 30
 DRAW_BYTES = 4 << 30
 REPEATED_ROWS = 50_000_000
+
+
+def require_design_within(size: float) -> None:
+    advice = "use fewer columns, or a Dask frame"
+    require_within(size, DESIGN_BYTES, "the size of the design matrix in bytes", advice)
 
 
 def require_within(amount: float, limit: int, what: str, advice: str) -> None:

@@ -1,11 +1,13 @@
 """A formula's right-hand side as a matrix, with the columns and names that formulaic gives."""
 
+import ast
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +15,13 @@ from numpy.typing import NDArray
 from bayesglm.design import limits
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
-from bayesglm.design.factor import Factor
+from bayesglm.design.factor import Factor, Orders
 from bayesglm.design.formula import Term, term_name
+from bayesglm.design.functions import BASES
 from bayesglm.errors import BayesGLMError, show
 
-Coding = tuple[tuple[Factor, bool], ...]  # a product of factors, each marked if it leaves out a reference
+Piece = dict[Expression, bool]  # a product of factors, each marked if it leaves out a reference
+Coding = tuple[tuple[Factor, bool], ...]  # the same, with what training learned of each
 
 SPARSE_FROM = 60  # columns; below this, dense products win at any density
 SPARSE_DENSITY = 0.12
@@ -29,25 +33,38 @@ class FormulaPredictors:
     factors: Mapping[Expression, Factor]
     drop_intercept: bool  # after coding, as an ordinal model does
 
+    @classmethod
+    def learn(cls, terms: tuple[Term, ...], evaluate: Evaluator, orders: Orders, drop_intercept: bool) -> Self:
+        # The formula alone gives a floor on the design's size, which is checked before any basis is computed.
+        sizes = {factor: _stated_size(factor) for term in terms for factor in term}
+        least = sum(math.prod(sizes[factor] for factor in term) for term in terms)
+        limits.require_within(least, limits.COLUMNS, "the number of coefficients", "use fewer or smaller bases")
+        limits.require_design_within(8 * least * len(evaluate.table))
+        return cls(terms, {factor: Factor.learn(factor, evaluate, orders) for factor in sizes}, drop_intercept)
+
+    @cached_property
+    def pieces(self) -> dict[Term, list[Piece]]:
+        """What each term adds to the span of the earlier ones.
+
+        With each factor of labels split into a constant and contrasts, a term is a sum of pieces, one for each subset.
+        """
+        spanned: set[frozenset[Expression]] = set()
+        pieces: dict[Term, list[Piece]] = {term: [] for term in ((),) * self.drop_intercept + self.terms}
+        for term, own in pieces.items():
+            labelled = [factor for factor in term if self.factors[factor].levels]
+            for dropped in itertools.product((False, True), repeat=len(labelled)):
+                if (key := frozenset(term).difference(itertools.compress(labelled, dropped))) not in spanned:
+                    spanned.add(key)
+                    own.append({factor: factor in labelled for factor in term if factor in key})
+        return {term: own for term, own in pieces.items() if term or not self.drop_intercept}
+
     @cached_property
     def codings(self) -> list[tuple[Term, Coding]]:
-        terms = tuple(dict.fromkeys([(), *self.terms])) if self.drop_intercept else self.terms
-        spanned: set[frozenset[Expression]] = set()
-        codings = [(term, coding) for term in terms for coding in self._code(term, spanned)]
-        return codings[self.drop_intercept :]
-
-    def _code(self, term: Term, spanned: set[frozenset[Expression]]) -> Iterator[Coding]:
-        """Code a term so that it adds exactly what the earlier terms do not span."""
-        labelled = [factor for factor in term if self.factors[factor].levels]
-        # With each factor split into a constant and contrasts, a term is a sum of pieces, one for each subset.
-        pieces: list[dict[Expression, bool]] = []
-        for kept in itertools.product((True, False), repeat=len(labelled)):
-            left_out = {factor for factor, keep in zip(labelled, kept) if not keep}
-            if (key := frozenset(term) - left_out) not in spanned:
-                spanned.add(key)
-                pieces.append({factor: factor in labelled for factor in term if factor in key})
-        for piece in _merge(pieces):
-            yield tuple((self.factors[factor], reduced) for factor, reduced in piece.items())
+        return [
+            (term, tuple((self.factors[factor], reduced) for factor, reduced in piece.items()))
+            for term, pieces in self.pieces.items()
+            for piece in _merge(pieces)
+        ]
 
     @cached_property
     def widths(self) -> list[int]:
@@ -68,22 +85,28 @@ class FormulaPredictors:
     def check(self, rows: int) -> None:
         """Refuse a design that is a mistake or too large, before any of it is built."""
         for factor in self.factors.values():
-            count, name = len(factor.levels or ()), show(factor.expression.name)
+            count, name = len(factor.levels or ()), factor.expression.name
             if count == 1:
-                raise BayesGLMError(f"{name} has the single level {show((factor.levels or [0])[0])}; leave it out")
+                raise BayesGLMError(
+                    f"{show(name)} has the single level {show((factor.levels or [0])[0])}; leave it out"
+                )
             if count > limits.COLUMNS or (count > 1000 and count > 0.9 * rows):
                 raise BayesGLMError(
-                    f"{name} has {count:,} levels in {rows:,} rows, past the limit for a factor; it looks like an "
+                    f"{show(name)} has {count:,} levels in {rows:,} rows, past the limit for a factor; it looks like an "
                     "identifier, so leave it out or group its levels"
                 )
-        # Coding a term takes time exponential in its number of factors, so bound that first.
-        subsets = sum(4 ** sum(bool(self.factors[factor].levels) for factor in term) for term in self.terms)
-        limits.require_within(subsets, 20 * limits.EXPANSION, "the formula's expansion", "name fewer interactions")
-        widest = max(zip(self.widths, (term_name(term) for term, _ in self.codings)), default=(0, ""))
-        advice = f"{show(widest[1])} alone has {widest[0]:,} columns, so group its levels or leave it out"
-        limits.require_within(sum(self.widths), limits.COLUMNS, "the number of coefficients", advice)
+        work = sum(4 ** sum(bool(self.factors[factor].levels) for factor in term) for term in self.terms)
+        limits.require_within(work, limits.CODING, "the formula's expansion", "name fewer interactions")
+        widths = {
+            term: sum(math.prod(self.factors[factor].width(piece[factor]) for factor in piece) for piece in pieces)
+            for term, pieces in self.pieces.items()
+        }
+        if (total := sum(widths.values())) > limits.COLUMNS:
+            widest = max(widths, key=lambda term: widths[term])
+            advice = f"{show(term_name(widest))} alone has {widths[widest]:,}, so group its levels or leave it out"
+            limits.require_within(total, limits.COLUMNS, "the number of coefficients", advice)
         if len(set(self.names)) < len(self.names):
-            name = next(name for name in self.names if self.names.count(name) > 1)
+            ((name, _),) = Counter(self.names).most_common(1)
             raise BayesGLMError(f"two coefficients would be named {show(name)}; rename the column")
 
     @cached_property
@@ -97,7 +120,7 @@ class FormulaPredictors:
 
     @cached_property
     def names(self) -> list[str]:
-        return [":".join(parts) or "Intercept" for parts in self.parts]
+        return [":".join(parts) if parts else "Intercept" for parts in self.parts]
 
     @cached_property
     def columns_of_term(self) -> dict[str, list[int]]:
@@ -141,9 +164,20 @@ class FormulaPredictors:
         return X
 
 
-def _merge(pieces: list[dict[Expression, bool]]) -> list[dict[Expression, bool]]:
+def _stated_size(factor: Expression) -> int:
+    """The columns that a basis is asked for, or else one."""
+    call = factor.tree
+    if not isinstance(call, ast.Call) or factor.function not in BASES:
+        return 1
+    stated = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg in ("df", "degree"))]
+    sizes = [node.value for node in stated if isinstance(node, ast.Constant) and isinstance(node.value, int)]
+    limits.require_within(max([1, *sizes]), limits.BASIS_COLUMNS, f"the size of {show(factor.name)}", "lower it")
+    return max([1, *sizes])
+
+
+def _merge(pieces: list[Piece]) -> list[Piece]:
     """Join pieces in pairs: a product times a factor's contrasts, with that product alone, is the factor in full."""
-    merged: list[dict[Expression, bool]] = []
+    merged: list[Piece] = []
     for piece in sorted(pieces, key=len):
         for other in merged:
             if len(piece) == len(other) + 1 and other.items() <= piece.items():

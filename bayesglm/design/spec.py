@@ -13,8 +13,9 @@ from bayesglm.design.arrays import MatrixPredictors, missing_in_matrix
 from bayesglm.design.cells import Cells
 from bayesglm.design.evaluation import Evaluator, State
 from bayesglm.design.expression import Expression
-from bayesglm.design.factor import Factor, Orders, declared_order, learn_levels, recode
+from bayesglm.design.factor import Orders, declared_order, learn_levels, recode
 from bayesglm.design.formula import Formula, parse_formula
+from bayesglm.design.functions import Basis
 from bayesglm.design.predictors import FormulaPredictors
 from bayesglm.design.table import Labels, Table, as_labels, missing_cells, plain_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
@@ -141,7 +142,7 @@ def check_orders(levels: Any, plan: Plan) -> Orders:
             raise BayesGLMError(
                 f"levels= names {show(name)}, which the model does not use; {suggestion(name, plan.columns())}"
             )
-        ordered = hasattr(labels, "__len__") and not isinstance(labels, str | set)
+        ordered = hasattr(labels, "__len__") and not isinstance(labels, str | bytes | set | frozenset)
         orders[name] = plain_labels(labels) if ordered else ()
         if len(set(orders[name])) != len(orders[name]) or not orders[name]:
             raise BayesGLMError(f"levels= must list each label of {show(name)} once, in order")
@@ -187,12 +188,12 @@ def learn_spec(
     """Learn levels and transforms from complete rows, which stand for `rows` in all."""
     predictors: FormulaPredictors | MatrixPredictors
     outcomes = _outcomes(plan, evaluate, rules, orders)
+    advice = "group them, or choose a family for measurements or counts"
     limits.require_within(
-        len(outcomes), limits.CLASSES, f"the number of outcomes in {show(plan.response_name)}", "group them"
+        len(outcomes), limits.CLASSES, f"the number of outcomes in {show(plan.response_name)}", advice
     )
     if plan.formula:
-        factors = {factor: Factor.learn(factor, evaluate, orders) for factor in plan.factors}
-        predictors = FormulaPredictors(plan.formula.terms, factors, drop_intercept=rules.needs_order)
+        predictors = FormulaPredictors.learn(plan.formula.terms, evaluate, orders, drop_intercept=rules.needs_order)
         predictors.check(rows)
     else:
         assert matrix is not None
@@ -208,20 +209,26 @@ def _outcomes(plan: Plan, evaluate: Evaluator, rules: ResponseRules, orders: Ord
         return names
     if len(names) > 1:
         raise BayesGLMError(
-            f"family={rules.name!r} takes one response, not {listing(names)}; for their sum write I(a + b), and for "
-            "several use 'multinomial', 'dirichlet' or 'multivariate_normal'"
+            f"family={rules.name!r} takes one response, not {listing(names)}; for their sum write I(a + b), for "
+            "successes out of a total use 'binomial' with trials=, and for several responses use 'multinomial', "
+            "'dirichlet' or 'multivariate_normal'"
         )
     (y,) = plan.response
     value = evaluate(y)
     if rules.response == "number":
+        if y.name in orders:
+            raise BayesGLMError(f"levels= orders labels, but family={rules.name!r} takes {show(y.name)} as numbers")
         return ()
+    if isinstance(value, Basis):
+        raise BayesGLMError(f"the response {show(y.name)} must be one column")
     order = declared_order(y, orders)
     if rules.needs_order and order is None and isinstance(value, Labels):
         sources = [evaluate.table.columns[name] for name in y.columns]
-        if any(isinstance(column, Labels) and column.origin == "text" for column in sources):
+        if any(isinstance(column, Labels) and column.origin in ("text", "sorted") for column in sources):
             raise BayesGLMError(
                 f"column {show(y.name)} is text with no declared order; give it from low to high, as in "
-                f"levels={{{show(y.columns[0])}: [...]}}, for the labels {listing(value.levels)}"
+                f"levels={{{show(y.columns[0])}: [...]}}, for the labels {listing(value.levels)}, or make it an "
+                "ordered categorical"
             )
     levels = learn_levels(y, value, evaluate.table.index, orders)
     declared = order or (value.levels if isinstance(value, Labels) and value.origin == "declared" else ())
