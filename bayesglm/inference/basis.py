@@ -4,8 +4,9 @@ Most designs are that already, which their Gram matrix shows at no extra cost. T
 the inverse of their QR factor. Rank is decided there, as in R's `glm`, and never from the Gram matrix.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ from scipy.linalg import solve_triangular
 
 from bayesglm.design.arrays import dense, is_sparse
 from bayesglm.design.rows import Block, Rows
+from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.inference.curvature import NOWHERE, Root, gram
 
 RANK_TOLERANCE = 1e-11
+SPARSE_INFLATION = 1e7  # of a variance; past this, normal equations keep too few digits
+PIECE = 8192  # rows
 DIAGONAL_FROM = 500  # columns; narrower designs gain nothing from eliminating a factor's dummies
 
 
@@ -33,7 +37,7 @@ class NullSpace(NamedTuple):
 
     def excludes(self, X: Any) -> NDArray:
         """Which rows lie outside the span of the training rows."""
-        return (abs(X @ self.vectors - self.level) > 1e-8 * (abs(X) @ abs(self.vectors) + self.typical)).any(1)
+        return (abs(X @ self.vectors - self.level) > 1e-10 * (abs(X) @ abs(self.vectors) + self.typical)).any(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,24 +86,31 @@ def disjoint_columns(rows: Rows, p: int) -> NDArray:
     return np.arange(start, ends[start]) if ends[start] - start > DIAGONAL_FROM // 2 else NOWHERE
 
 
-def triangle(rows: Rows, columns_of: Any) -> NDArray:
+def triangle(rows: Rows, chosen: Callable[[Any], NDArray]) -> NDArray:
     """R of the weighted columns, from stacked factors of pieces."""
 
     def stacked(*factors: NDArray) -> NDArray:
         return np.linalg.qr(np.vstack(factors), mode="r")
 
     def of_block(block: Block) -> NDArray:
-        pieces = [slice(i, i + 8192) for i in range(0, len(block), 8192)]
-        return stacked(*(stacked(dense(columns_of(block.X[i])) * np.sqrt(block.weights[i, None])) for i in pieces))
+        return reduce(stacked, (stacked(chosen(X) * np.sqrt(weights)) for X, weights in _pieces(block)))
 
     return rows.reduce(of_block, stacked)
 
 
-def dependencies(R: NDArray, norms: NDArray) -> NDArray:
-    """A null vector for each column that the columns before it span, to within the tolerance of its norm."""
+def _pieces(block: Block) -> Iterator[tuple[Any, NDArray]]:
+    """Runs of rows that are small enough to be made dense, with their weights."""
+    return ((block.X[i : i + PIECE], block.weights[i : i + PIECE, None]) for i in range(0, len(block), PIECE))
+
+
+def dependencies(R: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
+    """A null vector for each column that those before it span, and each column's variance inflation.
+
+    A column is spanned if its residual is within the tolerance of its norm, and its inflation is then infinite.
+    """
     Q, T = np.zeros((len(R), len(R))), np.zeros((len(R), len(R)))
+    null, inflation = np.eye(R.shape[1]), np.full(R.shape[1], np.inf)
     kept: list[int] = []
-    null = []
     for j, column in enumerate(R.T):
         rank, basis = len(kept), Q[: len(kept)]
         along = basis @ column
@@ -109,29 +120,68 @@ def dependencies(R: NDArray, norms: NDArray) -> NDArray:
             Q[rank], T[:rank, rank], T[rank, rank] = residual / length, along, length
             kept.append(j)
         else:
-            null.append(np.eye(1, R.shape[1], j)[0])
-            null[-1][kept] = -solve_triangular(T[:rank, :rank], along) if rank else []
-    return np.reshape(null, (-1, R.shape[1])).T
+            null[kept, j] = -solve_triangular(T[:rank, :rank], along)
+    inverse = solve_triangular(T[: len(kept), : len(kept)] / norms[kept], np.eye(len(kept)))
+    inflation[kept] = (inverse**2).sum(1)
+    return np.delete(null, kept, axis=1), inflation
 
 
-def _last_columns(null: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
-    """Reduce null vectors so that each ends in a column of its own, and return those columns and the vectors."""
-    scale = np.where(norms > 0, norms, 1.0)[:, None]
-    null, last = null * scale, []
-    for k in range(null.shape[1]):
-        size = abs(null[:, k])
-        last.append(np.flatnonzero(size > 1e-7 * size.max())[-1])
-        null[:, k] /= null[last[-1], k]
-        others = np.setdiff1d(np.flatnonzero(null[last[-1]]), k)
-        null[:, others] -= np.outer(null[:, k], null[last[-1], others])
-    null[abs(null) < 1e-13 * abs(null).max(0, initial=0)] = 0
-    return np.sort(np.array(last, int)), (null / scale)[:, np.argsort(last)]
+def _last_columns(null: NDArray) -> NDArray:
+    """The columns in which null vectors of unit size end, once they are combined so that no two end in the same one."""
+    last = []
+    while null.shape[1]:
+        sizes = abs(null).max(1)
+        last.append(j := np.flatnonzero(sizes > min(10 * RANK_TOLERANCE, sizes.max() / 2))[-1])
+        k = np.argmax(abs(null[j]))
+        null = np.delete(null[:j] - np.outer(null[:j, k], null[j] / null[j, k]), k, axis=1)
+    return np.array(last)
+
+
+class _Columns(NamedTuple):
+    """The design's columns, with their weighted sums."""
+
+    rows: Rows
+    total: float  # of the weights
+    means: NDArray
+    norms: NDArray
+    mostly_filled: NDArray  # true of every column of a dense design
+
+    @classmethod
+    def of(cls, rows: Rows, sparse: bool) -> "_Columns":
+        total, sums, squares, filled = rows.reduce(_column_sums)
+        if ((squares < 1e-290) & (filled > 0)).any():
+            raise BayesGLMError(
+                "the data holds numbers whose squares underflow; change the units of the smallest columns"
+            )
+        return cls(rows, total, sums / total, np.sqrt(squares), (2 * filled > rows.n) | (not sparse))
+
+    def within(self, diagonal: NDArray, chosen: Callable[[Any], NDArray], count: int) -> tuple[NDArray, NDArray]:
+        """The regression of `count` dense columns on the disjoint ones, and the R factor of its residuals.
+
+        Disjoint columns are orthogonal, so that regression is a mean within each.
+        """
+        if not count:
+            return np.zeros((len(diagonal), 0)), np.zeros((0, 0))
+        if not len(diagonal):
+            return np.zeros((0, count)), triangle(self.rows, chosen)
+        squares = np.where(self.norms[diagonal] > 0, self.norms[diagonal], 1.0) ** 2
+        means = self.rows.reduce(partial(_cross_product, diagonal, chosen)) / squares[:, None]
+        return means, triangle(self.rows, lambda X: chosen(X) - X[:, diagonal] @ means)
 
 
 def _column_sums(block: Block) -> tuple[float, NDArray, NDArray, NDArray]:
     X, w = block.X, block.weights
-    filled = np.bincount(X.indices, minlength=X.shape[1]) if is_sparse(X) else np.full(X.shape[1], len(block))
+    filled = np.bincount(X.indices, minlength=X.shape[1]) if is_sparse(X) else np.count_nonzero(X, axis=0)
     return w.sum(), w @ X, w @ (X * X), filled
+
+
+def _dense_columns(chosen: NDArray, shift: NDArray | None, ones: bool, X: Any) -> NDArray:
+    X = dense(X[:, chosen]) - (0.0 if shift is None else shift[chosen])
+    return np.c_[np.ones(len(X)), X] if ones else X
+
+
+def _cross_product(diagonal: NDArray, chosen: Callable[[Any], NDArray], block: Block) -> NDArray:
+    return sum(X[:, diagonal].T @ (chosen(X) * weights) for X, weights in _pieces(block))
 
 
 def find_basis(
@@ -144,99 +194,74 @@ def find_basis(
     sparse: bool,
 ) -> Basis:
     """Only `flat` columns can be aliased. `prior_rows` stand for the proper priors, on the scale of the rows."""
-    p, location = len(flat), family.aux.is_location
-    total, sums, squares, filled = rows.reduce(_column_sums)
-    norms = np.sqrt(squares)
+    from scipy import sparse as sp
+
+    p, location, design = len(flat), family.aux.is_location, _Columns.of(rows, sparse)
+    # Centring must not change which column counts as the later one, so it needs a constant before all the others.
     leads = constant is not None and constant[: np.count_nonzero(constant)].all() and not location
-    centre = np.where(2 * filled > rows.n, sums / total, 0.0)
+    level = constant if constant is not None and leads else np.zeros(p)
+    centre = np.where(design.mostly_filled & (level == 0) & (leads or location), design.means, 0.0)
     centre[diagonal] = 0
-    if constant is not None and leads:
-        centre[constant != 0] = 0
-    shift = centre if leads or location else None
-    level_is_flat = location or (constant is not None and leads and bool(flat[constant != 0].all()))
-    null = _null_space(rows, flat, diagonal, shift if level_is_flat else None, constant, location, norms, total)
-    aliased, null = _last_columns(null, norms)
+    aliased, null, inflation = _null_space(design, flat, diagonal, centre * flat[level != 0].all(), level, location)
 
     kept = np.delete(np.arange(p), aliased)
-    mixed = np.setdiff1d(kept, diagonal) if not sparse else kept[(2 * filled > rows.n)[kept] & ~np.isin(kept, diagonal)]
-    level = np.zeros(p) if shift is None or location or constant is None else constant
-    moved = np.zeros(p) if shift is None else shift
-    inverse = np.eye(len(mixed))
-    if len(mixed):
-        R = triangle(rows, lambda X: centred(X, shift)[:, mixed])
-        R = np.linalg.qr(
-            np.vstack([R, (dense(prior_rows[:, mixed]) - np.outer(prior_rows @ level, moved[mixed]))]), mode="r"
-        )
-        inverse = solve_triangular(R, inverse) * np.sqrt(total)
-    space = (
-        NullSpace(null, location * sums / total @ null, norms / np.sqrt(total) @ abs(null)) if len(aliased) else None
+    # Mixing fills a sparse column in, so that is done only to those that need it.
+    mixed = np.setdiff1d(kept[(design.mostly_filled | (inflation > SPARSE_INFLATION))[kept]], diagonal)
+    diagonal = np.intersect1d(diagonal, kept)
+    means, R = design.within(diagonal, partial(_dense_columns, mixed, centre, False), len(mixed))
+    priors = dense(prior_rows[:, mixed]) - np.outer(prior_rows @ level, centre[mixed]) - prior_rows[:, diagonal] @ means
+    inverse = solve_triangular(
+        np.linalg.qr(np.vstack([R, priors]), mode="r"), np.sqrt(design.total) * np.eye(len(mixed))
     )
-    return replace(_assemble(family, p, kept, mixed, inverse, level, shift, sparse), aliased=aliased, null=space)
+
+    plain, sources = np.setdiff1d(kept, mixed), np.r_[mixed, diagonal]
+    i = np.r_[plain, np.repeat(sources, len(mixed))]
+    j = np.searchsorted(kept, np.r_[plain, np.tile(mixed, len(sources))])
+    entries = np.r_[np.ones(len(plain)), inverse.ravel(), -(means @ inverse).ravel()]
+    columns = sp.csr_array((entries, (i, j)), (p, len(kept)))
+    columns.eliminate_zeros()
+    matrix = _to_parameters(family, columns, centre, level)
+
+    # The tolerance bounds the norm of a column's residual, all of which may lie in one row.
+    typical = design.norms / np.sqrt(design.total) @ abs(null) * max(np.sqrt(rows.n) / 10, 1)
+    space = NullSpace(null, location * design.means @ null, typical) if len(aliased) else None
+    stored = sp.csr_array if sparse else dense
+    return Basis(stored(columns), centre if centre.any() else None, stored(matrix), aliased, space)
 
 
 def _null_space(
-    rows: Rows,
-    flat: NDArray,
-    diagonal: NDArray,
-    shift: NDArray | None,
-    constant: NDArray | None,
-    location: bool,
-    norms: NDArray,
-    total: float,
-) -> NDArray:
+    design: _Columns, flat: NDArray, diagonal: NDArray, shift: NDArray, level: NDArray, location: bool
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The aliased columns, as many null vectors, and the variance inflation of the flat columns."""
+    norms, first = design.norms, int(location)
     empty = np.flatnonzero(flat & (norms == 0))
     diagonal = diagonal[flat[diagonal] & (norms[diagonal] > 0)]
     rest = np.setdiff1d(np.flatnonzero(flat & (norms > 0)), diagonal)
-
-    def others(X: Any) -> Any:
-        chosen = dense(centred(X[:, rest], None if shift is None else shift[rest]))
-        return np.c_[np.ones(X.shape[0]), chosen] if location else chosen
-
-    # Disjoint columns are orthogonal, so the others are freed of them exactly by subtracting means.
-    means = np.zeros((0, len(rest) + location))
-    if len(diagonal):
-        means = rows.reduce(partial(_cross_product, diagonal, others)) / norms[diagonal, None] ** 2
-    null = np.zeros((len(rest) + location, 0))
-    if len(null):
-        R = triangle(rows, lambda X: others(X) - X[:, diagonal] @ means)
-        null = dependencies(R, np.r_[[np.sqrt(total)] * location, norms[rest]])
-    vectors = np.zeros((len(flat), null.shape[1] + len(empty)))
-    vectors[rest, : null.shape[1]], vectors[diagonal, : null.shape[1]] = null[int(location) :], -means @ null
-    vectors[empty, null.shape[1] + np.arange(len(empty))] = 1
-    if shift is not None and constant is not None and not location:
-        vectors -= np.outer(constant, shift @ vectors)
-    return vectors
+    means, R = design.within(diagonal, partial(_dense_columns, rest, shift, location), first + len(rest))
+    null, found = dependencies(R, np.r_[[np.sqrt(design.total)] * first, norms[rest]])
+    count, inflation = null.shape[1], np.zeros(len(flat))
+    aliased = np.r_[np.r_[np.full(first, -1), rest][np.isinf(found)], empty]
+    vectors = np.zeros((len(flat), len(aliased)))
+    vectors[rest, :count], vectors[diagonal, :count], inflation[rest] = null[first:], -means @ null, found[first:]
+    vectors[empty, count + np.arange(len(empty))] = 1
+    vectors -= np.outer(level, shift @ vectors)
+    if len(diagonal) and len(early := np.flatnonzero(aliased[:count] < diagonal[0])):
+        # The disjoint columns were taken first, but it is the later column that goes.
+        shares = vectors[:, early] * norms[:, None]
+        aliased[early] = _last_columns(shares / abs(shares).sum(0))
+    return np.sort(aliased), vectors, inflation
 
 
-def _cross_product(diagonal: NDArray, others: Any, block: Block) -> NDArray:
-    pieces = [slice(i, i + 8192) for i in range(0, len(block), 8192)]
-    return np.sum([block.X[i][:, diagonal].T @ (others(block.X[i]) * block.weights[i, None]) for i in pieces], axis=0)
-
-
-def _assemble(
-    family: Family,
-    p: int,
-    kept: NDArray,
-    mixed: NDArray,
-    inverse: NDArray,
-    level: NDArray,
-    shift: NDArray | None,
-    sparse: bool,
-) -> Basis:
+def _to_parameters(family: Family, columns: Any, shift: NDArray, level: NDArray) -> Any:
+    """The map from internal parameters. What centring took from η returns through the constant or the first cutpoint."""
     from scipy import sparse as sp
 
-    plain = np.setdiff1d(kept, mixed)
-    i = np.r_[plain, np.repeat(mixed, len(mixed))]
-    j = np.searchsorted(kept, np.r_[plain, np.tile(mixed, len(mixed))])
-    columns = sp.csr_array((np.r_[np.ones(len(plain)), inverse.ravel()], (i, j)), (p, len(kept)))
-    columns.eliminate_zeros()
-    moved = sp.csr_array((np.zeros(p) if shift is None else shift)[None]) @ columns
+    moved = sp.csr_array(shift[None]) @ columns
     coefficients = columns - sp.csr_array(level[:, None]) @ moved
     matrix = sp.block_diag([*[coefficients] * family.width, sp.eye_array(family.aux.size)], format="lil")
     if family.aux.is_location:
-        matrix[[p], : len(kept)] = moved.toarray()
-    matrix = sp.csr_array(matrix)
-    return Basis(columns if sparse else columns.toarray(), shift, matrix if sparse else matrix.toarray())
+        matrix[[len(shift)], : columns.shape[1]] = moved.toarray()
+    return sp.csr_array(matrix)
 
 
 def with_level(block: Block, w: Any) -> Any:
