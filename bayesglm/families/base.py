@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from bayesglm.design.cells import Cells
 from bayesglm.errors import BayesGLMError, require_choice
 from bayesglm.families.auxiliary import Auxiliary
-from bayesglm.families.links import LINKS, Link
+from bayesglm.families.links import LINKS, Link, Reparametrization
 from bayesglm.families.special import Real
 
 RowFunction = Callable[[Real, Real, Real, Real], Real]  # (y, eta, aux, score) ↦ value; fills `score`
@@ -36,7 +36,7 @@ class Family(ABC):
     """A response's distribution given the linear predictor, bound to one link and one set of outcomes."""
 
     name: ClassVar[str]
-    links: ClassVar[Mapping[str, Any]]  # the default comes first
+    links: ClassVar[Mapping[str, Reparametrization]]  # each with its map to the parameter of `row`; the default first
     response: ClassVar[Literal["number", "labels", "columns"]] = "number"
     size_keyword: ClassVar[str | None] = None  # the model's keyword that sets a row's size
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # of the mean
@@ -53,13 +53,14 @@ class Family(ABC):
     row: RowFunction
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
-        link = next(iter(self.links)) if link is None else link
-        require_choice(f"link for family={self.name!r}:", link, self.links)
-        self.link = self._link(link)
+        links = self._links()
+        link = next(iter(links)) if link is None else link
+        require_choice(f"link for family={self.name!r}:", link, links)
+        self.link, self.reparametrize = links[link]
         self.outcomes = tuple(outcomes)
 
-    def _link(self, name: str) -> Link:
-        return LINKS[name]
+    def _links(self) -> dict[str, tuple[Link, Reparametrization]]:
+        return {name: (LINKS[name], reparametrize) for name, reparametrize in self.links.items()}
 
     def __repr__(self) -> str:
         return f"{self.name} family, {self.link.name} link"

@@ -37,6 +37,7 @@ class Binomial(Canonical):
         return logit(mean)
 
     def log_base_measure(self, y: Real, trials: Real = 1) -> Real:
+        y, trials = np.asarray(y), np.asarray(trials)
         return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:

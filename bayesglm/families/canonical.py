@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from bayesglm.design.cells import Cells
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Positive
-from bayesglm.families.base import Curvature
-from bayesglm.families.links import LINKS, Link, unchanged
+from bayesglm.families.base import Constraint, Curvature
+from bayesglm.families.links import Link, Reparametrization, unchanged
+from bayesglm.families.own_links import own_links
 from bayesglm.families.scalar import Scalar, Terms
 from bayesglm.families.special import Real
 
@@ -43,7 +44,8 @@ class Canonical(Scalar):
 
     A subclass sets `name`, `bounds` (the range of the mean of T) and `discrete`, and defines `cumulants`,
     `parameter`, `log_base_measure` and `draw`. It overrides `sufficient_statistic` unless T(y) = y, and
-    `likelihood` if it wants `to_pymc()`.
+    `likelihood` if it wants `to_pymc()`. Its default link is ``"canonical"`` or, where the natural parameter is
+    negative, ``"negative_canonical"``. A positive mean also has ``"log"``, and one between 0 and 1 has ``"logit"``.
 
     Examples
     --------
@@ -53,7 +55,7 @@ class Canonical(Scalar):
     (1.0, 1.0, 1.0)
     """
 
-    links: ClassVar[Mapping[str, Any]] = {"canonical": unchanged}
+    links: ClassVar[Mapping[str, Reparametrization]] = {}  # a user's family leaves them to `own_links`
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
         self.terms = self._terms()
@@ -62,8 +64,8 @@ class Canonical(Scalar):
     def _terms(self) -> Terms:
         return _terms(self.cumulants)
 
-    def _link(self, name: str) -> Link:
-        return LINKS.get(name) or Link(name, self.parameter, self.mean, lambda _, eta: eta)
+    def _links(self) -> dict[str, tuple[Link, Reparametrization]]:
+        return super()._links() or own_links(self)
 
     @staticmethod
     @abstractmethod
@@ -81,6 +83,17 @@ class Canonical(Scalar):
     @property
     def canonical(self) -> bool:
         return self.reparametrize is unchanged and not self.aux.size
+
+    @property
+    def positive_eta(self) -> bool:
+        return super().positive_eta if self.links else self.link.has_units
+
+    def recession(self, y: NDArray) -> list[Constraint]:
+        if self.links or not (self.discrete and self.positive_eta):
+            return super().recession(y)
+        # η can only grow without bound, which takes the mean to one end of its range.
+        end = self.bounds[self.reparametrize is unchanged]
+        return [(np.ones(y.shape[1], bool), np.ones(1)), (y[0] != end, -np.ones(1))]
 
     def sufficient_statistic(self, y: ArrayLike) -> NDArray:
         """T(y)."""

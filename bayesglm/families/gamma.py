@@ -8,11 +8,8 @@ from numpy.typing import NDArray
 
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.canonical import Dispersed
+from bayesglm.families.links import negated
 from bayesglm.families.special import HALF_LOG_2PI, Real, stirling_remainder
-
-
-def from_inverse(eta: Real) -> tuple[Real, Real, Real]:
-    return -eta, -1.0, 0.0
 
 
 def from_log(eta: Real) -> tuple[Real, Real, Real]:
@@ -27,7 +24,7 @@ def from_identity(eta: Real) -> tuple[Real, Real, Real]:
 
 class Gamma(Dispersed):
     name = "gamma"
-    links: ClassVar = {"inverse": from_inverse, "log": from_log, "identity": from_identity}
+    links: ClassVar = {"inverse": negated, "log": from_log, "identity": from_identity}
     aux = Positive("shape")
     bounds = (0.0, np.inf)
 

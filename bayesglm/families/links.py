@@ -59,6 +59,10 @@ def unchanged(eta: Real) -> tuple[Real, Real, Real]:
     return eta, 1.0, 0.0
 
 
+def negated(eta: Real) -> tuple[Real, Real, Real]:
+    return -eta, -1.0, 0.0
+
+
 def logit_of_probit(eta: Real) -> tuple[Real, Real, Real]:
     """logit Φ(η), from the scaled tail so that neither end underflows."""
     scaled_tail = 0.5 * special.erfcx(abs(eta) * 0.7071067811865476)

@@ -10,6 +10,7 @@ from bayesglm.design.cells import Cells
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Covariance
 from bayesglm.families.base import Curvature, Expansion, Family
+from bayesglm.families.links import unchanged
 from bayesglm.families.normal import Normal
 from bayesglm.families.special import HALF_LOG_2PI, Real
 
@@ -34,7 +35,7 @@ def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
 
 class MultivariateNormal(Family):
     name = "multivariate_normal"
-    links: ClassVar = {"identity": None}
+    links: ClassVar = {"identity": unchanged}
     response = "columns"
     mergeable = False
     resolution = Normal.resolution

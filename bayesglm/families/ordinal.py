@@ -73,7 +73,7 @@ class Ordinal(Family):
             raise BayesGLMError(f"must hold two labels or more for family='ordinal', but has only {listing(outcomes)}")
         super().__init__(link, outcomes)
         self.aux = Cutpoints(self.outcomes)
-        self.row = compose(self.links[self.link.name])
+        self.row = compose(self.reparametrize)
 
     @property
     def note(self) -> str:
@@ -91,7 +91,7 @@ class Ordinal(Family):
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         value, score = self.value_and_score(y, eta, aux)
         label = y[0]
-        (lower, dl, ddl), (upper, du, ddu) = map(self.links[self.link.name], edges(label, eta[0], aux))
+        (lower, dl, ddl), (upper, du, ddu) = map(self.reparametrize, edges(label, eta[0], aux))
         _, below, above, squeeze = between(lower, upper, label == 0, label == len(aux))
         shared = squeeze * (1 + squeeze)
         bend_lower = (below * (1 - below) + shared) * dl * dl + (below + squeeze) * ddl

@@ -50,7 +50,7 @@ class Poisson(Canonical):
         return np.log(mean)
 
     def log_base_measure(self, y: Real) -> Real:
-        return -gammaln(y + 1)
+        return -gammaln(np.add(y, 1))
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
         return counts(response[0], self.name), None

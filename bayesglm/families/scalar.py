@@ -30,13 +30,12 @@ def compose(terms: Terms, reparametrize: Reparametrization, has_aux: bool) -> Ro
 
 
 class Scalar(Family):
-    """A family written in a parameter t of its own choosing. `links` maps each link to t(η), and y[0] is the response."""
+    """A family written in a parameter t of its choosing. `links` maps each link to t(η), and y[0] is the response."""
 
     terms: Terms
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
         super().__init__(link, outcomes)
-        self.reparametrize: Reparametrization = self.links[self.link.name]
         self.row = compose(self.terms, self.reparametrize, bool(self.aux.size))
 
     @abstractmethod
@@ -77,7 +76,9 @@ class Scalar(Family):
         return (size * y + 0.5 * self.inside(centre, 1e-3)) / (size + 0.5) if self.discrete else y
 
     def inside(self, mean: Real, margin: float) -> Real:
-        return np.clip(mean, self.bounds[0] + margin, self.bounds[1] - max(margin, 2e-16))
+        """The nearest mean that is `margin` inside `bounds`, or as little more as rounding calls for."""
+        low, high = self.bounds
+        return np.clip(mean, low + max(margin, 1e-7 * (low != 0)), high - max(margin, 2e-16 * min(abs(high), 1e300)))
 
     def working_response(self, y: NDArray, size: Real, centre: NDArray) -> tuple[NDArray, Real]:
         mean = self.start_mean(y[0], size, centre[0])

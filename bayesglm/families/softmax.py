@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families.base import Family
+from bayesglm.families.links import unchanged
 from bayesglm.families.special import Real
 
 
@@ -27,7 +28,7 @@ def exponentiate(eta: Real, out: Real) -> tuple[Real, Real, Real]:
 
 
 class Softmax(Family):
-    links: ClassVar = {"softmax": None}
+    links: ClassVar = {"softmax": unchanged}
     bounds = (0.0, 1.0)
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = (0, 1)) -> None:

@@ -39,20 +39,20 @@ def require_proper(problem: Problem, data: Observations) -> None:
 def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None:
     family, slope = problem.family, problem.prior.draw_slope
     if family.discrete:
-        # The likelihood tends to a constant as the precision grows, so the prior itself must fall.
-        informative, needed = data.rows.reduce(partial(_informative_rows, family)), flat + 1
-        falls = (slope < 0).all()
+        if not (slope < 0).all():
+            raise BayesGLMError(
+                f"Flat() leaves the posterior of {family.aux.name} improper, since the likelihood does not vanish as "
+                'it grows; keep its default prior, or use priors="weak"'
+            )
+        informative, spare = data.rows.reduce(partial(_informative_rows, family)), 0.0
     else:
         # Towards zero precision each row beyond the flat coefficients gives one power of the standard deviation.
-        power = getattr(family.aux, "power", -2.0)
-        informative, falls = problem.nobs, True
-        needed = (
-            flat + int(np.floor(max(np.arange(family.width) - 2 * slope[family.aux.logged] / power, default=0))) + 1
-        )
-    if informative < needed or not falls:
+        powers = np.arange(family.width) - 2 * slope[family.aux.logged] / getattr(family.aux, "power", -2.0)
+        informative, spare = problem.nobs, powers.max()
+    if informative <= flat + spare:
         raise BayesGLMError(
-            f"the posterior of {family.aux.name} is improper under a flat prior, with {informative:g} informative rows for "
-            f'{flat} coefficients; use priors="weak"'
+            f"flat priors leave the posterior of {family.aux.name} improper, with {informative:g} informative rows "
+            f'for {flat} coefficients; use priors="weak"'
         )
 
 
@@ -71,6 +71,6 @@ def _warn_of_heavy_tails(problem: Problem) -> None:
         and (columns := diverging(problem, on_coefficients & ~heavy))
     ):
         warn(
-            f"the data does not bound {listing(columns)}, so a Cauchy-like prior leaves the posterior with no variance, and "
-            "its draws are unreliable even if the diagnostics pass; use StudentT(7, ...)"
+            f"the data does not bound {listing(columns)}, so a Cauchy-like prior leaves the posterior with no "
+            "variance, and its draws are unreliable even if the diagnostics pass; use StudentT(7, ...)"
         )

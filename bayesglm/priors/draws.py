@@ -23,9 +23,10 @@ def draw_prior(prior: JointPrior, aux: Auxiliary, draws: int, rng: np.random.Gen
     values = np.empty((len(entries), draws))
     for value, entry in zip(values, entries):
         distribution = entry.prior._scipy(stats)
-        mass = (
-            distribution.sf(0) if entry.exponential and not entry.linear else 1.0
-        )  # a positive parameter's is truncated
+        # The prior on a positive parameter is truncated at zero.
+        mass = distribution.sf(0) if entry.exponential and not entry.linear else 1.0
+        if mass < 1e-200:
+            raise BayesGLMError(f"{entry.label} is positive, but its prior {entry.prior!r} has no mass above zero")
         value[:] = distribution.isf(mass * rng.uniform(1e-16, 1, draws))
     if aux.is_location and not entries[-1].weak:
         values[-aux.size :].sort(axis=0)

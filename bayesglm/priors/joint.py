@@ -192,7 +192,8 @@ def _from_dict(priors: Mapping[Any, Any], names: list[str], data: Observations) 
 def _require_signed(prior: Prior, name: str) -> None:
     if prior.positive:
         raise BayesGLMError(
-            f"{prior!r} is for positive parameters such as sigma, but {show(name)} can take either sign; use Normal or StudentT"
+            f"{prior!r} is for positive parameters such as sigma, but {show(name)} can take either sign; "
+            "use Normal or StudentT"
         )
 
 
@@ -204,10 +205,12 @@ def _assign(priors: Mapping[Any, Any], names: list[str], data: Observations) -> 
     targets = {key: [start + j for start in starts for j in columns] for key, columns in groups.items()}
     targets |= {name: [j] for j, name in enumerate(names) if name not in targets}
     aux_keys = {aux.name, *aux.parts} - {""}
+    of_one_outcome = set(names) if data.family.predictors else set()
     for key in priors:
-        if key in aux_keys and key in targets:
+        if (key in aux_keys and key in targets) or (key in of_one_outcome and key in groups):
+            other = "a parameter of the family" if key in aux_keys else "one outcome's coefficient"
             raise BayesGLMError(
-                f"the prior's key {show(key)} is ambiguous: it is both a coefficient and a parameter of the family; rename the column"
+                f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
             )
         if key not in targets and key not in aux_keys and key != "*":
             raise BayesGLMError(
