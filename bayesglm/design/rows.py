@@ -164,6 +164,10 @@ class Rows:
     def of(cls, *blocks: Block) -> "Rows":
         return cls(blocks, sum(map(len, blocks)))
 
+    @property
+    def is_held(self) -> bool:
+        return self.load is _same and isinstance(self.sources[0], Block)
+
     def map(self, function: Callable[[Block], T]) -> Iterable[T]:
         return in_parallel(lambda source: function(self.load(source)), self.sources)
 

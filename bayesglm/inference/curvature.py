@@ -139,7 +139,7 @@ class Factorization:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """A symmetric matrix too large to form, known by its diagonal and its products. It solves by conjugate gradients."""
+    """A symmetric matrix too large to form, known by its diagonal and products. It solves by conjugate gradients."""
 
     product: Any
     diagonal: NDArray

@@ -62,11 +62,12 @@ class Diagnostics:
         if self.method == "prior":
             return f"{self.draws:,} draws from the prior"
         if self.method == "importance":
-            return f"{self.draws:,} importance-corrected Laplace draws: effective sample size {self.ess:,.0f}, k-hat {self.k_hat:.2f}"
+            quality = f"effective sample size {self.ess:,.0f}, k-hat {self.k_hat:.2f}"
+            return f"{self.draws:,} importance-corrected Laplace draws: {quality}"
         boundary = f", {self.boundary_hits} steps rejected at the link's boundary" * bool(self.boundary_hits)
         return (
-            f"{self.draws:,} NUTS draws: smallest effective sample size {self.ess:,.0f}, largest R-hat {self.rhat:.3f}, "
-            f"{self.divergences} divergences{boundary}"
+            f"{self.draws:,} NUTS draws: smallest effective sample size {self.ess:,.0f}, "
+            f"largest R-hat {self.rhat:.3f}, {self.divergences} divergences{boundary}"
         )
 
 

@@ -13,7 +13,7 @@ from bayesglm.errors import BayesGLMError, SeparationError, listing, warn
 from bayesglm.inference import likelihood
 from bayesglm.inference.curvature import Factorization, Root
 from bayesglm.inference.jeffreys import maximize_penalized
-from bayesglm.inference.newton import Ascent, maximize
+from bayesglm.inference.newton import Ascent, glide, maximize
 from bayesglm.inference.objective import Objective, Point
 from bayesglm.inference.problem import INFINITE_LOG, Problem, cold_start
 from bayesglm.inference.separation import can_separate, diverging
@@ -48,7 +48,11 @@ def find_mode(problem: Problem, sampling: bool = False) -> Mode:
             return _without_residuals(problem, objective, sampling)
         if problem.family.quadratic and problem.warm and not (problem.prior.entries or sampling):
             return Mode(problem.start, objective.evaluate(problem.start), objective)
-        mode, ascent = _climb(problem, objective, problem.start)
+        start = problem.start
+        if problem.pilot and objective.hessian_cost > 1:
+            curvature, share = problem.pilot
+            start = glide(objective, start, lambda gradient: share * curvature.solve(gradient))
+        mode, ascent = _climb(problem, objective, start)
         if not ascent.converged or _has_symptoms(problem, ascent):
             _refuse_separation(problem, sampling)
             if not ascent.converged and problem.warm and not problem.family.quadratic:
@@ -84,8 +88,8 @@ def _climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode
 def _not_converged(problem: Problem) -> BayesGLMError:
     other_link = ", or the log link" if problem.family.link.has_units else ""
     return BayesGLMError(
-        f"the optimizer did not converge for the {problem.family}, so there is no estimate; look for extreme values and "
-        f'nearly collinear columns, or try priors="weak"{other_link}'
+        f"the optimizer did not converge for the {problem.family}, so there is no estimate; look for extreme values "
+        f'and nearly collinear columns, or try priors="weak"{other_link}'
     )
 
 
@@ -103,7 +107,7 @@ def _has_symptoms(problem: Problem, ascent: Ascent) -> bool:
 
 
 def _past_plateaus(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, Ascent]:
-    """One huge value that is fitted perfectly hides the other rows' pull behind its curvature, until η is far larger."""
+    """One huge value that is fitted perfectly hides the other rows behind its curvature, until its η is far larger."""
     for _ in range(20):
         point, step = ascent.point, ascent.step
         for _ in range(100):
@@ -125,7 +129,8 @@ def _refuse_separation(problem: Problem, sampling: bool) -> None:
         firth = "" if sampling else ', or priors="jeffreys" for Firth\'s estimate'
         raise SeparationError(
             f"separation: the data does not bound {listing(columns)}, so the likelihood has no maximum and flat priors "
-            f'give no posterior (some outcome is predicted perfectly, or never occurs in a group); use priors="weak"{firth}',
+            f"give no posterior (some outcome is predicted perfectly, or never occurs in a group); "
+            f'use priors="weak"{firth}',
             columns,
         )
 
@@ -179,8 +184,8 @@ def _without_residuals(problem: Problem, objective: Objective, sampling: bool) -
             else "check that no predictor is computed from it"
         )
         raise BayesGLMError(
-            f"the response can be fitted exactly, with no residual, so nothing bounds {family.aux.name} and there is no "
-            f"{'posterior' if sampling else 'joint mode'}; {remedy}"
+            f"the response can be fitted exactly, with no residual, so nothing bounds {family.aux.name} and there "
+            f"is no {'posterior' if sampling else 'joint mode'}; {remedy}"
         )
     reason = (
         f"the fit is exact, with no residual, so {family.aux.name} is at its limit and there are no standard errors"

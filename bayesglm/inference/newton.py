@@ -1,4 +1,4 @@
-"""Damped Newton's method."""
+"""Damped Newton's method, with quasi-Newton steps in between where a Hessian costs several gradients."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.families import Family
-from bayesglm.inference.objective import Point
+from bayesglm.inference.objective import Objective, Point
 
 TOLERANCE = 1e-12  # of the Newton decrement: the squared distance to the mode, in standard errors
 LARGEST_LOG_STEP = 3.0
+NEWTON_GAIN = 1000.0  # the factor by which a typical Newton step cuts the decrement
 
 
 class Function(Protocol):
@@ -53,13 +54,59 @@ def maximize(
             # Near the mode the decrement at least halves, until it is nothing but rounding error.
             if decrement < tolerance or 0.9 * previous < decrement < 1e-7:
                 return Ascent(point, step, point.curvature.definite or held is not None)
-            following = _search(function, point, step, decrement)
+            following = None
+            if isinstance(function, Objective) and held is None and function.hessian_cost > 1 and decrement > 1e-4:
+                reached = glide(function, point.parameters, point.curvature.solve, tolerance, point)
+                following = None if reached is point.parameters else function.evaluate(reached)
+            if following is None or not following.finite:
+                following = _search(function, point, step, decrement)
             if following is None:
                 return Ascent(point, step, decrement < _rounding(point))
             point, previous = following, decrement
             if give_up(point.parameters):
                 break
         return Ascent(point, step, False)
+
+
+def glide(
+    objective: Objective,
+    parameters: NDArray,
+    solve: Callable[[NDArray], NDArray],
+    tolerance: float = TOLERANCE,
+    known: Point | None = None,
+) -> NDArray:
+    """Climb by BFGS steps from an old curvature, for as long as they gain more for their cost than Newton's would."""
+    value, gradient = (known.value, known.gradient) if known else objective.gradient(parameters)
+    history: list[tuple[NDArray, NDArray]] = []
+    previous, worthwhile = np.inf, NEWTON_GAIN ** (1 / objective.hessian_cost)
+    while True:
+        step = _bfgs_step(gradient, history, solve)
+        decrement = gradient @ step
+        if not tolerance < decrement < previous / worthwhile or _longest(objective, step) < 1:
+            return parameters
+        if decrement < 1e-3 and decrement**2 / previous < 0.1 * tolerance and history:  # the step will be the last
+            return parameters + step
+        new_value, new_gradient = objective.gradient(parameters + step)
+        change = gradient - new_gradient
+        if not (new_value >= value - 1e-13 * abs(value) and 0 < change @ step < np.inf):
+            return parameters
+        history.append((step, change))
+        parameters, value, gradient, previous = parameters + step, new_value, new_gradient, decrement
+
+
+def _bfgs_step(gradient: NDArray, history: list[tuple[NDArray, NDArray]], solve: Callable[..., NDArray]) -> NDArray:
+    if not history:
+        return solve(gradient)
+    *earlier, (step, change) = history
+    share = (step @ gradient) / (step @ change)
+    rest = _bfgs_step(gradient - share * change, earlier, solve)
+    return rest + step * (share - (change @ rest) / (step @ change))
+
+
+def _longest(function: Function, step: NDArray) -> float:
+    """The share of a step that changes no positive `aux` by more than a moderate factor."""
+    logged = function.family.aux.logged
+    return LARGEST_LOG_STEP / abs(step[len(step) - len(logged) :][logged]).max(initial=LARGEST_LOG_STEP)
 
 
 def _rounding(point: Point) -> float:
@@ -69,8 +116,7 @@ def _rounding(point: Point) -> float:
 
 
 def _search(function: Function, point: Point, step: NDArray, decrement: float) -> Point | None:
-    logged = function.family.aux.logged
-    length = LARGEST_LOG_STEP / abs(step[len(step) - len(logged) :][logged]).max(initial=LARGEST_LOG_STEP)
+    length = _longest(function, step)
     # A gain this small can be lost in the rounding of the value, so close to the mode the step is trusted.
     slack = 1e-13 * abs(point.value) + (1e-4 if decrement < 1e-4 else 0.0)
     if 1e-7 < decrement < 1e-2 and decrement < _rounding(point):

@@ -26,7 +26,7 @@ class Effort(NamedTuple):
 
 QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.95, 5)
 
-# Short trees suit a posterior that is nearly normal. Each depth is tried for a few draws, and used if it accepts enough.
+# Short trees suit a posterior that is nearly normal. A depth is used if a few trial draws accept often enough.
 SHORT = Effort(15, 0.85, 1, depth=1), Effort(15, 0.9, 1, depth=2), Effort(15, 0.93, 1, depth=3)
 SHORT_FROM = 15_000  # rows times (parameters + 10); smaller models spend their time outside the gradient
 SHORT_DROP = 8.5  # the least fall of the log density at a tail probe, which a Poisson rate reaches with 15 events
@@ -73,7 +73,7 @@ class NativeEngine:
         return parameters.reshape(chains, draws, -1), statistics
 
     def _near_boundary(self, u: NDArray) -> bool:
-        """Whether some η is almost zero, where the density falls so steeply that steps diverge as if they had crossed."""
+        """Whether some η is almost zero, where the density is so steep that steps diverge as if they had crossed."""
         family, whitening = self.problem.family, self.whitening
         here, centre = (split(family, point)[0] for point in (whitening.parameters(u), whitening.centre))
         return self.problem.rows.reduce(lambda block: (block.eta(here) / block.eta(centre)).min(), min) < NEAR_BOUNDARY
@@ -91,9 +91,6 @@ class NativeEngine:
             if statistics["acceptance_rate"].mean() >= effort.target_accept and not statistics["diverging"].any():
                 return effort
         return None
-
-
-native_engine = NativeEngine
 
 
 def require_room(draws: int, size: int) -> None:

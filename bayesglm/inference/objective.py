@@ -75,6 +75,7 @@ class Objective:
     diagonal: NDArray  # the parameters on which the Hessian is diagonal
     explicit: bool = True  # whether to form the Hessian
     fixed_aux: bool = False
+    hessian_cost: float = 1.0  # roughly, in gradients
 
     def gradient(self, parameters: NDArray) -> tuple[float, NDArray]:
         value, gradient = self.rows.reduce(partial(likelihood.gradient, self.family, parameters))

@@ -22,6 +22,7 @@ from bayesglm.priors.joint import JointPrior
 NEWTON_LIMIT = 1500  # parameters outside a diagonal block; past this, steps come from conjugate gradients
 HESSIAN_LIMIT = 40_000_000  # entries of the covariance's root; past this, it is never formed
 PILOT_FROM = 16_000  # rows; from here on, the start is the mode of a sample of them
+GLIDE_FROM = 2_000_000  # multiplications in a Hessian; from here on, it is worth reusing
 INFINITE_LOG = 230.0  # stands for the logarithm of an infinite precision
 
 
@@ -40,6 +41,7 @@ class Problem:
     exact: bool = False  # whether some coefficients leave no residual
     determined: bool = True  # whether the rows alone determine the coefficients
     warm: bool = False  # whether the start is near the mode
+    pilot: tuple[Factorization | Operator, float] | None = None  # the curvature of a sample of the rows, and its share
 
     @property
     def rank(self) -> int:
@@ -55,7 +57,11 @@ class Problem:
 
     def objective(self, sampling: bool = False) -> Objective:
         terms = prior_terms(self.prior, self.basis, self.sparse, sampling)
-        return Objective(self.family, self.rows, terms, self.diagonal, self.dense_size <= NEWTON_LIMIT)
+        explicit, size = self.dense_size <= NEWTON_LIMIT, self.dense_size
+        # A pass over few rows, or over rows that must be loaded, costs about the same whatever it computes.
+        costly = explicit and self.rows.is_held and self.rows.n * size**2 > GLIDE_FROM
+        cost = 2 + size / 16 if costly else 1.0
+        return Objective(self.family, self.rows, terms, self.diagonal, explicit, hessian_cost=cost)
 
 
 def prior_terms(prior: JointPrior, basis: Basis, sparse: bool, sampling: bool = False) -> PriorTerms:
@@ -85,7 +91,7 @@ def prepare(data: Observations, prior: JointPrior) -> Problem:
 
 
 def imagine(mean: Any, weight: float, keep_data: bool, block: Block) -> Block:
-    """Blend each row with `weight` observations of the mean response, which a canonical likelihood cannot tell apart."""
+    """Blend each row with `weight` observations of the mean. A canonical likelihood cannot tell them apart."""
     mean, size = np.reshape(mean, (-1, 1)), block.sizes * np.ones(len(block)) * keep_data
     y = block.y.copy()
     y[: len(mean)] = (size * y[: len(mean)] + weight * mean) / (size + weight)
@@ -108,8 +114,9 @@ def _from_pilot(problem: Problem, step: int) -> Problem | None:
     coef = ascent.parameters[: family.width * problem.rank].reshape(family.width, -1)
     if not ascent.converged or (family.positive_eta and not problem.rows.reduce(lambda b: b.eta(coef).min(), min) > 0):
         return None
-    squares = equations.squares * problem.rows.n / rows.n
-    return replace(problem, start=ascent.parameters, centre=data.centre, squares=squares, warm=True)
+    share = rows.n / problem.rows.n
+    problem = replace(problem, centre=data.centre, squares=equations.squares / share)
+    return replace(problem, start=ascent.parameters, warm=True, pilot=(ascent.point.curvature, share))
 
 
 def cold_start(problem: Problem) -> NDArray:
@@ -122,7 +129,7 @@ def cold_start(problem: Problem) -> NDArray:
 def _from_least_squares(problem: Problem, predictors: Any) -> Problem:
     family, prior, p = problem.family, problem.prior, problem.rank
     flat = ~prior.proper[: family.width * p].reshape(family.width, p).all(0)
-    explicit = p - len(problem.diagonal) <= NEWTON_LIMIT or (problem.has_covariance and flat.sum() > NEWTON_LIMIT)
+    explicit = p - len(problem.diagonal) <= NEWTON_LIMIT or (problem.has_covariance and int(flat.sum()) > NEWTON_LIMIT)
     data = WorkingData(family, problem.rows, problem.centre)
     equations = NormalEquations(data, problem.diagonal, explicit)
     if not explicit:
@@ -212,6 +219,6 @@ def _require_full_rank(data: WorkingData, flat: NDArray, squares: NDArray, names
     lost = abs(Operator(product, scale**2).solve(product(probe), 1e-13) - probe) * scale > 1e-4 if flat.any() else flat
     if lost.any():
         raise BayesGLMError(
-            f"the columns {listing(np.array(names)[lost], 6)} are collinear or empty, and the design is too wide to choose "
-            'among them; leave them out, or use priors="weak"'
+            f"the columns {listing(np.array(names)[lost], 6)} are collinear or empty, and the design is too wide "
+            'to choose among them; leave them out, or use priors="weak"'
         )

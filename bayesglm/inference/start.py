@@ -1,5 +1,6 @@
 """Start values: weighted least squares on the link scale, moved inside the link's domain if need be."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -63,6 +64,7 @@ class NormalEquations:
 
     def __init__(self, data: WorkingData, diagonal: NDArray, explicit: bool, ridge: Any = None) -> None:
         self.data, self.solver = data, None
+        self.solve: Callable[..., NDArray]
         if not explicit:
             self.right, squares, self.weight = data.rows.reduce(self._without_gram)
             self.squares, self.well_conditioned, self.determined = squares, True, False
@@ -122,7 +124,7 @@ def inside_domain(data: WorkingData, equations: NormalEquations, coef: NDArray) 
 
     if lowest(coef) > 0:
         return coef
-    typical = float(link.of_mean(np.maximum(data.centre, 1e-300))[0])
+    typical = float(link.of_mean(np.clip(data.centre, *np.add(data.family.bounds, [1e-300, 0])))[0])
     # The best fit to a constant is that constant whenever the design has an intercept.
     level = equations.solve(rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X))[None]
     inside = level * (typical - min(lowest(0 * level), 0))

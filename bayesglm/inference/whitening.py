@@ -18,7 +18,7 @@ FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too
 class Funnel(NamedTuple):
     """How the coefficients' posterior follows the precision τ = exp(rate · u[-1]), relative to the centre's.
 
-    In coordinates where the curvatures of the data and of the prior are `shares` and 1 − `shares`, coefficient j given τ
+    Where the curvatures of the data and of the prior are diagonal, `shares` and 1 − `shares`, coefficient j given τ
     has the precision ρ = 1 + shares[j] (τ − 1) and the mean pulls[j] (τ − 1)/ρ. Sampling what is left after
     standardizing by these removes the dependence, exactly so for a linear model with normal priors.
     """

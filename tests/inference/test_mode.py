@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from scipy import optimize, sparse, special
 
 import bayesglm as bg
+from bayesglm import observations
 from bayesglm.design import rows
 from bayesglm.inference import newton, problem
 from bayesglm.priors import Normal
@@ -39,7 +40,9 @@ def test_a_design_too_large_to_hold_is_coded_in_each_pass(monkeypatch):
     data = pd.DataFrame(rng.standard_normal((n, 19))).add_prefix("x").assign(y=rng.poisson(2, n))
     held = bg.GLM("y ~ .", data, "poisson").fit()
     monkeypatch.setattr(rows, "KEEP_BYTES", 0)
-    monkeypatch.setattr(rows, "_pool", lambda _, pool=rows.ThreadPoolExecutor(2): pool)
+    monkeypatch.setattr(observations, "COPIED_CELLS", 0)
+    pool = rows.ThreadPoolExecutor(2)  # each thread holds a block
+    monkeypatch.setattr(rows, "_pool", lambda _: pool)
     tracemalloc.start()
     fit = bg.GLM("y ~ .", data, "poisson").fit()
     peak = tracemalloc.get_traced_memory()[1]

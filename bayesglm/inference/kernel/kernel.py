@@ -157,7 +157,7 @@ def _design(block: Block, width: int, whitening: Whitening, root: Any) -> tuple[
         panels = whitening.root.panel[: width * p].reshape(width, p, -1)
         R = np.linalg.qr(np.hstack(list(panels / np.linalg.norm(panels, axis=(1, 2))[:, None, None])).T, mode="r").T
         R *= np.linalg.norm(panels[0])
-        Z, to_design = X @ (R / unit), sparse.csr_array(np.vstack(np.linalg.solve(R, panels)))
+        Z, to_design = X @ (R / unit), sparse.csr_array(np.linalg.solve(R, panels).reshape(width * p, -1))
     return (
         {"design": _blocked(np.pad(dense(Z).astype(np.float32).T, ((0, 0), (0, -len(block) % BLOCK))), np.float32)},
         to_design,
