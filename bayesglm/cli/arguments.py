@@ -119,7 +119,7 @@ def _shared(parser: Parser, add_to_output: Any) -> None:
     add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark: . (default) or ,")
     add("--thousands", choices=(",", ".", " ", "'"), metavar="CHAR", help="the mark between groups of three digits")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--sheet", metavar="NAME", help="of a workbook, by name or from 1 (default: the first)")
+    add("--sheet", metavar="NAME", help="of a workbook, by name or from 1 (default: the first with the columns)")
     add("--missing", action="append", metavar="TEXT", help="what marks a missing value, in place of NA and its like")
 
 

@@ -9,13 +9,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesglm.cli.header import Wanted, copy_of, fold
+from bayesglm.cli.header import fold
+from bayesglm.cli.wanted import Wanted, copy_of
+from bayesglm.design.table import quoted
 from bayesglm.errors import BayesGLMError, show, warn
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
 PADDED = r"^0\d+$"
+GROUPED = r"^[-+]?(0|[1-9]\d{0,2}(\.\d{3})?)$"
 MARKED = r"^[-+−]?[\d.,]*\d([.,'’ \x{a0}\x{202f}]\d+)*([eE][-+]?\d+)?$"  # a number under some convention
 GROUPING = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ".": r"\.", ",": ","}
+TOTAL = re.compile(r"((grand )?totals?|sum|all)\W*")
 PROBE = 200  # cells; a cast that fails is slow, so it is tried on a few first
 
 
@@ -35,17 +39,32 @@ class Notation:
             raise BayesGLMError(f"--thousands {self.thousands} needs another mark for --decimal")
 
 
-def to_frame(columns: Mapping[str, Any], rows: int, wanted: Wanted, notation: Notation) -> pd.DataFrame:
-    """Arrow columns of text as a frame, whose rows count from 1."""
+def to_frame(columns: Mapping[str, Any], rows: int, last: Sequence[str], wanted: Wanted, notation: Notation) -> Any:
+    """Arrow columns of text as a pandas frame, whose rows count from 1. `last` is the whole of the last row."""
     texts = {name: pc.utf8_trim_whitespace(cells) for name, cells in columns.items()}
     _refuse_second_header(texts)
     found = {copy_of(name): texts[name] for name in wanted.copied}
     for name, text in texts.items():
         if name not in wanted.copied or name in (*wanted.names, *wanted.optional):
             found[name] = _column(name, text, wanted.labels.get(name), notation)
-    return pd.DataFrame({name: cells.to_pandas() for name, cells in found.items()}, range(rows)).set_axis(
-        pd.RangeIndex(1, rows + 1)
-    )
+    frame = numbered({name: cells.to_pandas() for name, cells in found.items()}, rows)
+    if not wanted.aligned and _ends_with_totals(frame, last):
+        warn(f"row {rows} holds the totals of the rows above it, so it was left out")
+        return to_frame({name: cells[:-1] for name, cells in columns.items()}, rows - 1, (), wanted, notation)
+    return frame
+
+
+def numbered(columns: Mapping[str, pd.Series], rows: int) -> pd.DataFrame:
+    return pd.DataFrame(columns, pd.RangeIndex(rows), copy=False).set_axis(pd.RangeIndex(1, rows + 1))
+
+
+def _ends_with_totals(frame: pd.DataFrame, last: Sequence[str]) -> bool:
+    if len(frame) < 3 or not any(TOTAL.fullmatch(fold(cell)) for cell in last):
+        return False
+    numbers = frame.select_dtypes("number").astype(float)
+    above, total = numbers.iloc[:-1], numbers.iloc[-1]
+    # A sum of one number proves nothing, and the cells may have been rounded after they were summed.
+    return bool((((above.sum() - total).abs() < 1e-3 * total.abs()) & ((above.abs() > 0).sum() > 1)).any())
 
 
 def typed_levels(texts: Sequence[str]) -> list[Any]:
@@ -66,7 +85,7 @@ def _refuse_second_header(texts: Mapping[str, Any]) -> None:
 def _column(name: str, text: Any, levels: Sequence[Any] | None, notation: Notation) -> Any:
     markers = MISSING if notation.missing is None else notation.missing
     if levels and any(isinstance(level, str) for level in levels):
-        return _labels(name, text, [marker for marker in markers if marker not in levels], notation)
+        return _without(text, [marker for marker in markers if marker not in levels])
     cells = _without(text, markers)
     numbers = _numbers(cells, notation)
     if numbers is None:
@@ -76,10 +95,15 @@ def _column(name: str, text: Any, levels: Sequence[Any] | None, notation: Notati
             _refuse_other_notation(name, cells, notation)
         return _labels(name, text, markers, notation)
     padded = pa.types.is_integer(numbers.type) and pc.any(pc.match_substring_regex(cells[: 50 * PROBE], PADDED)).as_py()
+    if levels == ():
+        # Labels stay text where numbers would lose their zeros or merge them, as with 1.1 and 1.10.
+        spellings = pc.replace_substring_regex(pc.unique(cells), r"[.,]0+$", "")
+        merged = pc.count_distinct(numbers.cast(pa.float64(), safe=False)) != pc.count_distinct(spellings)
+        return cells if padded or merged else numbers
     if levels is None and padded:
-        warn(f"column {show(name)} has leading zeros, and is read as numbers; if they are labels, write C({name})")
-    if levels == () and (padded or pc.count_distinct(numbers) != pc.count_distinct(cells)):
-        return cells
+        warn(f"column {show(name)} has leading zeros, but is read as numbers; for labels write C({quoted(name)})")
+    if notation.sep == ";" and not notation.decimal and pa.types.is_floating(numbers.type) and _all(cells, GROUPED):
+        warn(f"the points in column {show(name)} are read as decimal; if not, pass --decimal , --thousands .")
     return numbers
 
 
@@ -123,7 +147,7 @@ def _refuse_other_notation(name: str, cells: Any, notation: Notation) -> None:
     if not _all(cells, MARKED):
         return
     ways = [
-        f"--decimal '{decimal}'" + f' --thousands "{thousands}"' * bool(thousands)
+        f"--decimal {decimal!r}" + f" --thousands {thousands!r}" * bool(thousands)
         for decimal in ".,"
         for thousands in (None, *GROUPING)
         if thousands != decimal and _numbers(cells, Notation(decimal=decimal, thousands=thousands)) is not None
@@ -134,7 +158,7 @@ def _refuse_other_notation(name: str, cells: Any, notation: Notation) -> None:
         row = max(pc.index(odd, True).as_py(), 0)
         raise BayesGLMError(
             f"column {show(name)} has numbers with another decimal or thousands mark: row {row + 1} is "
-            f"{show(cells[row].as_py())}; pass {' or '.join(ways)}, or write C({name}) if these are labels"
+            f"{show(cells[row].as_py())}; pass {' or '.join(ways)}, or write C({quoted(name)}) if these are labels"
         )
 
 

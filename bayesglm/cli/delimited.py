@@ -6,14 +6,15 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from bayesglm.cli.cells import Notation, to_frame
-from bayesglm.cli.header import TITLE_ROWS, Wanted, find_header, locate
+from bayesglm.cli.header import TITLE_ROWS, find_header, locate
+from bayesglm.cli.wanted import Wanted
 from bayesglm.errors import BayesGLMError, show, warn
 
 BLOCK = 1 << 24  # bytes that Arrow takes at a time, and so the longest row
@@ -48,7 +49,8 @@ def read_delimited(data: bytes, wanted: Wanted, notation: Notation) -> pd.DataFr
         # Arrow lets a quote that is never closed swallow the rows after it.
         if b'"' in body and len(table) != body.count(b"\n"):
             _check_rows(data, end, sep, len(header))
-    return to_frame(dict(zip(positions, table.columns)), len(table), wanted, notation)
+    _, last = next(_records(body, body.rfind(b"\n", 0, -1) + 1, sep), (0, []))
+    return to_frame(dict(zip(positions, table.columns)), len(table), last, wanted, replace(notation, sep=sep))
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
@@ -84,15 +86,17 @@ def _first_rows(data: bytes, separators: str) -> Iterator[tuple[tuple[str, int],
         start += len(line)
 
 
-def _tidy(body: bytes, sep: str, width: int, aligned: bool) -> Any:
+def _tidy(body: bytes, sep: str, width: int, aligned: bool) -> bytes:
     """The rows after a first line end, without blank ones or the spaces before a quote, which Arrow would keep."""
     mark = re.escape(sep).encode()
     spaces = b" \t".replace(sep.encode(), b"")
     body = body.rstrip(spaces + b"\n") + b"\n"
-    if not (aligned and width == 1):
-        body = re.sub(rb"\n[%b%b]*(?=\n)" % (spaces, b"" if aligned else mark), b"", body)
-    if any(bytes([space]) + b'"' in body for space in spaces):
-        body = re.sub(rb'([%b\n])[%b]*("[^"]*(?:""[^"]*)*")' % (mark, spaces), rb"\1\2", body)
+    blank = rb"(?!)" if aligned and width == 1 else rb"\n[%b%b]*(?=\n)" % (spaces, b"" if aligned else mark)
+    if b'"' not in body:
+        return re.sub(blank, b"", body)[1:]
+    if re.search(blank, body) or any(bytes([space]) + b'"' in body for space in spaces):
+        # A quoted cell is matched whole, so that nothing inside it changes.
+        body = re.sub(rb'%b|([%b\n])[%b]*("[^"]*(?:""[^"]*)*")' % (blank, mark, spaces), rb"\1\2", body)
     return body[1:]
 
 

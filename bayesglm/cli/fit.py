@@ -1,6 +1,7 @@
 """``bayesglm fit``."""
 
 import csv
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,11 @@ from bayesglm.cli.arguments import ROLES
 from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.destinations import check_destinations, write_text
 from bayesglm.cli.formats import as_csv, as_json, as_table
-from bayesglm.cli.header import Wanted, label_columns
 from bayesglm.cli.priors import parse_priors
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
-from bayesglm.design.spec import Plan
-from bayesglm.errors import BayesGLMError, show
+from bayesglm.cli.wanted import wanted_to_fit
+from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import lookup
 from bayesglm.model import GLM
 from bayesglm.results.fit import Fit
@@ -25,7 +25,7 @@ def run(options: Namespace) -> None:
     _refuse_idle_options(options)
     lookup(options.family)
     priors, levels, roles = parse_priors(options.priors), _levels(options.levels), _given(options, *ROLES)
-    wanted = _wanted(options.formula, roles, levels, options.cluster)
+    wanted = wanted_to_fit(options.formula, roles, levels, options.cluster)
     check_destinations({"--save": options.save, "--report": options.report}, [options.data])
 
     frame = read_table(options, wanted)
@@ -58,6 +58,8 @@ def _refuse_idle_options(options: Namespace) -> None:
         raise BayesGLMError("--chains needs --sample")
     if options.include_data and not options.save:
         raise BayesGLMError("--include-data needs --save")
+    if options.include_data and os.path.isdir(options.data):
+        raise BayesGLMError("--include-data cannot store the rows of a folder, which are never gathered")
 
 
 def _levels(texts: Sequence[str]) -> dict[str, list[Any]]:
@@ -71,17 +73,6 @@ def _levels(texts: Sequence[str]) -> dict[str, list[Any]]:
     return levels
 
 
-def _wanted(formula: str, roles: dict[str, str], levels: dict[str, list[Any]], cluster: str | None) -> Wanted:
-    other = "\0"  # stands for the columns that only the file can name
-    plan = Plan.of_formula(formula, [other], roles)
-    names = [name for name in plan.columns() if name != other]
-    labels = label_columns(plan) | levels
-    if cluster is not None and cluster not in names:
-        names.append(cluster)
-        labels[cluster] = ()
-    return Wanted(names, labels, formula if other in plan.columns() else "")
-
-
 def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
     if options.sample:
         return model.sample(**_given(options, "draws", "chains", "seed"))
@@ -92,6 +83,8 @@ def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
 
 def _formatted(result: Fit | Posterior, options: Namespace) -> str:
     summary = result.summary(exponentiate=options.exponentiate, prob=options.prob, **_given(options, "interval"))
+    if options.format != "table" and isinstance(result, Fit) and (note := result._overdispersion()):
+        warn(note)
     if options.format == "csv":
         return as_csv(summary.reset_index(names="term"))
     if options.format == "json":

@@ -8,9 +8,9 @@ import pandas as pd
 import bayesglm
 from bayesglm.cli.destinations import check_destinations, write_text
 from bayesglm.cli.formats import as_csv
-from bayesglm.cli.header import Wanted, copy_of, is_declared_factor, label_columns
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
+from bayesglm.cli.wanted import Wanted, copy_of, is_declared_factor, label_columns
 from bayesglm.design.distributed import is_dask
 from bayesglm.design.predictors import FormulaPredictors
 from bayesglm.errors import BayesGLMError, warn

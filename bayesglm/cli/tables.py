@@ -1,6 +1,7 @@
 """Reading the table that the user names."""
 
 import errno
+import functools
 import gzip
 import importlib.util
 import io
@@ -15,11 +16,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from bayesglm.cli.cells import Notation, to_frame
+from bayesglm.cli.cells import Notation, numbered, to_frame
 from bayesglm.cli.delimited import read_delimited
-from bayesglm.cli.header import TITLE_ROWS, Wanted, copy_of, find_header, locate
+from bayesglm.cli.header import TITLE_ROWS, find_header, locate
+from bayesglm.cli.wanted import Wanted, copy_of
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 
+PARQUET = (".parquet", ".parq", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -36,7 +39,7 @@ def read_table(options: Namespace, wanted: Wanted) -> Any:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), show(options.data))
     if path.is_dir():
         return _folder(path, wanted)
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         return _parquet(path, wanted)
     if suffix in WORKBOOKS:
         return _workbook(path, wanted, notation)
@@ -69,7 +72,7 @@ def _parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
     # A copied identifier with gaps would otherwise become floats, and lose digits.
     columns = {name: table[own].to_pandas() for name, own in names.items()}
     columns |= {copy_of(name): table[names[name]].to_pandas(types_mapper=pd.ArrowDtype) for name in wanted.copied}
-    return pd.DataFrame(columns, range(len(table))).set_axis(pd.RangeIndex(1, len(table) + 1))
+    return numbered(columns, len(table))
 
 
 def _folder(path: Path, wanted: Wanted) -> Any:
@@ -79,13 +82,13 @@ def _folder(path: Path, wanted: Wanted) -> Any:
         )
     import dask.dataframe
 
+    if not any(file.suffix in PARQUET for file in path.rglob("*")):
+        raise BayesGLMError(f"the folder {path} holds no Parquet file")
     try:
         frame = dask.dataframe.read_parquet(path.resolve())
         header = list(frame.columns)
     except (ValueError, OSError) as error:
-        raise BayesGLMError(f"cannot read {path} as a folder of Parquet files: {error}") from None
-    if not header:
-        raise BayesGLMError(f"the folder {path} holds no Parquet file")
+        raise BayesGLMError(f"cannot read {path} as Parquet: {str(error).splitlines()[-1]}") from None
     names = _chosen(header, wanted)
     return frame.assign(**{name: frame[own] for name, own in names.items() if name != own})[list(names)]
 
@@ -93,32 +96,29 @@ def _folder(path: Path, wanted: Wanted) -> Any:
 def _workbook(path: Path, wanted: Wanted, notation: Notation) -> pd.DataFrame:
     import python_calamine
 
-    try:
-        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
-        sheet = _sheet(book.sheet_names, notation.sheet)
-        cells = book.get_sheet_by_name(sheet).to_python()
-    except python_calamine.CalamineError as error:
-        raise BayesGLMError(f"cannot read {path} as a workbook: {error}") from None
-
     def text(cell: Any) -> str:
         # A workbook's numbers are all floats. Their repr reads back exactly.
         return repr(cell).removesuffix(".0").replace(".", notation.decimal or ".") if type(cell) is float else str(cell)
 
-    top = enumerate([text(cell) for cell in row] for row in cells[:TITLE_ROWS])
-    place, header = find_header(top, wanted, f" on the sheet {show(sheet)}")
-    rows = [row for row in cells[place + 1 :] if wanted.aligned or any(str(cell).strip() for cell in row)]
+    try:
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        names = book.sheet_names if notation.sheet is None else [_sheet(book.sheet_names, notation.sheet)]
+        sheet = functools.cache(lambda name: book.get_sheet_by_name(name).to_python())
+        top = (((name, i), list(map(text, row))) for name in names for i, row in enumerate(sheet(name)[:TITLE_ROWS]))
+        (name, place), header = find_header(top, wanted, f"; the sheets searched are {listing(names)}")
+    except python_calamine.CalamineError as error:
+        raise BayesGLMError(f"cannot read {path} as a workbook: {error}") from None
+    if later := names[names.index(name) + 1 :]:
+        warn(f"reading the sheet {show(name)}; for {listing(later)}, pass --sheet")
+    rows = [row for row in sheet(name)[place + 1 :] if wanted.aligned or any(str(cell).strip() for cell in row)]
     columns = {
-        name: pa.chunked_array([[text(row[i]) for row in rows]], pa.string())
-        for name, i in locate(header, wanted).items()
+        column: pa.chunked_array([[text(row[i]) for row in rows]], pa.string())
+        for column, i in locate(header, wanted).items()
     }
-    return to_frame(columns, len(rows), wanted, notation)
+    return to_frame(columns, len(rows), [text(cell) for row in rows[-1:] for cell in row], wanted, notation)
 
 
-def _sheet(names: list[str], asked: str | None) -> str:
-    if asked is None:
-        if len(names) > 1:
-            warn(f"reading the sheet {show(names[0])}; for {listing(names[1:])}, pass --sheet")
-        return names[0]
+def _sheet(names: list[str], asked: str) -> str:
     known = {str(number): name for number, name in enumerate(names, 1)} | {name: name for name in names}
     if asked not in known:
         raise BayesGLMError(f"the workbook has no sheet {show(asked)}; {suggestion(asked, names)}")

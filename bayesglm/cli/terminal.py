@@ -4,10 +4,12 @@ import io
 import re
 import sys
 
-KEYWORDS = "trials|offset|exposure|levels|(?:frequency|variance|sampling)_weights|family|link|priors|se|cluster|prob"
+KEYWORDS = (
+    "trials|offset|exposure|levels|(?:frequency|variance|sampling)_weights|family|link|priors|se|cluster|prob|interval"
+)
 # The library's advice names its own calls. A quoted name or cell matches first, and so is left as it is.
 ADVICE = re.compile(
-    rf"""(?<!\w)(?:'[^']*'|"[^"]*")|\b(?P<keyword>{KEYWORDS})=(?:['"](?P<value>\w+)['"]|(?P<number>[\d.]+)|"""
+    rf"""(?<!\w)(?:'[^']*'|"[^"]*")|\b(?P<keyword>{KEYWORDS})=(?!\[)(?:['"](?P<value>\w+)['"]|(?P<number>[\d.]+)|"""
     r"""\{'(?P<column>[^']*)': \[\.\.\.\]\})?|(?<![.\w])(?P<method>sample|approximate)\(\)"""
 )
 PYTHON_ONLY = re.compile(r"; model\.rows_used shows which| and convert the column, as pd\.to_numeric does")

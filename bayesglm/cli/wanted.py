@@ -1,0 +1,80 @@
+"""Which columns a command wants from a table, as far as that is known before the table is opened."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayesglm.design.expression import CONSTANTS, NAME, PI, STRING, Expression, function_of
+from bayesglm.design.functions import FACTOR_FUNCTIONS
+from bayesglm.design.spec import Plan
+
+MENTION = re.compile(rf"{STRING}|`([^`]*)`|\d[\w.]*|({NAME})(\s*(?:\(|=(?!=)))?")
+HYPHENATED = re.compile(r"[\w.]+(?:-[\w.]+)+")
+RESERVED = {*CONSTANTS, *PI, "and", "or", "not", "in"}
+OTHERS = "\0"  # stands for the columns that only the file can name
+
+
+@dataclass(frozen=True)
+class Wanted:
+    names: Sequence[str]  # the columns that must be there
+    labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # columns of labels, with the levels if known
+    rest: bool = False  # whether the other columns are wanted too, for a "."
+    aligned: bool = False  # whether each row will be answered, so that one of empty cells must stay
+    copied: Sequence[str] = ()  # the columns that are also wanted as they were written
+    optional: Sequence[str] = ()
+    verbatim: Sequence[str] = ()  # optional too, but only in this letter case
+
+    @property
+    def required(self) -> list[str]:
+        return list(dict.fromkeys([*self.names, *self.copied]))
+
+
+def copy_of(name: str) -> str:
+    """Where a frame holds a copied column. No header can collide with it, since a file with a NUL is refused."""
+    return f"\0{name}"
+
+
+def label_columns(plan: Plan) -> dict[str, Sequence[Any]]:
+    """The columns that a formula takes as labels, even where they look like numbers."""
+    labels: dict[str, Sequence[Any]] = {}
+    for expression in (*plan.response, *plan.factors):
+        if len(expression.columns) != 1:
+            continue
+        (name,) = expression.columns
+        texts = [
+            constant.value
+            for node in ast.walk(expression.tree)
+            if isinstance(node, ast.Compare)
+            for constant in ast.walk(node)
+            if isinstance(constant, ast.Constant) and isinstance(constant.value, str)
+        ]
+        if texts or is_declared_factor(expression):
+            labels[name] = (*labels.get(name, ()), *texts)
+    return labels
+
+
+def is_declared_factor(expression: Expression) -> bool:
+    """Whether it is a column under C() or its like."""
+    call = expression.tree
+    if not isinstance(call, ast.Call) or expression.function not in FACTOR_FUNCTIONS or not call.args:
+        return False
+    return isinstance(call.args[0], ast.Name) or function_of(call.args[0]) == "Q"
+
+
+def wanted_to_fit(formula: str, roles: Mapping[str, str], levels: Mapping[str, Any], cluster: str | None) -> Wanted:
+    mentioned = {quoted or name for quoted, name, call in MENTION.findall(formula) if (quoted or name) and not call}
+    plan = Plan.of_formula(formula, [OTHERS, *sorted(mentioned - RESERVED)], roles)
+    used, labels = plan.columns(), label_columns(plan) | dict(levels)
+    # A column that is only subtracted, as in ". - id", must be found, but its cells do not matter.
+    labels |= dict.fromkeys(mentioned - RESERVED - {*used, cluster or ""}, ("",))
+    names = used
+    if OTHERS in used:
+        names = [name for expression in (*plan.response, *plan.roles.values()) for name in expression.columns]
+    if cluster is not None:
+        names = [*names, cluster]
+        labels = labels if cluster in used or OTHERS in used else {cluster: ()} | labels
+    # A formula reads "pi" or "a-b" differently if a column has that very name.
+    verbatim = [*mentioned & RESERVED, *HYPHENATED.findall(formula)]
+    return Wanted(names, labels, OTHERS in used, optional=sorted(mentioned - RESERVED), verbatim=verbatim)
