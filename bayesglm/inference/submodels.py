@@ -20,6 +20,9 @@ from bayesglm.inference.problem import Problem, prepare
 from bayesglm.observations import Observations
 from bayesglm.priors.joint import resolve
 
+MOST_FAILURES = 25
+UNBOUNDED = 1e6  # standard errors; a profile that has not fallen far enough by then has levelled off
+
 
 def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, float]:
     """The log-likelihood with its constants, and the deviance."""
@@ -94,17 +97,19 @@ def _distance(function: Any, top: Any, row: NDArray, direction: NDArray, drop: f
     """In how many standard errors the profile falls by `drop`. Its signed root is nearly linear, so secants suit."""
     target = np.sqrt(2 * drop)
     inner, outer, last = (0.0, top.parameters), np.inf, (0.0, 0.0)
-    distance = target
+    distance, failures = target, 0
     for _ in range(100):
         ascent = maximize(function, inner[1] + (distance - inner[0]) * direction, held=row)
         if not ascent.converged:
-            if distance - inner[0] < 1e-7 * distance:
+            if (failures := failures + 1) > MOST_FAILURES:  # the profile runs into the boundary of the link's domain
                 return np.nan
             distance = (inner[0] + distance) / 2
             continue
         root = np.sqrt(2 * max(top.value - ascent.point.value, 0))
         if abs(root - target) < 1e-7 or outer - inner[0] < 1e-9 * distance:
             return distance
+        if root < target and distance > UNBOUNDED:
+            return np.inf
         if root < target:
             inner = (distance, ascent.parameters)
         else:
@@ -112,4 +117,4 @@ def _distance(function: Any, top: Any, row: NDArray, direction: NDArray, drop: f
         guess = distance + (target - root) * (distance - last[0]) / (root - last[1]) if root != last[1] else np.inf
         last, ceiling = (distance, root), min(outer, 4 * distance)
         distance = guess if inner[0] < guess < ceiling else (inner[0] + ceiling) / 2
-    return np.inf
+    return np.nan

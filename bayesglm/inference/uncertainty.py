@@ -40,7 +40,9 @@ def precision_power(family: Family) -> float:
 
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:
     coef, aux = likelihood.split(family, parameters)
-    return block.total(family.pearson(block.y, block.eta(coef), aux))
+    terms = family.pearson(block.y, block.eta(coef), aux)
+    # A row predicted with certainty has neither a residual nor a variance.
+    return block.total(np.where(np.isnan(terms), 0.0, terms))
 
 
 def estimate_uncertainty(problem: Problem, mode: Mode, data: Observations, kind: str, groups: Any) -> Uncertainty:

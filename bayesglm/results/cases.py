@@ -118,8 +118,7 @@ def cases_for(context: Context, new: Any, given: Mapping[str, Any], purpose: str
             raise BayesGLMError(f"{keyword} must be a number, or have one value for each row")
         (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
-    selection = complete_rows(table, context.columns) if new is not None or given else None
-    complete = selection and selection.used
+    complete = complete_rows(table, context.columns).used if new is not None or given else None
     cases = Cases(context, table if complete is None else table[complete], table.index, complete)
     return replace(cases, size=_sizes(context, cases.table, size)) if sized else cases
 

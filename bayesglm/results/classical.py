@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.design.arrays import dense, is_sparse
+from bayesglm.design.arrays import MatrixPredictors, dense, is_sparse
 from bayesglm.design.rows import Block
 from bayesglm.errors import BayesGLMError, listing, warn
 from bayesglm.inference import likelihood
@@ -17,6 +17,7 @@ from bayesglm.inference.mode import find_mode
 from bayesglm.inference.submodels import Refit, refit
 from bayesglm.inference.uncertainty import Uncertainty, precision_power
 from bayesglm.results.context import Context
+from bayesglm.results.population import variables_of
 from bayesglm.results.wald import located, row_covariances
 
 RESIDUALS = ("deviance", "pearson", "response", "working")
@@ -97,13 +98,16 @@ def likelihood_ratio(
 
 
 def _removable_terms(context: Context) -> dict[str, list[int]]:
-    """The columns of each term that no interaction contains."""
+    """The columns of each term that no interaction contains, the intercept aside."""
     predictors = context.spec.predictors
-    factors = {name: set(term) for name, term in getattr(predictors, "terms_by_name", {}).items()}
+    if isinstance(predictors, MatrixPredictors):
+        variables = set(variables_of(context))
+        return {name: [j] for j, name in enumerate(context.columns) if name in variables}
+    factors = {name: set(term) for name, term in predictors.terms_by_name.items()}
     return {
         name: columns
         for name, columns in predictors.columns_of_term.items()
-        if not any(factors[name] < other for other in factors.values()) and factors.get(name, True)
+        if factors.get(name) and not any(factors[name] < other for other in factors.values())
     }
 
 
@@ -118,12 +122,14 @@ def single_term_deletions(
     context: Context, parameters: NDArray, uncertainty: Uncertainty, full: Refit, dispersion: float
 ) -> pd.DataFrame:
     family, data, everything = context.family, context.observations("anova()"), np.arange(len(context.columns))
-    held = parameters[len(context.names) :] if family.tests_by_deviance and not family.has_dispersion else None
     records = {}
     for name, columns in _removable_terms(context).items():
         chosen = np.flatnonzero(np.tile(np.isin(everything, columns), family.width) & context.estimated)
+        rest = np.delete(everything, columns)
+        # R holds theta at its estimate. A dispersion is not in the deviance, so it need not be found alone.
+        held = family.tests_by_deviance and not (family.has_dispersion and len(rest))
         try:
-            smaller = refit(data, np.delete(everything, columns), held)
+            smaller = refit(data, rest, parameters[len(context.names) :] if held else None)
         except BayesGLMError:
             smaller = Refit(np.nan, np.nan, full.rank - len(chosen) // family.width)
         df = family.width * (full.rank - smaller.rank)
@@ -131,6 +137,8 @@ def single_term_deletions(
             statistic = 0.0
         elif uncertainty.kind == "robust" and uncertainty.root is not None:
             statistic = _wald_statistic(uncertainty.root, parameters, chosen, df)
+        elif not np.isfinite(smaller.deviance):
+            statistic = np.nan
         elif family.tests_by_deviance:
             statistic = max(np.float64(smaller.deviance - full.deviance) / dispersion, 0.0)
         else:

@@ -223,5 +223,5 @@ def default_values(cases: Cases, name: str) -> Sequence[Any] | None:
     if len(distinct := np.unique(column)) <= FEW_VALUES:
         return distinct.tolist()
     counts = spec.plan.roles.get("frequency_weights")
-    weights = cases.table.columns.get(counts.name) if counts else None
+    weights: Any = cases.table.columns.get(counts.name) if counts else None
     return np.unique(np.quantile(column, [0.25, 0.5, 0.75], method="inverted_cdf", weights=weights)).tolist()

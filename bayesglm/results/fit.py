@@ -249,6 +249,8 @@ class Fit(WaldResult):
             raise BayesGLMError(
                 'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
             )
+        if self.loglik == np.inf:
+            raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
         with np.errstate(all="ignore"):
             return classical.single_term_deletions(
                 self._context, self._parameters, self._uncertainty, self._goodness, self.dispersion

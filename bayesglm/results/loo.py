@@ -46,6 +46,7 @@ def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> A
     """`efficiency` is the draws' effective sample size over their number."""
     import arviz_stats
     import xarray
+    from arviz_stats.base import array_stats
 
     points = parameters.reshape(-1, parameters.shape[-1])
     if len(points) < FEWEST_DRAWS or np.isnan(efficiency):
@@ -64,7 +65,7 @@ def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> A
         )
     index = context.table("").index
     coords = {"row": row_coordinate(index) if len(k) == len(index) and index.is_unique else np.arange(len(k))}
-    totals = {"elpd": float(elpd.sum()), "se": float(np.sqrt(len(elpd) * elpd.var())), "p": float((lppd - elpd).sum())}
+    totals = dict(zip(("elpd", "se", "p"), map(float, array_stats.loo_summary(elpd, lppd - elpd))))
     pointwise = {"elpd_i": xarray.DataArray(elpd, coords, "row"), "pareto_k": xarray.DataArray(k, coords, "row")}
     return replace(record, **totals, **pointwise, n_data_points=len(k), warning=bool(poor), log_weights=None)
 

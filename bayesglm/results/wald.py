@@ -1,6 +1,7 @@
 """How a fit carries its uncertainty: as a normal or Student t distribution about the estimate, by the delta method."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +27,14 @@ def located(family: Family) -> int:
 def mean_slopes(family: Family, eta: NDArray, aux: NDArray) -> NDArray:
     """The derivatives of the expected response (located, components, rows), at η and the unconstrained `aux`."""
 
-    def mean(k: int, step: NDArray) -> NDArray:
+    def mean(k: int, step: Any) -> NDArray:
         moved = np.arange(family.width + len(aux)) == k
         shift = step * moved[family.width :] if k >= family.width else 0.0
         return family.expected(eta + step * moved[: family.width, None], family.aux.values(aux + shift))
 
     slopes = []
     for k in range(located(family)):
-        step = 1e-4 * (np.where(eta[k] == 0, 1.0, abs(eta[k])) if family.link.has_units else np.float64(1))
+        step = 1e-4 * (np.where(eta[k] == 0, 1.0, abs(eta[k])) if family.link.has_units else 1.0)
         slopes.append((mean(k, step) - mean(k, -step)) / (2 * step))
     return np.stack(slopes)
 
