@@ -1,22 +1,36 @@
 """The one module that uses nutpie's private interface: it runs NUTS on a kernel given by address, or on a function."""
 
+import importlib.machinery
+import importlib.util
 import math
+import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow
 from numpy.typing import NDArray
-from nutpie import _lib, sample
-from nutpie.sample import CompiledModel
 
 from bayesglm.inference.kernel import driver
 from bayesglm.inference.kernel.kernel import Kernel
 from bayesglm.inference.progress import ProgressBar
 from bayesglm.inference.target import Density
+
+
+def _extension() -> Any:
+    """nutpie's compiled module alone. Its package imports ArviZ, which takes longer than most models take to sample."""
+    if "nutpie._lib" not in sys.modules:
+        package: Any = importlib.util.find_spec("nutpie")
+        spec: Any = importlib.machinery.PathFinder.find_spec("nutpie._lib", package.submodule_search_locations)
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules["nutpie._lib"]
+
+
+_lib = _extension()
+NO_CALLBACK = () if _lib.__version__ == "0.16.8" else (None, 1000)  # arguments that later releases added
 
 # nutpie's names, and those that ArviZ expects
 STATISTICS = {
@@ -30,49 +44,51 @@ STATISTICS = {
 }
 
 
-@dataclass(frozen=True)
-class _Model(CompiledModel):
-    density: Density
-    size: int
-    report: Callable[[str], None]
-    slope: float = 0.0  # if given, the size of each component of the gradient at the start
+def _start(density: Density, size: int, slope: float, seed: int) -> NDArray:
+    """A draw from the Laplace approximation, pulled in until the density there is not far below the centre's.
 
-    @property
-    def n_dim(self) -> int:
-        return self.size
+    nutpie takes its first mass matrix from the gradient there. With a `slope`, every component has that size.
+    """
+    u = np.random.default_rng(seed).standard_normal(size)
+    if slope:
+        u = corner = np.sign(u)
+        for _ in range(4):
+            value, gradient = density(u)
+            u = u + 0.8 * np.clip(gradient / slope + corner, -1, 1) if np.isfinite(value) else u / 2
+    lowest = density(0 * u)[0] - 10 * size
+    while not density(u)[0] >= lowest and abs(u).max() > 1e-12:
+        u = u / 2
+    return u
 
-    def _start(self, seed: int) -> NDArray:
-        """A draw from the Laplace approximation, pulled in until the density there is not far below the centre's."""
-        u = np.random.default_rng(seed).standard_normal(self.size)
-        if self.slope:  # nutpie takes its first mass matrix from the sizes of the gradient
-            u = corner = np.sign(u)
-            for _ in range(4):
-                value, gradient = self.density(u)
-                u = u + 0.8 * np.clip(gradient / self.slope + corner, -1, 1) if np.isfinite(value) else u / 2
-        lowest = self.density(0 * u)[0] - 10 * self.size
-        while not self.density(u)[0] >= lowest and abs(u).max() > 1e-12:
-            u /= 2
-        return u
 
-    def _make_sampler(self, settings: Any, init_mean: Any, cores: int, progress: Any, *rest: Any) -> Any:
-        n, density = self.size, self.density
-        variables = _lib.PyVariable.new_variables(["u"], ["float64"], [(n,)], {"size": n}, {"u": ("size",)})
-        progress = _lib.ProgressType.template_callback(250, "{{ total_finished_draws }}", cores, self.report)
-        if not isinstance(density, Kernel):
-            model = _lib.PyModel(
-                lambda: density,
-                lambda *seeds: lambda u: {"u": u},
-                variables,
-                n,
-                {"size": n},
-                {},
-                init_point_func=self._start,
-            )
-            return _lib.PySampler.from_pyfunc(settings, cores, model, progress, *rest)
-        log_density = _lib.LogpFunc(density.address, density.header.ctypes.data, density)
-        expand = _lib.ExpandFunc(n, n, driver.compiled()[1].address, 0, density)
-        model = _lib.PyMcModel(log_density, expand, variables, n, {"size": n}, {}, self._start, None)
-        return _lib.PySampler.from_pymc(settings, cores, model, progress, *rest)
+def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> tuple[Callable[..., Any], Any]:
+    """The constructor of a sampler, and the model to give it."""
+    sizes = {"size": size}
+    layout = _lib.PyVariable.new_variables(["u"], ["float64"], [(size,)], sizes, {"u": ("size",)}), size, sizes, {}
+    if not isinstance(density, Kernel):
+        model = _lib.PyModel(lambda: density, lambda *seeds: lambda u: {"u": u}, *layout, init_point_func=start)
+        return _lib.PySampler.from_pyfunc, model
+    log_density = _lib.LogpFunc(density.address, density.header.ctypes.data, density)
+    expand = _lib.ExpandFunc(size, size, driver.compiled()[1].address, 0, density)
+    return _lib.PySampler.from_pymc, _lib.PyMcModel(log_density, expand, *layout, start, None)
+
+
+def _run(launch: Callable[..., Any], model: Any, settings: Any, cores: int, total: int) -> tuple[Any, Any]:
+    """Each chain's table of positions and of statistics."""
+    finished = ["0"]
+    progress = _lib.ProgressType.template_callback(250, "{{ total_finished_draws }}", cores, finished.append)
+    sampler = launch(settings, cores, model, progress, *NO_CALLBACK, _lib.PyStorage.arrow())
+    try:
+        with ProgressBar(total, time.monotonic()) as bar:
+            while True:
+                try:
+                    sampler.wait(0.1)
+                    return sampler.take_results().get_arrow_trace()
+                except TimeoutError:
+                    bar.show(int(finished[-1]))
+    finally:
+        if not sampler.is_empty(ignore_error=True):  # after Ctrl-C
+            sampler.abort()
 
 
 def _quarter_turn(density: Density, depth: int) -> tuple[Density, float, dict[str, Any]]:
@@ -101,36 +117,25 @@ def run_nuts(
     tune: int,
     draws: int,
     depth: int,
+    seed: int,
+    cores: int,
+    target_accept: float,
     near_boundary: Callable[[NDArray], bool] | None,
-    **settings: Any,
 ) -> tuple[NDArray, dict[str, NDArray]]:
     """The draws (chains, draws, size) and the sampler's statistics.
 
     With a `depth`, trees make a quarter turn and the warm-up adapts nothing. If the density has a boundary,
     the statistic `outside` marks the divergent steps that crossed it, or began or ended `near_boundary`.
     """
-    finished, slope, adapting = ["0"], 0.0, tune
+    slope, options = 0.0, {"num_tune": tune, "num_draws": draws, "target_accept": target_accept}
     if depth:
-        density, slope, fixed = _quarter_turn(density, depth)
-        settings, adapting = settings | fixed, 1  # nutpie does not take zero
-    model = _Model(dims={}, density=density, size=size, report=finished.append, slope=slope)  # type: ignore[call-arg]
-    options = {"chains": chains, "tune": adapting, "draws": draws + tune - adapting, **settings}
-    options["store_divergences"] = near_boundary is not None
-    sampler = sample(model, progress_bar=False, blocking=False, return_raw_trace=True, **options)
-    raw = None
-    try:
-        with ProgressBar(chains * (tune + draws), time.monotonic()) as bar:
-            while raw is None:
-                try:
-                    raw = sampler.wait(timeout=0.1)
-                except TimeoutError:
-                    bar.show(int(finished[-1]))
-    finally:
-        # nutpie would answer Ctrl-C with a partial trace, so the waiting is done here, and nothing is left running.
-        if raw is None:
-            with suppress(ValueError, RuntimeError):  # a sampler that failed has already stopped
-                sampler.cancel()
-    positions, statistics = raw.get_arrow_trace()
+        density, slope, options = _quarter_turn(density, depth)
+        options |= {"num_tune": 1, "num_draws": draws + tune - 1}  # nutpie does not take zero
+    settings = _lib.PyNutsSettings.Diag(seed)
+    for name, value in (options | {"num_chains": chains, "store_divergences": near_boundary is not None}).items():
+        setattr(settings, name, value)
+    launch, model = _launcher(density, size, partial(_start, density, size, slope))
+    positions, statistics = _run(launch, model, settings, cores, chains * (tune + draws))
 
     def column(batches: Any, name: str) -> list[Any]:
         return [pyarrow.array(batch.column(name))[tune:] for batch in batches]
