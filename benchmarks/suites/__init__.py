@@ -9,5 +9,6 @@ NAMES = [
     "startup",
     "results",
     "large",
+    "kernel",
 ]
 SUITES = {name: import_module(f"{__name__}.{name}") for name in NAMES}
