@@ -32,15 +32,17 @@ class Geometric(bg.families.Canonical):
         return rng.geometric(1 / (1 + mean)) - 1
 
 
-rng = np.random.default_rng(1)
-difficulty = rng.uniform(0, 2, 300)
-data = pd.DataFrame({"difficulty": difficulty, "failures": rng.geometric(1 / (1 + np.exp(0.8 * difficulty))) - 1})
+if __name__ == "__main__":
+    rng = np.random.default_rng(1)
+    difficulty = rng.uniform(0, 2, 300)
+    failures = rng.geometric(1 / (1 + np.exp(0.8 * difficulty))) - 1
+    data = pd.DataFrame({"difficulty": difficulty, "failures": failures})
 
-model = bg.GLM("failures ~ difficulty", data, family=Geometric, link="log")
-print(model.fit())
+    model = bg.GLM("failures ~ difficulty", data, family=Geometric, link="log")
+    print(model.fit())
 
-posterior = model.sample(seed=1)
-print(posterior)
+    posterior = model.sample(seed=1)
+    print(posterior)
 
-new = pd.DataFrame({"difficulty": [0.5, 1.5]})
-print(new.assign(expected=posterior.predict(new)).join(posterior.interval(new, kind="observation")))
+    new = pd.DataFrame({"difficulty": [0.5, 1.5]})
+    print(new.assign(expected=posterior.predict(new)).join(posterior.interval(new, kind="observation")))

@@ -174,7 +174,8 @@ class Covariance(Auxiliary):
 
     def symbolic(self, tensor: Any, values: list[Any]) -> Any:
         k = len(self.labels)
-        slopes, lines = iter(values[k:]), []
+        slopes = iter(values[k:])
+        lines: list[Any] = []
         for own in range(k):
             lines.append(values[own] * np.eye(k)[own] + sum(next(slopes) * lines[other] for other in range(own)))
         return tensor.stack(lines) @ tensor.stack(lines).T

@@ -166,7 +166,7 @@ class Dispersed(Canonical):
         (y,) = response
         advice = "leave out such rows, or use a family that allows them"
         y.require(y.values > 0, f"be positive for family={self.name!r}", advice)
-        return self._statistics(y.values), size and size.values
+        return self._statistics(y.values), size.values if size else None
 
     def _statistics(self, y: NDArray) -> NDArray:
         t = self.parameter(y)

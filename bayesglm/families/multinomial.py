@@ -50,7 +50,8 @@ class Multinomial(Softmax):
 
     def log_base_measure(self, y: ArrayLike) -> NDArray:
         """log b(y)."""
-        return gammaln(np.sum(y, axis=-1) + 1) - gammaln(np.add(y, 1)).sum(-1)
+        counts = np.asarray(y, float)
+        return gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
 
     def log_partition(self, eta: ArrayLike) -> NDArray:
         """a(η) for one trial."""

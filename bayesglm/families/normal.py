@@ -59,7 +59,7 @@ class Normal(Dispersed):
         return self.reparametrize is unchanged
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
-        return self._statistics(response[0].values), size and size.values
+        return self._statistics(response[0].values), size.values if size else None
 
     def _statistics(self, y: NDArray) -> NDArray:
         return y[None]

@@ -26,7 +26,7 @@ def own_links(family: Any) -> dict[str, tuple[Link, Reparametrization]]:
         lambda _, eta: turn * eta,
         has_units=bool(sign),
     )
-    links = {name: (link, negated if sign < 0 else unchanged)}
+    links: dict[str, tuple[Link, Reparametrization]] = {name: (link, negated if sign < 0 else unchanged)}
     if tuple(family.bounds) == (0, np.inf):
         links["log"] = LINKS["log"], partial(_through_mean, family, lambda eta: (exp(eta), exp(eta)))
     if tuple(family.bounds) == (0, 1):

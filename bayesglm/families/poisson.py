@@ -56,7 +56,7 @@ class Poisson(Canonical):
         return counts(response[0], self.name), None
 
     def interior(self, y: NDArray) -> NDArray:
-        return np.maximum(y, 1 / max(np.count_nonzero(y == 0), 2))
+        return np.maximum(y, 1 / max(int((y == 0).sum()), 2))
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         return draw_counts(rng, mean)

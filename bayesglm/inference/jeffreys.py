@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bayesglm.design.arrays import dense
 from bayesglm.design.rows import Block
 from bayesglm.families import Family
+from bayesglm.families.special import Real
 from bayesglm.inference import likelihood
 from bayesglm.inference.curvature import Factorization
 from bayesglm.inference.newton import Ascent, maximize
@@ -72,7 +73,7 @@ def _penalty_gradient(family: Family, parameters: NDArray, root: NDArray, block:
     pairs = [(i, j) for i in range(len(spread)) for j in range(i + 1)]
     covariances = [(2 - (i == j)) * (spread[i] * spread[j]).sum(-1) for i, j in pairs]
 
-    def trace(component: int, step: NDArray) -> NDArray:
+    def trace(component: int, step: Real) -> NDArray:
         moved = np.arange(width + len(aux)) == component
         shifted = (
             np.where(family.aux.logged, aux * np.exp(step * moved[width:]), aux + step * moved[width:])

@@ -1,5 +1,6 @@
 """Draws from a model's prior."""
 
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +36,7 @@ def sample_prior(
     for _ in range(ATTEMPTS):
         points = draw_prior(prior, data.family.aux, max(draws, 1000) if data.family.positive_eta else draws, rng)
         if data.family.positive_eta:  # the model has no density elsewhere, so its prior is truncated
-            points = points[data.rows.reduce(partial(_inside, points[:, : len(prior.names)]), np.logical_and)]
+            points = points[data.rows.reduce(partial(_inside, points[:, : len(prior.names)]), operator.and_)]
         kept = np.vstack([kept, points])
         if len(kept) >= draws:
             return nuts.Draws(kept[None, :draws], {}, diagnostics), None

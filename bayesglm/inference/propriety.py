@@ -7,8 +7,8 @@ import numpy as np
 from bayesglm.design.rows import Block
 from bayesglm.errors import BayesGLMError, listing, warn
 from bayesglm.families import Family
-from bayesglm.inference.mode import can_separate, diverging
 from bayesglm.inference.problem import Problem
+from bayesglm.inference.separation import can_separate, diverging
 from bayesglm.observations import Observations
 from bayesglm.priors.joint import JointPrior
 
@@ -33,7 +33,7 @@ def require_proper(problem: Problem, data: Observations) -> None:
         )
     if family.aux.logged.any() and not family.aux.is_location and not prior.proper[first:].all():
         _require_spare_rows(problem, data, flat)
-    _warn_of_heavy_tails(problem)
+    warn_of_heavy_tails(problem)
 
 
 def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None:
@@ -60,7 +60,7 @@ def _informative_rows(family: Family, block: Block) -> float:
     return float((block.counts * family.rows_for_propriety(block.y)).sum())
 
 
-def _warn_of_heavy_tails(problem: Problem) -> None:
+def warn_of_heavy_tails(problem: Problem) -> None:
     """Along a direction of separation the posterior has the prior's tails, which the diagnostics cannot see."""
     prior = problem.prior
     heavy = (prior.shapes[2] > 0) & (prior.shapes[2] <= 1.5)

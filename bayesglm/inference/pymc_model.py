@@ -237,10 +237,10 @@ def pymc_engine(data: Observations, problem: Problem, mode: Mode) -> Engine:
     if root is None:
         raise BayesGLMError("the model has too many coefficients for engine='pymc'; use the native engine")
     translation = translate(data, problem, centre)
-    model, root = translation.model, problem.basis.root(root).dense()
+    model, factor = translation.model, problem.basis.root(root).dense()
     names = [variable.name for variable in model.value_vars]
     matrix = np.vstack([translation.maps[name].reshape(-1, len(centre)) for name in names])
-    spread, used = matrix @ root, root.any(1)
+    spread, used = matrix @ factor, factor.any(1)
 
     def engine(effort: Effort, chains: int, draws: int, seed: int) -> tuple[NDArray, dict[str, NDArray]]:
         logger = logging.getLogger("pymc")

@@ -57,7 +57,7 @@ def centre_design(data: Observations, has_level: bool) -> CentredDesign:
     constant = np.zeros(len(means)) if predictors.constant is None else predictors.constant
     expansions = [{j: 1.0} if constant[j] else {j: 1.0, LEVEL: mean} for j, mean in enumerate(means)]
     parts = predictors.parts
-    column = {frozenset(names): j for j, names in enumerate(parts)} | {frozenset(): LEVEL}
+    column = {frozenset(names): j for j, names in enumerate(parts)} | {frozenset[str](): LEVEL}
     for columns, margins in _terms(predictors):
         others = []
         for j in columns:

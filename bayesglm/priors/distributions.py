@@ -45,7 +45,7 @@ class Prior:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, any_sign = getattr(self, field.name), field.name == "mu"
-            if not isinstance(value, numbers.Real) or not math.isfinite(value) or not (any_sign or value > 0):
+            if not isinstance(value, numbers.Real) or not math.isfinite(value) or not (any_sign or float(value) > 0):
                 kind = "a finite" if any_sign else "a positive, finite"
                 raise BayesGLMError(f"{type(self).__name__}'s {field.name} must be {kind} number, not {show(value)}")
 

@@ -180,8 +180,8 @@ def _from_dict(priors: Mapping[Any, Any], names: list[str], data: Observations) 
             if matrix[:, ~aux.logged].any():
                 _require_signed(prior, part)
             for i, (k, line) in enumerate(zip(own, matrix)):
-                linear = {first + c: line[c] for c in np.flatnonzero(line * ~aux.logged)}
-                exponential = {c: line[c] for c in np.flatnonzero(line * aux.logged)}
+                linear = {first + c: line[c] for c in np.flatnonzero(line * ~aux.logged).tolist()}
+                exponential = {c: line[c] for c in np.flatnonzero(line * aux.logged).tolist()}
                 entries.append(Entry(part + f"[{i}]" * (len(own) > 1), prior, first + k, linear, exponential))
             mode_slope[own] = prior._shape().power
             draw_slope[own] = mode_slope[own] + aux.logged[own]

@@ -1,6 +1,8 @@
 """Families that users define."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,25 +14,7 @@ from scipy import special, stats
 import bayesglm as bg
 from bayesglm.inference.kernel.kernel import row_loop
 
-
-class Geometric(bg.families.Canonical):
-    name = "geometric"
-    bounds = (0, np.inf)
-    discrete = True
-
-    @staticmethod
-    def cumulants(eta):
-        mean = 1 / np.expm1(-eta)
-        return -np.log(-np.expm1(eta)), mean, mean * (1 + mean)
-
-    def parameter(self, mean):
-        return -np.log1p(1 / mean)
-
-    def log_base_measure(self, y):
-        return np.zeros_like(y)
-
-    def draw(self, rng, mean, aux, size):
-        return rng.geometric(1 / (1 + mean)) - 1
+Geometric = runpy.run_path(Path(__file__).parents[2] / "examples" / "own_family.py")["Geometric"]
 
 
 class Untraceable(Geometric):

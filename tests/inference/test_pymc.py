@@ -133,6 +133,7 @@ def test_three_responses():
     assert_same_density(bg.GLM("a + b + u ~ x", data, "multivariate_normal"))
 
 
+@pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 @pytest.mark.parametrize("family", samples.FAMILIES)
 def test_find_map_gives_the_fit(family):
     model = samples.model(family, terms="x", n=80)

@@ -1,0 +1,28 @@
+"""A quick slice of the simulation-based calibration in benchmarks/calibration.py."""
+
+import numpy as np
+import samples
+
+import bayesglm as bg
+from benchmarks.calibration import ALARM, FAMILIES, ROWS, p_values, ranks
+
+
+def test_ranks_are_uniform_in_every_family():
+    assert set(FAMILIES) == set(samples.FAMILIES)
+    shares = [ranks(name, samples.LINKS[name][0], ROWS, runs=12, seed=1) for name in FAMILIES]
+    # A run's quantities are dependent, so the first and the last two are pooled apart.
+    pooled = np.concatenate([share[:, [0, -2, -1]] for share in shares])
+    assert p_values(pooled).min() > ALARM / 3
+
+
+def test_a_wrong_prior_is_caught():
+    assert p_values(ranks("bernoulli", "logit", ROWS, runs=30, prior_shift=1.5)).min() < 1e-4
+
+
+def test_a_sampler_that_ignores_the_data_is_caught(monkeypatch):
+    def prior_only(model, draws, chains, seed):
+        return model.sample_prior(draws * chains, seed=seed)
+
+    monkeypatch.setattr(bg.GLM, "sample", prior_only)
+    *parameters, with_data = p_values(ranks("binomial", "logit", ROWS, runs=60))
+    assert with_data < 1e-4 < min(parameters)
