@@ -8,13 +8,10 @@ Examples
 >>> posterior = model.sample(seed=1)
 """
 
-from bayesglm import datasets, families, priors
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from bayesglm.errors import BayesGLMError, BayesGLMWarning, ConvergenceWarning, SeparationError
-from bayesglm.model import GLM
-from bayesglm.results.comparison import compare
-from bayesglm.results.fit import Fit
-from bayesglm.results.posterior import Posterior
-from bayesglm.results.storage import load
 from bayesglm.version import __version__
 
 __all__ = [
@@ -32,3 +29,29 @@ __all__ = [
     "load",
     "priors",
 ]
+
+if TYPE_CHECKING:
+    from bayesglm import datasets, families, priors
+    from bayesglm.model import GLM
+    from bayesglm.results.comparison import compare
+    from bayesglm.results.fit import Fit
+    from bayesglm.results.posterior import Posterior
+    from bayesglm.results.storage import load
+else:
+    # Each name is imported at its first use, so that the command starts without waiting for pandas and SciPy.
+    _HOMES = {
+        "GLM": "model",
+        "Fit": "results.fit",
+        "Posterior": "results.posterior",
+        "compare": "results.comparison",
+        "load": "results.storage",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'bayesglm' has no attribute {name!r}")
+        module = import_module(f"bayesglm.{_HOMES.get(name, name)}")
+        return getattr(module, name) if name in _HOMES else module
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,22 +1,28 @@
-"""Observations from a Dask frame: one pass learns the levels and the transforms from all its partitions."""
+"""Observations from a Dask frame.
+
+One pass surveys the partitions for sums and for *witnesses*: a few rows that show every level of every factor and the
+ends of every spline. The code that learns from a table in memory then learns the same from these.
+"""
 
 import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesglm.design.distributed import DaskRows, over_partitions
+from bayesglm.design import limits
+from bayesglm.design.distributed import DaskRows, map_rows, partitions_of, reduce_partitions
 from bayesglm.design.evaluation import Evaluator, moments, pooled_moments
 from bayesglm.design.expression import Expression, function_of
-from bayesglm.design.functions import BASES, MOMENTS, Basis
+from bayesglm.design.factor import Orders, declared_order
+from bayesglm.design.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
 from bayesglm.design.rows import Rows, slices
 from bayesglm.design.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
-from bayesglm.design.table import Labels, Table, as_labels, column_names, read
+from bayesglm.design.table import Column, Labels, Table, as_labels, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import FamilyLike
 from bayesglm.observations import (
@@ -31,127 +37,175 @@ from bayesglm.observations import (
     rescale_counts,
 )
 
-
-@dataclass(frozen=True)
-class Survey:
-    """What one partition contributes."""
-
-    selection: Selection
-    n: int = 0
-    nobs: float = 0.0
-    sampling_weight: float = 0.0
-    witnesses: Table | None = None  # a row for each level of each factor
-    moments: Mapping[str, tuple[float, float, float]] | None = None
+CATEGORICAL = ("declared", "sorted")
 
 
 def from_dask(
     formula: str, frame: Any, family: FamilyLike, link: str | None, levels: Any, keywords: Mapping[str, Any]
 ) -> Observations:
+    if frame.ndim != 2:
+        raise BayesGLMError("data must be a Dask frame, not a Dask series or array")
     plan, kind = plan_for(Plan.of_formula(formula, column_names(frame), keywords), family)
-    rules: Any = kind
     read(frame._meta, plan.columns())
-    orders, standardized = check_orders(levels, plan), _standardized_calls(plan)
-    partitions = frame[[name for name in frame.columns if str(name) in plan.columns()]].to_delayed()
-    surveys = over_partitions(partial(_survey, plan, rules, orders, standardized), partitions)
-    missing = sum((Counter(survey.selection.missing) for survey in surveys), Counter[str]())
-    selection = Selection(
-        sum(s.selection.total for s in surveys), None, dict(missing), sum(s.selection.incomplete for s in surveys)
-    )
-    n = sum(survey.n for survey in surveys)
+    surveyor = Surveyor(plan, kind, check_orders(levels, plan))
+    surveyor.refuse_unlearnable()
+    frame = frame[[name for name in frame.columns if str(name) in plan.columns()]]
+    partitions = partitions_of(frame)
+    survey = reduce_partitions(surveyor.survey, surveyor.merge, partitions)
+    n, selection = sum(survey.sizes), Selection(survey.total, None, survey.missing, survey.incomplete)
     require_rows(n, selection)
-    state = {key: pooled_moments([s.moments[key] for s in surveys if s.moments]) for key in standardized}
-    witnesses = _join([survey.witnesses for survey in surveys if survey.witnesses])
-    spec = learn_spec(plan, Evaluator(witnesses, state), rules, orders, n)
+    assert survey.witnesses is not None
+    state: Any = {key: pooled_moments([own[key] for own in survey.moments]) for key in survey.moments[0]}
+    spec = learn_spec(plan, Evaluator(survey.witnesses, state), surveyor.rules, surveyor.orders, n)
     bound = bind(kind, link_of(family, link), spec)
-    occupied = [partition for partition, survey in zip(partitions, surveys) if survey.n]
-    rows: Rows = DaskRows(occupied, n, partial(code_block, spec, bound), partial(_tables, spec, rules))
+    occupied = [partition for partition, size in zip(partitions, survey.sizes) if size]
+    rows: Rows = DaskRows(occupied, n, partial(code_block, spec, bound), partial(surveyor.tables, spec))
+    rows.reduce(len)  # bad cells are refused now, not in the first fit
     if "sampling_weights" in plan.roles:
-        rows = rows.transform(partial(rescale_counts, n / sum(survey.sampling_weight for survey in surveys)))
+        rows = rows.transform(partial(rescale_counts, n / survey.sampling_weight))
     report_missing(selection)
-    return Observations(spec, bound, rows, selection, sum(survey.nobs for survey in surveys), None, frame)
+    used = frame if n == survey.total else map_rows(frame, surveyor.used)
+    return Observations(spec, bound, rows, selection, survey.nobs, None, used)
 
 
-def _standardized_calls(plan: Plan) -> dict[str, Expression]:
-    """The arguments of center() and scale(), by the call's text. Transforms that no sum can teach are refused."""
-    calls = {}
-    for expression in (*plan.response, *plan.factors, *plan.offsets):
-        for node in ast.walk(expression.tree):
-            name = function_of(node)
-            if not isinstance(node, ast.Call) or name not in (*MOMENTS, *BASES) or not node.args:
-                continue
-            options = {keyword.arg for keyword in node.keywords}
-            fixed = (
-                "raw" in options
-                if name == "poly"
-                else {"knots", "lower_bound", "upper_bound"} <= options and "constraints" not in options
-            )
-            nested = any(function_of(inner) in (*MOMENTS, *BASES) for inner in ast.walk(node.args[0]))
-            in_factor = name in MOMENTS and expression.function in ("C", "factor", "as.factor")
-            if nested or in_factor or (name in BASES and not fixed):
+@dataclass(frozen=True)
+class Survey:
+    """What some partitions hold."""
+
+    sizes: list[int]  # the rows used in each
+    total: int
+    incomplete: int
+    missing: Mapping[str, int]
+    nobs: float = 0.0
+    sampling_weight: float = 0.0
+    witnesses: Table | None = None
+    moments: tuple[Mapping[str, tuple[float, float, float]], ...] = ()  # by partition, then by call
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """The work that is done where a partition lives."""
+
+    plan: Plan
+    rules: Any
+    orders: Orders
+
+    @cached_property
+    def expressions(self) -> list[Expression]:
+        return [*self.plan.response, *self.plan.factors, *self.plan.offsets]
+
+    def refuse_unlearnable(self) -> None:
+        for expression in self.expressions:
+            for call in _stateful_calls(expression.tree):
+                name, options = function_of(call), {k.arg: ast.unparse(k.value) for k in call.keywords}
+                if self._is_labelled(expression) or any(_stateful_calls(call.args[0])):
+                    remedy = "compute it as a column first"
+                elif name == "poly" and options.get("raw") != "True":
+                    remedy = "give poly() raw=True, which makes the same predictions"
+                elif name in BASES and name != "poly" and options.get("knots", "None") == "None":
+                    remedy = f"give {name}() its inner knots, as in knots=[1, 2], in place of df="
+                elif "constraints" in options:
+                    remedy = "leave out constraints=, and the intercept with it"
+                else:
+                    continue
                 raise BayesGLMError(
-                    f"{show(expression.name)} cannot be learned partition by partition; give a spline its knots=, lower_bound= "
-                    "and upper_bound=, give poly() raw=True, or compute the column first"
+                    f"{show(expression.name)} cannot be learned from a Dask frame's partitions; {remedy}"
                 )
-            if name in MOMENTS:
-                calls[ast.unparse(node)] = Expression.of_tree(node.args[0])
-    return calls
 
+    def _is_labelled(self, expression: Expression) -> bool:
+        """Whether its values are taken as labels even if they are numbers."""
+        is_class = expression in self.plan.response and self.rules.response == "labels"
+        return is_class or expression.function in FACTOR_FUNCTIONS or bool(declared_order(expression, self.orders))
 
-def _survey(
-    plan: Plan, rules: Any, orders: Any, standardized: Mapping[str, Expression], partition: pd.DataFrame
-) -> Survey:
-    table, selection = training_rows(plan, read(partition, plan.columns()), rules)
-    selection = replace(selection, used=None)
-    if not len(table):
-        return Survey(selection)
-    frequencies = frequencies_in(plan, table)
-    evaluate = Evaluator(table, {key: {"mean": 0.0, "sd": 1.0} for key in standardized})
-    chosen = [np.zeros(1, int)]
-    for expression in (*plan.response, *plan.factors):
-        is_response = expression in plan.response and rules.response == "labels"
-        value = None if any(key in expression.name for key in standardized) else evaluate(expression)
-        if (
-            value is not None
-            and not isinstance(value, Basis)
-            and (isinstance(value, Labels) or is_response or expression.name in orders)
-        ):
-            chosen.append(np.unique(as_labels(value).codes, return_index=True)[1][:100_000])
-    weights = plan.roles.get("sampling_weights")
-    return Survey(
-        selection,
-        len(table),
-        float(len(table) if frequencies is None else frequencies.sum()),
-        float(evaluate.numbers(weights).values.sum()) if weights else 0.0,
-        table[np.unique(np.concatenate(chosen))],
-        {key: moments(evaluate.numbers(argument).values, frequencies) for key, argument in standardized.items()},
-    )
+    def _read(self, partition: pd.DataFrame) -> tuple[Table, Selection]:
+        return training_rows(self.plan, read(partition, self.plan.columns()), self.rules)
 
+    def used(self, partition: pd.DataFrame) -> pd.DataFrame:
+        used = self._read(partition)[1].used
+        return partition if used is None else partition[used]
 
-def _join(tables: list[Table]) -> Table:
-    columns: dict[str, Any] = {}
-    for name in tables[0].columns:
-        parts = [table.columns[name] for table in tables]
-        if not any(isinstance(part, Labels) for part in parts):
-            columns[name] = np.concatenate(parts)  # type: ignore[arg-type]
-            continue
-        labelled = list(map(as_labels, parts))
-        agreed = all(part.levels == labelled[0].levels for part in labelled)
-        text = any(isinstance(level, str) for part in labelled for level in part.levels)
-        spelt = [[str(level) if text else level for level in part.levels] for part in labelled]
-        levels = labelled[0].levels if agreed else tuple(sorted({level for part in spelt for level in part}))
-        position = {str(level) if text else level: i for i, level in enumerate(levels)}
-        codes = np.concatenate(
-            [np.array([position[level] for level in own])[part.codes] for own, part in zip(spelt, labelled)]
+    def tables(self, spec: Spec, partition: pd.DataFrame) -> list[Table]:
+        table, _ = self._read(partition)
+        return [table[rows] for rows in slices(len(table), spec.predictors.bytes_per_row, spec.predictors.is_sparse)]
+
+    def survey(self, partition: pd.DataFrame) -> Survey:
+        table, selection = self._read(partition)
+        counts = [len(table)], selection.total, selection.incomplete, selection.missing
+        if not len(table):
+            return Survey(*counts)
+        evaluate, frequencies = Evaluator(table, {}), frequencies_in(self.plan, table)
+        weights = self.plan.roles.get("sampling_weights")
+        own = {
+            ast.unparse(call): moments(evaluate.numbers(Expression.of_tree(call.args[0])).values, frequencies)
+            for expression in self.expressions
+            for call in _stateful_calls(expression.tree)
+            if function_of(call) in MOMENTS
+        }
+        return Survey(
+            *counts,
+            nobs=float(len(table) if frequencies is None else frequencies.sum()),
+            sampling_weight=float(evaluate.numbers(weights).values.sum()) if weights else 0.0,
+            witnesses=self._witnesses(table),
+            moments=(own,),
         )
-        origin = next(
-            (part.origin for part in labelled if part.origin != "declared"),
-            "declared" if agreed or not text else "text",
+
+    def _witnesses(self, table: Table) -> Table:
+        evaluate, chosen = Evaluator(table, {}), [np.zeros(1, int)]
+        for expression in self.expressions:
+            if calls := list(_stateful_calls(expression.tree)):
+                inputs = [evaluate.numbers(Expression.of_tree(call.args[0])).values for call in calls]
+                chosen += [np.array([x.argmin(), x.argmax()]) for x in inputs]
+            elif isinstance(value := evaluate(expression), Labels) or self._is_labelled(expression):
+                # One level past the limit is enough for the refusal, and an identifier is then never gathered.
+                first = pd.Series(as_labels(value).codes).drop_duplicates()  # type: ignore[arg-type]
+                chosen.append(first.index.to_numpy()[: limits.COLUMNS + 1])
+        table = table[np.unique(np.concatenate(chosen))]
+        return Table({name: _trimmed(column) for name, column in table.columns.items()}, table.index)
+
+    def merge(self, a: Survey, b: Survey) -> Survey:
+        witnesses = a.witnesses or b.witnesses
+        if a.witnesses and b.witnesses:
+            columns = {name: _join(column, b.witnesses.columns[name]) for name, column in a.witnesses.columns.items()}
+            witnesses = Table(columns, a.witnesses.index.append(b.witnesses.index))
+        missing = Counter(a.missing) + Counter(b.missing)
+        return Survey(
+            a.sizes + b.sizes,
+            a.total + b.total,
+            a.incomplete + b.incomplete,
+            {name: missing[name] for name in self.plan.columns() if name in missing},
+            a.nobs + b.nobs,
+            a.sampling_weight + b.sampling_weight,
+            witnesses and self._witnesses(witnesses),
+            a.moments + b.moments,
         )
-        columns[name] = Labels(codes, levels, origin)
-    return Table(columns, tables[0].index.append([table.index for table in tables[1:]]))
 
 
-def _tables(spec: Spec, rules: Any, partition: pd.DataFrame) -> Iterator[Table]:
-    table, _ = training_rows(spec.plan, read(partition, spec.plan.columns()), rules)
-    for rows in slices(len(table), spec.predictors.bytes_per_row, spec.predictors.is_sparse):
-        yield table[rows]
+def _stateful_calls(tree: ast.expr) -> Iterator[ast.Call]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and function_of(node) in (*MOMENTS, *BASES) and node.args:
+            yield node
+
+
+def _trimmed(column: Column) -> Column:
+    """Without the text that no row has. A categorical keeps its unused labels, since they carry its order."""
+    if not isinstance(column, Labels) or column.origin in CATEGORICAL:
+        return column
+    used, codes = np.unique(column.codes, return_inverse=True)
+    return Labels(codes, tuple(column.levels[code] for code in used), column.origin)
+
+
+def _join(first: Column, second: Column) -> Column:
+    """One column after another. Labels keep the order of a part that has them all, and are otherwise sorted."""
+    if not isinstance(first, Labels) and not isinstance(second, Labels):
+        return np.concatenate([first, second])
+    parts = [as_labels(first), as_labels(second)]
+    if is_text := any(isinstance(level, str) for part in parts for level in part.levels):
+        parts = [replace(part, levels=tuple(map(str, part.levels))) for part in parts]
+    shorter, longer = sorted(parts, key=lambda part: len(part.levels))
+    levels, origin, shared = longer.levels, longer.origin, set(shorter.levels)
+    if tuple(level for level in levels if level in shared) != shorter.levels:
+        levels, origin = tuple(sorted({*shared, *levels})), "sorted" if is_text else "declared"
+    origin = next((part.origin for part in parts if part.origin not in CATEGORICAL), origin)
+    position = {level: i for i, level in enumerate(levels)}
+    codes = [np.array([position[level] for level in part.levels])[part.codes] for part in parts]
+    return Labels(np.concatenate(codes), levels, origin)

@@ -13,47 +13,57 @@ from bayesglm.inference.diagnostics import Diagnostics
 from bayesglm.inference.mode import Mode
 from bayesglm.inference.nuts import Draws
 from bayesglm.inference.problem import Problem
-from bayesglm.inference.whitening import Whitening
+from bayesglm.inference.whitening import Whitening, tail_probes
 from bayesglm.priors.distributions import log_density
 
 LARGEST_K_HAT = 0.7
 SMALLEST_ESS_SHARE = 0.1
-PROBE = 5.0  # standard deviations, past where any draw falls
-PROBE_DROP = 7.5  # of the log density there: a normal's is 12.5, and a Student t(12)'s is 7.3
+STEADY_DRAWS, CHEAP_SCORES = 4000, 200_000_000  # the latter counts rows × draws
+PROBE_DROP = 7.5  # of the log density at a tail probe: a normal's is 12.5, and a Student t(12)'s is 7.3
 
 
 def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generator) -> Draws:
-    from arviz_stats.base import array_stats
-
     root = mode.root(problem)
     if root is None:
         raise BayesGLMError("the model has too many coefficients for a Laplace approximation; use sample()")
-    whitening = Whitening(mode.parameters, root)
-    u = rng.standard_normal((draws, root.size))
-    # Draws say nothing about tails that they never reach, so the least certain directions are probed as well.
-    uncertain = np.argsort(-root.variances[: problem.rank] * problem.squares)[:20]
-    directions = root.sparse()[np.r_[uncertain, root.size - problem.family.aux.size : root.size].astype(int)].toarray()
-    probes = PROBE * directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    values = _log_posterior(mode, whitening, np.vstack([np.zeros(root.size), probes, -probes, u]))
-    drops, log_weights = values[0] - values[1:-draws], values[-draws:] - values[0] + (u * u).sum(1) / 2
+    # From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap.
+    scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
+    whitening, u = Whitening(mode.parameters, root), rng.standard_normal((scored, root.size))
     with np.errstate(all="ignore"):
-        smoothed, k_hat = array_stats.psislw(-np.maximum(log_weights, log_weights.max() - 500))
-    weights = np.exp(smoothed - smoothed.max()) * np.isfinite(log_weights)
-    # Systematic resampling adds the least noise. What it does add is in the effective size of its counts.
-    chosen = np.searchsorted(np.cumsum(weights / weights.sum()), (rng.random() + np.arange(draws)) / draws).clip(
-        0, draws - 1
-    )
-    ess = draws**2 / float((np.bincount(chosen) ** 2).sum())
+        values = _log_posterior(mode, whitening, np.vstack([np.zeros(root.size), tail_probes(problem, root), u]))
+        weights, k_hat = smooth(values[-scored:] - values[0] + (u * u).sum(1) / 2)
+    counts = resample(weights, draws, rng)
+    # Taken from the counts, it includes the noise that resampling adds.
+    ess = draws**2 / float(counts @ counts)
     reasons = {
-        f"k-hat is {float(k_hat):.2f}": not k_hat <= LARGEST_K_HAT,
+        f"k-hat is {k_hat:.2f}": not k_hat <= LARGEST_K_HAT,
         f"the effective sample size is {ess:.0f} of {draws}": ess < SMALLEST_ESS_SHARE * draws,
-        "the posterior's tails are far heavier than a normal's": drops.min() < PROBE_DROP,
+        "the posterior's tails are far heavier than a normal's": values[0] - values[1:-scored].max() < PROBE_DROP,
     }
     if any(reasons.values()):
         found = " and ".join(reason for reason, holds in reasons.items() if holds)
         raise BayesGLMError(f"the Laplace approximation cannot be corrected reliably here ({found}); use sample()")
-    parameters = problem.basis.parameters(whitening.parameters(u[rng.permutation(chosen)]))
-    return Draws(parameters[None], {}, Diagnostics("importance", draws, ess, k_hat=float(k_hat)))
+    parameters = problem.basis.parameters(whitening.parameters(rng.permutation(u.repeat(counts, axis=0))))
+    return Draws(parameters[None], {}, Diagnostics("importance", draws, ess, k_hat=k_hat))
+
+
+def smooth(log_weights: NDArray) -> tuple[NDArray, float]:
+    """Pareto-smoothed weights that sum to one, and k-hat."""
+    from arviz_stats.base import array_stats
+
+    try:
+        # ArviZ takes the log-likelihoods of LOO, which are minus the logarithms of its weights.
+        smoothed, k_hat = array_stats.psislw(-np.maximum(log_weights, log_weights.max() - 500))
+    except ValueError:  # the tail is all ties: next to no draw has any weight
+        return np.eye(1, len(log_weights), int(log_weights.argmax()))[0], np.inf
+    weights = np.exp(smoothed - smoothed.max()) * np.isfinite(log_weights)
+    return weights / weights.sum(), float(k_hat)
+
+
+def resample(weights: NDArray, draws: int, rng: np.random.Generator) -> NDArray:
+    """How often each draw is kept, by systematic resampling, which adds the least noise."""
+    total = np.cumsum(weights)
+    return np.diff(np.floor(total / total[-1] * draws + rng.random()).astype(int), prepend=0)
 
 
 def _log_posterior(mode: Mode, whitening: Whitening, u: NDArray) -> NDArray:

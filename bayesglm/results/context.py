@@ -1,8 +1,9 @@
 """What a result remembers of its model. All but `data` is small, and is what a saved result keeps."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,8 @@ class Context:
     def require_ratios(self) -> None:
         if not self.family.link.ratio:
             raise BayesGLMError(
-                f"under the {self.family.link.name} link exp(coefficient) is not a ratio; for ratios use effects(scale='ratio')"
+                f"under the {self.family.link.name} link exp(coefficient) is not a ratio; "
+                "for ratios use effects(scale='ratio')"
             )
 
     def observations(self, purpose: str) -> Observations:
@@ -98,22 +100,37 @@ class Context:
     def signature(self) -> str:
         """A digest of the rows and their responses, equal for results that can be compared."""
         if "signature" not in self.known:
-            data = self.observations("compare()")
-            self.known["signature"] = hashlib.sha256(_row_hashes(data).tobytes()).hexdigest()
+            digest = hashlib.sha256()
+            for values in _identity(self.observations("compare()")):
+                digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+            self.known["signature"] = digest.hexdigest()
         return self.known["signature"]
 
 
-def _row_hashes(data: Observations) -> NDArray:
-    def of_block(block: Block) -> NDArray:
-        return pd.util.hash_array(np.ravel(data.family.recorded(block.y, block.sizes)).astype(float)).sum(keepdims=True)
-
+def _identity(data: Observations) -> Iterator[NDArray]:
+    """Arrays that tell these rows and responses from others. Saved files hold their digest, so they cannot change."""
     if data.table is None:
-        return data.rows.reduce(of_block)
-    plan, evaluate = data.spec.plan, Evaluator(data.table, data.spec.state)
+        yield data.rows.reduce(partial(_sum_of_hashes, data.family))
+        return
+    plan, index, evaluate = data.spec.plan, data.table.index, Evaluator(data.table, data.spec.state)
+    yield _comparable(index.to_numpy() if index.dtype.kind in "iu" else np.asarray(index.to_flat_index().astype(str)))
     weights = [plan.roles[key] for key in ("trials", "frequency_weights", "sampling_weights") if key in plan.roles]
-    hashes = [pd.util.hash_array(np.asarray(data.table.index.to_flat_index().astype(str), object))]
     for value in map(evaluate, (*plan.response, *weights)):
-        is_text = isinstance(value, Labels) and any(isinstance(level, str) for level in value.levels)
-        values = np.array(value.levels, str if is_text else float)[value.codes] if isinstance(value, Labels) else value
-        hashes.append(pd.util.hash_array(np.asarray(values, object if is_text else float)))
-    return np.stack(hashes)
+        if isinstance(value, Labels):
+            is_text = any(isinstance(level, str) for level in value.levels)
+            yield _comparable(np.array(value.levels, str if is_text else float))[value.codes]
+        else:
+            yield _comparable(np.asarray(value))
+
+
+def _comparable(values: NDArray) -> NDArray:
+    """Eight bytes for each value, whatever type it was stored in. Adding zero turns −0 into 0."""
+    return values + np.float64(0) if values.dtype.kind in "biuf" else pd.util.hash_array(values.astype(object))
+
+
+def _sum_of_hashes(family: Family, block: Block) -> NDArray:
+    """A sum, so that it does not depend on where a Dask frame's partitions begin."""
+    y = np.reshape(family.recorded(block.y, block.sizes), (len(block), -1))
+    trials = block.sizes * np.ones(len(block)) if family.size_keyword == "trials" else np.ones(len(block))
+    rows = pd.DataFrame(_comparable(np.column_stack([y, trials, block.counts])))
+    return pd.util.hash_pandas_object(rows, index=False).to_numpy().sum(keepdims=True)

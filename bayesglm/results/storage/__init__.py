@@ -115,6 +115,7 @@ def _describe_posterior(posterior: Posterior) -> tuple[Document, dict[str, Varia
         "divergences": diagnostics.divergences,
         "boundary_hits": diagnostics.boundary_hits,
         "rerun": diagnostics.rerun,
+        "memory_order": netcdf.memory_order(posterior._parameters),
         "sample_stats": list(posterior._statistics),
     }
     groups = {
@@ -146,4 +147,4 @@ def _restore_posterior(saved: Document, arrays: Arrays, context: Context) -> Pos
         rerun=saved["rerun"],
     )
     statistics = {name: arrays[f"sample_stats/{name}"] for name in saved["sample_stats"]}
-    return Posterior(context, parameters, statistics, diagnostics)
+    return Posterior(context, netcdf.laid_out(parameters, saved["memory_order"]), statistics, diagnostics)

@@ -51,7 +51,18 @@ def _write_group(group: Any, variables: Variables) -> None:
         elif values.dtype == bool:
             group.create_variable(name, dims, data=values.astype(np.int8), fletcher32=True).attrs["dtype"] = "bool"
         else:
-            group.create_variable(name, dims, data=values, fletcher32=True)
+            variable = group.create_variable(name, dims, data=values, fletcher32=True)
+            if not values.flags.c_contiguous:
+                variable.attrs["memory_order"] = memory_order(values)
+
+
+def memory_order(values: NDArray) -> NDArray:
+    """The axes, from the slowest to the fastest. Sums follow this order, so it decides their last digit."""
+    return np.argsort(np.negative(values.strides), kind="stable")
+
+
+def laid_out(values: NDArray, order: Any) -> NDArray:
+    return np.ascontiguousarray(values.transpose(order)).transpose(np.argsort(order))
 
 
 class Arrays:
@@ -62,7 +73,8 @@ class Arrays:
 
     def __getitem__(self, path: str) -> NDArray:
         variable = self._root[path]
-        return variable[...].astype(bool) if "dtype" in variable.attrs else variable[...]
+        values = variable[...].astype(bool) if "dtype" in variable.attrs else variable[...]
+        return laid_out(values, np.ravel(variable.attrs.get("memory_order", range(values.ndim))))
 
     def get(self, path: str) -> NDArray | None:
         return self[path] if path in self._root else None
