@@ -1,0 +1,56 @@
+site_name: bayesglm
+site_description: Bayesian generalized linear models
+
+theme:
+  name: material
+  font: false # the site then loads no fonts from other hosts
+  features: [content.code.copy, navigation.sections, navigation.footer]
+
+nav:
+  - index.md
+  - tutorial.md
+  - coming-from.md
+  - Models:
+      - formulas.md
+      - families.md
+      - priors.md
+      - sampling.md
+      - large-data.md
+  - Using a result:
+      - results.md
+      - checking.md
+      - plots.md
+  - Reference:
+      - command.md
+      - api.md
+      - file-format.md
+      - limits.md
+      - performance.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
