@@ -15,7 +15,7 @@ from bayesglm.inference import importance, nuts
 from bayesglm.inference.mode import find_mode
 from bayesglm.inference.prior_draws import sample_prior
 from bayesglm.inference.problem import Problem, prepare
-from bayesglm.inference.propriety import require_proper
+from bayesglm.inference.propriety import require_proper, warn_of_heavy_tails
 from bayesglm.inference.uncertainty import estimate_uncertainty
 from bayesglm.partitions import from_dask
 from bayesglm.priors.joint import resolve
@@ -212,6 +212,7 @@ class GLM:
         self._data.local_table("sample()")
         rng, problem = generator(seed), self._problem
         require_proper(problem, self._data)
+        warn_of_heavy_tails(problem)
         mode = find_mode(problem, sampling=True)
         if engine == "pymc":
             from bayesglm.inference.pymc_model import pymc_engine

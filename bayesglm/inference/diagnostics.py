@@ -52,7 +52,7 @@ class Diagnostics:
         if self.method != "nuts":
             return []
         checks = {
-            f"{self.divergences} divergent transitions": self.divergences > 0,
+            f"{self.divergences} divergent transition{'s' * (self.divergences > 1)}": self.divergences > 0,
             f"an R-hat of {self.rhat or 0:.3f}, above {LARGEST_RHAT}": not (self.rhat or 1) <= LARGEST_RHAT,
             f"an effective sample size of only {self.ess:.0f}": not self.ess >= SMALLEST_ESS_SHARE * self.draws,
         }

@@ -24,7 +24,7 @@ class Effort(NamedTuple):
     depth: int = 0  # if given, trees stop at this depth and make a quarter turn; see `nutpie_bridge`
 
 
-QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.95, 5)
+QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.99, 5)
 
 # Short trees suit a posterior that is nearly normal. A depth is used if a few trial draws accept often enough.
 SHORT = Effort(15, 0.85, 1, depth=1), Effort(15, 0.9, 1, depth=2), Effort(15, 0.93, 1, depth=3)
@@ -109,7 +109,8 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
     if problems := result.diagnostics.problems:
         warn(
             f"the draws may not represent the posterior: even a careful rerun had {' and '.join(problems)}; "
-            'ask for more draws, or use priors="weak" or tighter ones',
+            + ('use priors="weak"' if problem.prior.is_flat else "use tighter priors")
+            + ", fewer coefficients, or more draws",
             ConvergenceWarning,
         )
     return result
