@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes standard output once more as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    except BayesGLMError as error:
+    except (BayesGLMError, UnicodeError) as error:
         tell(f"error: {error}")
     except OSError as error:
         tell("error: " + f"{error.filename}: " * bool(error.filename) + str(error.strerror or error))

@@ -46,7 +46,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"bayesglm {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
-    def command(name: str, purpose: str, **more: str) -> Parser:
+    def command(name: str, purpose: str, **more: Any) -> Parser:
         return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", **more)
 
     command("demo", "fit and sample a model of the 1996 election, and plot its diagnostics")

@@ -1,6 +1,7 @@
 """CSV and its kin: the header is found here, and Arrow reads the rows below it."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -21,42 +22,49 @@ BLOCK = 1 << 24  # bytes that Arrow takes at a time, and so the longest row
 
 
 def read_delimited(data: bytes, wanted: Wanted, notation: Notation) -> pd.DataFrame:
+    """A clean file's bytes are never copied, since that would cost as much as parsing them."""
     data = _as_utf8(data, notation.encoding)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not data.endswith(b"\n"):
+        data += b"\n"
     csv.field_size_limit(BLOCK)
     # A header of one name shows no separator, and then the first is taken, which must not be the decimal mark.
     separators = notation.sep or (";\t,|" if "," in (notation.decimal, notation.thousands) else ",;\t|")
     advice = "; if another character separates its cells, pass --sep"
     (sep, end), header = find_header(_first_rows(data, separators), wanted, advice)
-    positions = locate(header, wanted)
-    body = _tidy(data[end - 1 :], sep, len(header), wanted.aligned) if data[end - 1 : end] == b"\n" else b""
-    names = [str(i) for i in range(len(header))]
-    chosen = [names[i] for i in positions.values()] or names[:1]
-    if not body:
-        table = pa.table({name: pa.array([], pa.string()) for name in chosen})
-    else:
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(body),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK),
-                pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(include_columns=chosen, column_types=dict.fromkeys(chosen, pa.string())),
-            )
-        except pa.ArrowInvalid as error:
-            _check_rows(data, end, sep, len(header))
-            raise BayesGLMError(f"cannot read the data: {error}") from None
-        # Arrow lets a quote that is never closed swallow the rows after it.
-        if b'"' in body and len(table) != body.count(b"\n"):
-            _check_rows(data, end, sep, len(header))
-    _, last = next(_records(body, body.rfind(b"\n", 0, -1) + 1, sep), (0, []))
+    positions, width = locate(header, wanted), len(header)
+    tidy, start = _tidy(data, end, sep, width, wanted.aligned)
+    try:
+        table = _parse(pa.py_buffer(tidy)[start:], sep, width, list(positions.values()) or [0])
+    except pa.ArrowInvalid as error:
+        _check_rows(data, end, sep, width)
+        raise BayesGLMError(f"cannot read the data: {error}") from None
+    # Arrow lets a quote that is never closed swallow the rows after it.
+    if b'"' in tidy and len(table) != tidy.count(b"\n", start):
+        _check_rows(data, end, sep, width)
+    _, last = next(_records(tidy, tidy.rfind(b"\n", 0, -1) + 1, sep))
     return to_frame(dict(zip(positions, table.columns)), len(table), last, wanted, replace(notation, sep=sep))
+
+
+def _parse(rows: pa.Buffer, sep: str, width: int, positions: list[int]) -> pa.Table:
+    """The cells at these positions, as text."""
+    schema = pa.schema([(str(i), pa.string()) for i in positions])
+    if not rows.size:
+        return schema.empty_table()
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(rows),
+        pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=BLOCK),
+        pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(include_columns=schema.names, column_types=schema, check_utf8=False),
+    )
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
     advice = "pass --encoding, such as cp1252 for Excel's CSV or utf-16 for its Unicode text"
     try:
-        data = data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        if not (encoding == "utf-8" and data.isascii()):
+            data = data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
     except LookupError:
         raise BayesGLMError(f"unknown encoding {show(encoding)}; {advice}") from None
     except UnicodeError as error:
@@ -77,27 +85,27 @@ def _records(data: bytes, start: int, sep: str, strict: bool = False) -> Iterato
 
 def _first_rows(data: bytes, separators: str) -> Iterator[tuple[tuple[str, int], list[str]]]:
     # Each line is tried as a start, so that a stray quote in a title hides nothing.
-    head = data[: BLOCK // 4]
     start = 0
-    for line in itertools.islice(io.BytesIO(head), TITLE_ROWS):
+    for line in itertools.islice(io.BytesIO(data), TITLE_ROWS):
         for sep in separators:
-            end, cells = next(_records(head, start, sep))
-            yield (sep, end), cells
+            with contextlib.suppress(csv.Error):
+                end, cells = next(_records(data, start, sep))
+                yield (sep, end), cells
         start += len(line)
 
 
-def _tidy(body: bytes, sep: str, width: int, aligned: bool) -> bytes:
-    """The rows after a first line end, without blank ones or the spaces before a quote, which Arrow would keep."""
-    mark = re.escape(sep).encode()
-    spaces = b" \t".replace(sep.encode(), b"")
-    body = body.rstrip(spaces + b"\n") + b"\n"
-    blank = rb"(?!)" if aligned and width == 1 else rb"\n[%b%b]*(?=\n)" % (spaces, b"" if aligned else mark)
-    if b'"' not in body:
-        return re.sub(blank, b"", body)[1:]
-    if re.search(blank, body) or any(bytes([space]) + b'"' in body for space in spaces):
-        # A quoted cell is matched whole, so that nothing inside it changes.
-        body = re.sub(rb'%b|([%b\n])[%b]*("[^"]*(?:""[^"]*)*")' % (blank, mark, spaces), rb"\1\2", body)
-    return body[1:]
+def _tidy(data: bytes, start: int, sep: str, width: int, aligned: bool) -> tuple[bytes, int]:
+    """The rows and their offset, without blank ones or the spaces before a quote, which Arrow would keep."""
+    mark, spaces = re.escape(sep).encode(), b" \t".replace(sep.encode(), b"")
+    pattern = rb"\n[%b%b]*(?=\n)" % (spaces, b"" if aligned else mark)
+    if aligned and width == 1:  # an empty line is then an empty cell, unless it ends the file
+        pattern = rb"\n[%b\n]*(?=\n\Z)" % spaces
+    if not any(re.compile(untidy).search(data, start - 1) for untidy in (pattern, rb'"(?<=[%b]")' % spaces)):
+        return data, start
+    if b'"' not in data:
+        return re.sub(pattern, b"", data[start - 1 :]), 1
+    # A quoted cell is matched whole, so that nothing inside it changes.
+    return re.sub(rb'%b|([%b\n])[%b]*("[^"]*(?:""[^"]*)*")' % (pattern, mark, spaces), rb"\1\2", data[start - 1 :]), 1
 
 
 def _check_rows(data: bytes, start: int, sep: str, width: int) -> None:

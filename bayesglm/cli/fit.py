@@ -58,8 +58,12 @@ def _refuse_idle_options(options: Namespace) -> None:
         raise BayesGLMError("--chains needs --sample")
     if options.include_data and not options.save:
         raise BayesGLMError("--include-data needs --save")
-    if options.include_data and os.path.isdir(options.data):
-        raise BayesGLMError("--include-data cannot store the rows of a folder, which are never gathered")
+    if os.path.isdir(options.data):
+        for name in filter(vars(options).get, ("sample", "cluster", "include_data")):
+            raise BayesGLMError(
+                f"--{name.replace('_', '-')} needs all the rows in memory, and a folder is read in parts; give one "
+                "file" + ", or use --approximate" * (name == "sample")
+            )
 
 
 def _levels(texts: Sequence[str]) -> dict[str, list[Any]]:

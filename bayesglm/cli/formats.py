@@ -14,7 +14,7 @@ from bayesglm.results.posterior import Posterior
 from bayesglm.results.wording import as_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
-FORMULA = re.compile(r"(?![-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@]|[\t\r\n])")
+FORMULA = re.compile(r"(?![-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@－＋＝＠]|[\t\r\n])")
 FIGURES = ("loglik", "deviance", "null_deviance", "dispersion", "aic", "bic")
 
 
@@ -46,7 +46,7 @@ def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponen
     def by_name(values: Any) -> dict[str, float]:
         return dict(zip(context.names, np.ravel(values, "F")))
 
-    record = {
+    record: dict[str, Any] = {
         "formula": context.spec.plan.formula and context.spec.plan.formula.text,
         "family": context.family.name,
         "link": context.family.link.name,

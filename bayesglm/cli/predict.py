@@ -40,8 +40,8 @@ def _wanted(context: Context, options: Namespace) -> Wanted:
         if factor.levels and (expression.columns == (expression.name,) or is_declared_factor(expression)):
             labels[expression.columns[0]] = factor.levels
     sizes = []  # what tells how large a new observation is
-    if options.interval == "observation" and family.size_keyword in plan.roles:
-        sizes = [plan.roles[family.size_keyword]]
+    if options.interval == "observation" and (size := plan.roles.get(family.size_keyword or "")):
+        sizes = [size]
     elif options.interval == "observation" and family.size_keyword == "trials":
         sizes = list(plan.response)
     columns = [name for size in sizes for name in size.columns]
@@ -53,8 +53,7 @@ def _wanted(context: Context, options: Namespace) -> Wanted:
 
 def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame:
     if is_dask(frame):
-        parts = (_predictions(result, part.compute(), options) for part in frame.partitions)
-        return pd.concat(parts, ignore_index=True)
+        return pd.concat(_predictions(result, part.compute(), options) for part in frame.partitions)
     mean = result.predict(frame, scale=options.scale)
     parts = [mean.to_frame("prediction") if mean.ndim == 1 else mean.add_prefix("prediction[").add_suffix("]")]
     if options.interval:

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import glob
 import gzip
 import importlib.util
 import io
@@ -9,6 +10,8 @@ import os
 import sys
 import zlib
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -56,19 +59,23 @@ def _chosen(header: list[str], wanted: Wanted) -> dict[str, str]:
     return names | {copy_of(name): names[name] for name in wanted.copied}
 
 
+@contextmanager
+def _reading_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise BayesGLMError(f"cannot read {path} as Parquet: {error}") from None
+
+
 def _parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
     import pyarrow.parquet
 
-    try:
-        with pa.OSFile(str(path)) as source:
-            file = pyarrow.parquet.ParquetFile(source)
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            names = _chosen(
-                [name for name in file.schema_arrow.names if name in wanted.required or name not in index], wanted
-            )
-            table = file.read(list(dict.fromkeys(names.values())))
-    except (pa.ArrowException, OSError) as error:
-        raise BayesGLMError(f"cannot read {path} as Parquet: {error}") from None
+    with _reading_parquet(path), pa.OSFile(str(path)) as source:
+        file = pyarrow.parquet.ParquetFile(source)
+        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        header = [name for name in file.schema_arrow.names if name in wanted.required or name not in index]
+        names = _chosen(header, wanted)
+        table = file.read(list(dict.fromkeys(names.values())))
     # A copied identifier with gaps would otherwise become floats, and lose digits.
     columns = {name: table[own].to_pandas() for name, own in names.items()}
     columns |= {copy_of(name): table[names[name]].to_pandas(types_mapper=pd.ArrowDtype) for name in wanted.copied}
@@ -81,15 +88,27 @@ def _folder(path: Path, wanted: Wanted) -> Any:
             "a folder of Parquet files is read with Dask; install it with: pip install 'bayesglm[dask]'"
         )
     import dask.dataframe
+    import dask.utils
+    import pyarrow.parquet
 
-    if not any(file.suffix in PARQUET for file in path.rglob("*")):
+    # Writers keep their own notes and unfinished files under names that start with "." or "_".
+    shown = (file for file in path.rglob("*") if not any(part[0] in "._" for part in file.relative_to(path).parts))
+    files = [file for file in shown if file.suffix in PARQUET and file.is_file()]
+    files.sort(key=lambda file: dask.utils.natural_sort_key(str(file)))
+    if not files:
         raise BayesGLMError(f"the folder {path} holds no Parquet file")
-    try:
-        frame = dask.dataframe.read_parquet(path.resolve())
+    # Dask looks at the first file alone, and would meet a fault in another only in the middle of the fit.
+    schemas = {}
+    for file in files:
+        with _reading_parquet(file):
+            schemas[file] = pyarrow.parquet.read_schema(file).names
+    with _reading_parquet(path):
+        frame = dask.dataframe.read_parquet([glob.escape(str(file.absolute())) for file in files])
         header = list(frame.columns)
-    except (ValueError, OSError) as error:
-        raise BayesGLMError(f"cannot read {path} as Parquet: {str(error).splitlines()[-1]}") from None
     names = _chosen(header, wanted)
+    for file, held in schemas.items():
+        if absent := set(names.values()) & set(schemas[files[0]]) - set(held):
+            raise BayesGLMError(f"{file} has no column {listing(sorted(absent))}, unlike {files[0]}")
     return frame.assign(**{name: frame[own] for name, own in names.items() if name != own})[list(names)]
 
 

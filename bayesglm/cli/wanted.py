@@ -12,7 +12,7 @@ from bayesglm.design.spec import Plan
 
 MENTION = re.compile(rf"{STRING}|`([^`]*)`|\d[\w.]*|({NAME})(\s*(?:\(|=(?!=)))?")
 HYPHENATED = re.compile(r"[\w.]+(?:-[\w.]+)+")
-RESERVED = {*CONSTANTS, *PI, "and", "or", "not", "in"}
+WORDS = {"and", "or", "not", "in"}
 OTHERS = "\0"  # stands for the columns that only the file can name
 
 
@@ -65,16 +65,17 @@ def is_declared_factor(expression: Expression) -> bool:
 
 def wanted_to_fit(formula: str, roles: Mapping[str, str], levels: Mapping[str, Any], cluster: str | None) -> Wanted:
     mentioned = {quoted or name for quoted, name, call in MENTION.findall(formula) if (quoted or name) and not call}
-    plan = Plan.of_formula(formula, [OTHERS, *sorted(mentioned - RESERVED)], roles)
-    used, labels = plan.columns(), label_columns(plan) | dict(levels)
+    plan = Plan.of_formula(formula, [OTHERS, *sorted(mentioned - WORDS)], roles)
+    used, rest = plan.columns(), OTHERS in plan.columns()
+    # A formula reads "pi" or "a-b" differently if a column has that very name, so the file must settle these.
+    constants = mentioned & {*CONSTANTS, *PI} - {term.name for term in (*plan.response, *plan.factors)}
+    names = [name for name in used if name not in constants]
+    if rest:
+        names = [name for y in (*plan.response, *plan.roles.values()) for name in y.columns if name not in constants]
     # A column that is only subtracted, as in ". - id", must be found, but its cells do not matter.
-    labels |= dict.fromkeys(mentioned - RESERVED - {*used, cluster or ""}, ("",))
-    names = used
-    if OTHERS in used:
-        names = [name for expression in (*plan.response, *plan.roles.values()) for name in expression.columns]
+    labels = label_columns(plan) | dict.fromkeys(mentioned - constants - set(used), ("",)) | dict(levels)
     if cluster is not None:
-        names = [*names, cluster]
-        labels = labels if cluster in used or OTHERS in used else {cluster: ()} | labels
-    # A formula reads "pi" or "a-b" differently if a column has that very name.
-    verbatim = [*mentioned & RESERVED, *HYPHENATED.findall(formula)]
-    return Wanted(names, labels, OTHERS in used, optional=sorted(mentioned - RESERVED), verbatim=verbatim)
+        names.append(cluster)
+        labels = labels if cluster in used or rest else {cluster: ()} | labels
+    verbatim = [*constants, *HYPHENATED.findall(formula)]
+    return Wanted(names, labels, rest, optional=sorted(mentioned - constants), verbatim=verbatim)

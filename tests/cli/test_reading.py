@@ -180,7 +180,7 @@ def test_a_subtracted_column_must_exist_but_may_hold_anything(fit_text):
     content = TABLE[["z", "x"]].assign(id=[f"{i:03}" for i in range(12)], cost="1,5").to_csv(index=False)
     outcome = fit_text(content, "z ~ . - id - cost")
     assert outcome.json["coef"] == NORMAL and outcome.err == ""
-    assert "did you mean 'cost'" in fit_text(content, "z ~ . - id - costs").refusal
+    assert "did you mean 'cost'" in fit_text(content, "z ~ . - id - cost - costs").refusal
 
 
 def test_a_column_named_like_a_constant_is_the_column(fit_text):
@@ -248,16 +248,26 @@ def test_a_damaged_or_absent_file_is_named(run, name):
 
 
 def test_a_folder_of_parquet_files(run, monkeypatch):
-    Path("parts").mkdir()
+    Path("parts/_temporary").mkdir(parents=True)
+    TABLE.to_parquet("parts/_temporary/0.parquet")
+    TABLE.to_parquet("parts/.old.parquet")
     assert "parts" in fit_poisson(run, "parts").refusal
     for i in range(3):
-        TABLE[4 * i : 4 * i + 4].rename(columns={"x": "X"}).to_parquet(f"parts/{i}.parquet")
+        TABLE[4 * i : 4 * i + 4].rename(columns={"x": "X"}).to_parquet(f"parts/{5 * i + 1}.parquet")
     assert fit_poisson(run, "parts", "--save", "model.nc").json["coef"] == POISSON
     options = ["--keep", "x", "--interval", "mean"]
     whole, parts = (run("predict", "model.nc", data, *options).csv for data in ("data.csv", "parts"))
     pd.testing.assert_frame_equal(parts, whole)
-    assert "overwrite the input" in fit_poisson(run, "parts", "--save", "parts/1.parquet").refusal
-    Path("parts/1.parquet").write_text(CLEAN)
-    assert "Parquet" in fit_poisson(run, "parts").refusal
+    assert "overwrite the input" in fit_poisson(run, "parts", "--save", "parts/6.parquet").refusal
+    assert "--approximate" in fit_poisson(run, "parts", "--sample").refusal
+    TABLE[["k", "g"]].to_parquet("parts/6.parquet")
+    assert "6.parquet has no column 'X'" in fit_poisson(run, "parts").refusal
+    Path("parts/6.parquet").write_text(CLEAN)
+    assert "6.parquet as Parquet" in fit_poisson(run, "parts").refusal
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "bayesglm[dask]" in fit_poisson(run, "parts").refusal
+
+
+def test_a_folder_partitioned_by_a_column(run):
+    TABLE.to_parquet("by[g]", partition_cols=["g"])
+    assert fit_poisson(run, "by[g]").json["coef"] == POISSON
