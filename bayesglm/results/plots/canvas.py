@@ -11,9 +11,11 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from matplotlib.ticker import Formatter
+from numpy.typing import NDArray
 
 WIDTH = 7.5  # inches
-INK, GREY, PALE = "#1f5fa8", "#59636e", "#c9d1d9"
+INK, GREY, DOTS, PALE = "#1f5fa8", "#59636e", "#8c959f", "#c9d1d9"
 COLOURS = (INK, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#333333")
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 
@@ -38,6 +40,14 @@ class Sheet(Figure):
 
         pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
         pyplot.show()
+
+
+class WholeTicks(Formatter):
+    """Each tick's whole value. matplotlib's shared factor would run into the label of a small panel."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        low, high = self.axis.get_view_interval()  # type: ignore[union-attr]
+        return self.fix_minus(f"{x:.12g}") if abs(x) > 1e-9 * abs(high - low) else "0"
 
 
 @cache
@@ -71,10 +81,8 @@ def sheet(height: float, title: str, *notes: str) -> Sheet:
 def tidy(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8.5)
-    axes.locator_params(nbins=5)
-    axes.ticklabel_format(scilimits=(-4, 5), useOffset=False)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.get_offset_text().set_fontsize(8.5)
+    axes.xaxis.set_major_formatter(WholeTicks())
+    axes.yaxis.set_major_formatter(WholeTicks())
     return axes
 
 
@@ -86,13 +94,16 @@ def panels(names: Sequence[Any], title: str, *notes: str, height: float = 2.4) -
     grid = figure.add_gridspec(rows, columns)
     made = [tidy(figure.add_subplot(grid[i])) for i in range(len(names))]
     for axes, name in zip(made, names):
+        axes.locator_params(axis="x", nbins=10 // columns + 1, steps=[1, 2, 5, 10])
         axes.set_title("\n".join(textwrap.wrap(short(name, 150 // columns), 84 // columns)), **plain(9.5))
     return figure, made
 
 
-def label(axes: Axes, x: Any = "", y: Any = "") -> None:
-    axes.set_xlabel(short(x), **plain(9.5))
-    axes.set_ylabel(short(y, 36), **plain(9.5))
+def label(axes: Axes, x: Any = "", y: Any = "", shared: bool = True) -> None:
+    """The axes' names. In a row of panels that share `y`, only the first shows it."""
+    place: Any = axes.get_subplotspec()
+    axes.set_xlabel(short(x, 78 // place.get_gridspec().ncols), **plain(9.5))
+    axes.set_ylabel(short(y, 40) * (place.is_first_col() or not shared), **plain(9.5))
 
 
 def name_ticks(axes: Axes, names: Sequence[Any], room: float = WIDTH) -> None:
@@ -103,11 +114,23 @@ def name_ticks(axes: Axes, names: Sequence[Any], room: float = WIDTH) -> None:
     axes.set_xlim(-0.6, len(shown) - 0.4)
 
 
-def legend(figure: Figure, handles: Sequence[Any], names: Sequence[Any], title: str = "") -> None:
-    key = figure.legend(handles, [short(name, 24) for name in names], loc="outside right center", frameon=False)
+def legend(owner: Figure | Axes, handles: Sequence[Any], names: Sequence[Any], title: str = "") -> None:
+    place: Any = "outside right center" if isinstance(owner, Figure) else "upper left"
+    key = owner.legend(handles, [short(name, 24) for name in names], loc=place, frameon=False, handlelength=1.2)
     key.set_title(short(title, 24))
     for text in (*key.get_texts(), key.get_title()):
         text.set(**plain(9))
+
+
+def scatter(axes: Axes, x: NDArray, y: NDArray, colour: str, crowd: int) -> None:
+    """Dots, smaller and paler if the panel holds a `crowd`. A line's markers draw far faster than `Axes.scatter`."""
+    size, alpha = (4.5, 0.7) if crowd < 300 else (3, 0.4) if crowd < 10_000 else (2, 0.35)
+    axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, alpha=alpha, rasterized=True, zorder=0.5)
+
+
+def is_skewed(largest: float, typical: float) -> bool:
+    """Whether positive values need a logarithmic axis."""
+    return bool(largest > 30 * typical > 0)
 
 
 def left_out(shown: int, total: int, what: str, advice: str = "") -> str:

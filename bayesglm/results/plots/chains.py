@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesglm.errors import BayesGLMError
@@ -81,15 +80,14 @@ def energy(result: Result) -> Figure:
     statistics = dataset({"energy": ((), _sampled(result, "energy")._statistics["energy"])}, {})
     reading = "The two densities should be alike, and each chain's BFMI should lie above the dashed line at 0.3."
     figure, axes = panels(["", ""], "Energy of the sampler", reading, height=2.8)
-    kinds = ["marginal", "transition"]
-    layout = statistics.drop_vars("energy").assign(Energy=pd.Series(0, pd.Index(kinds, name="energy")).to_xarray())
-    layout = layout.expand_dims(column=["bfmi", "energy"])
-    facets = collection(layout, axes, "column", aes={"color": ["energy"]}, backend="matplotlib", color=COLOURS[:2])
+    coords = {"column": ["bfmi", "energy"], "energy": ["marginal", "transition"]}
+    layout = dataset({"Energy": (("column", "energy"), np.zeros((2, 2)))}, coords, sampled=False)
+    facets = collection(layout, axes, "column", aes={"color": ["energy"]}, color=COLOURS[:2])
     visuals = {"legend": False, "title": False, "ylabel": False}
     plot_energy(tree({"sample_stats": statistics}), kind="kde", plot_collection=facets, visuals=visuals)
     axes[0].set_yticks(range(statistics.sizes["chain"]))
     axes[0].set_xlim(0, 1.1 * axes[0].get_xlim()[1])
     label(axes[0], "BFMI", "chain")
     label(axes[1], "energy, centred")
-    legend(figure, axes[1].lines, kinds)
+    legend(figure, axes[1].lines, coords["energy"])
     return figure

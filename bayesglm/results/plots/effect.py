@@ -1,6 +1,6 @@
 """The standardized mean along one column, with its band, over the data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,38 @@ from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.table import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.results.base import Estimate, Result, require_probability
-from bayesglm.results.cases import Cases, expected_response
-from bayesglm.results.effects import Intervention, default_values, filled, is_smooth, mean_scale
-from bayesglm.results.population import Population, column_of, groups_of, variables_of
-from bayesglm.results.plots.canvas import COLOURS, GREY, WIDTH, label, left_out, legend, name_ticks, panels, short
-from bayesglm.results.plots.estimates import percent
+from bayesglm.results.cases import Cases, why_undefined
+from bayesglm.results.context import Context
+from bayesglm.results.effects import default_values, is_smooth, mean_scale
+from bayesglm.results.plots.canvas import (
+    COLOURS,
+    DOTS,
+    WIDTH,
+    is_skewed,
+    label,
+    left_out,
+    legend,
+    name_ticks,
+    panels,
+    scatter,
+    short,
+)
+from bayesglm.results.plots.estimates import is_prior, percent
 from bayesglm.results.plots.observed import (
     MOST_OUTCOMES,
     bin_means,
     binned,
     of_rows,
     outcomes_shown,
-    some_cases,
     training_cases,
 )
-from bayesglm.results.posterior import Posterior
+from bayesglm.results.plots.standardized import standardized_means
+from bayesglm.results.population import Population, column_of, groups_of, variables_of
 from bayesglm.results.wording import number
 
 GRID = 41
 MOST_LEVELS = 40
-MOST_AVERAGED = 1000  # rows
-MOST_DRAWS = 1000
-MOST_POINTS = 2000
+MOST_POINTS = 5000
 
 
 @dataclass(frozen=True)
@@ -57,49 +67,66 @@ def effect(result: Result, term: str | None = None, by: str | None = None, prob:
     family, cases = context.family, training_cases(context, "effect")
     term = _term(cases, term, by)
     sweep, (keys, groups) = _sweep(cases, term), _groups(cases, by)
-    y = of_rows(context, lambda block: family.observed(block.y)[:MOST_OUTCOMES])
-    # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
-    weights = of_rows(context, lambda block: block.weights if family.discrete else block.counts)
     exposure = context.spec.role("exposure", Evaluator(cases.table, context.spec.state))
-    is_rate = exposure is not None and family.bounds[1] != 1
+    is_rate = exposure is not None and family.bounds[1] != 1 and term != exposure.name
     per = exposure.values if exposure and is_rate else np.ones(context.n)
-    y, weights = y / per, weights * per
-    found = _standardized(result, cases, term, sweep, groups, weights, per, prob)
+    # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
+    weights = per * of_rows(context, lambda block: block.weights if family.discrete else block.counts)
+    observed = of_rows(context, lambda block: family.observed(block.y)[:MOST_OUTCOMES]) / per
+    population = Population(cases, [{}] * len(keys), groups, weights / np.bincount(groups, weights)[groups])
+    means = standardized_means(result, population, term, sweep.values, 1 / per)
+    found = result._summarize(means, prob, mean_scale(family))
+    if is_prior(result):  # through a link, a wide prior's mean is set by its few wildest draws
+        found = found._replace(estimate=np.median(means, axis=0))
+    gaps = np.isnan(found.estimate)
+    if gaps.mean() > 0.9:
+        raise BayesGLMError(f"the effect of {show(term)} is undefined: with it set, {why_undefined(context)}")
 
     names, omitted = outcomes_shown(family.means)
-    labelled, response = family.response == "labels", context.spec.plan.response_name
+    labelled = family.response == "labels"
     figure, axes = panels(
         names,
-        f"Expected {short(response, 30)} by {short(term, 30)}",
-        f"The mean prediction{' in each group' * bool(by)} with {short(term)} set to each value,",
-        f"and its {percent(prob)} interval.",
-        "Dots: the shares observed, unadjusted." if labelled else "Dots: the data, unadjusted.",
+        f"Expected {short(context.spec.plan.response_name, 30)} by {short(term, 30)}",
+        f"The average prediction{' in each group' * bool(by)} with {short(term)} set to each value,",
+        f"and its {percent(prob)} interval." if not result._without_uncertainty else "which has no interval.",
+        "The line is the prior's median." * is_prior(result),
+        f"There are gaps where {why_undefined(context)}." * bool(gaps.any()),
+        "Dots: the shares observed." if labelled else "Dots: the data.",
         left_out(MOST_POINTS, context.n, "rows", ", chosen at random") * (not labelled),
         sweep.note,
         omitted,
     )
-    height = "probability" if labelled else "share" if family.bounds[1] == 1 else "mean" if family.means else response
-    if labelled and not family.means:
-        height = f"P({short(response, 16)} = {short(family.outcomes[1], 14)})"
-    elif exposure and is_rate:
-        height = f"{short(response, 16)} per unit of {short(exposure.name, 10)}"
-    for k, panel in enumerate(axes):
+    for k, (panel, y) in enumerate(zip(axes, observed)):
         for g in range(len(keys)):
-            shift = 0 if sweep.is_curve else 0.7 * ((g + 0.5) / len(keys) - 0.5)
-            own = (groups == g) & ~np.isnan(sweep.rows)
-            colour, x = COLOURS[g] if by else GREY, sweep.rows[own] + shift
+            own = np.flatnonzero((groups == g) & ~np.isnan(sweep.rows))
+            room = 0 if sweep.is_curve else 0.7 / len(keys)
+            shift, colour = room * (g + 0.5 - len(keys) / 2), COLOURS[g] if by else DOTS
             if labelled:
-                _shares(panel, x, y[k, own], weights[own], colour, 12 if sweep.is_curve else MOST_LEVELS)
+                _shares(panel, sweep.rows[own] + shift + room / 6, y[own], weights[own], colour, sweep.is_curve)
             else:
-                jitter = 0 if sweep.is_curve else 0.22 / len(keys)
-                _points(panel, x, y[k, own], colour, jitter, MOST_POINTS / context.n)
+                _points(panel, sweep.rows[own] + shift, y[own], colour, room / 3, context.n)
             _band(panel, sweep, shift, Estimate(*(part[:, k, g] for part in found)), COLOURS[g])
+        if family.bounds == (0, np.inf):
+            _compress(panel, y, found.upper)
         if not sweep.is_curve:
             name_ticks(panel, sweep.values, WIDTH / min(len(names), 3) - bool(by))
-        label(panel, term, height * panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+        label(panel, term, _quantity(context, is_rate))
     if by:
         legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(keys)]], keys, by)
     return figure
+
+
+def _quantity(context: Context, is_rate: bool) -> str:
+    family, plan = context.family, context.spec.plan
+    if is_rate:
+        return f"{short(plan.response_name, 16)} per unit of {short(plan.roles['exposure'].name, 11)}"
+    if family.response == "labels":
+        return (
+            "probability" if family.means else f"P({short(plan.response_name, 18)} = {short(family.outcomes[1], 16)})"
+        )
+    if family.means:
+        return "share" if family.bounds[1] == 1 else "mean"
+    return plan.response_name + " per trial" * (family.size_keyword == "trials")
 
 
 def _term(cases: Cases, term: Any, by: Any) -> str:
@@ -109,6 +136,7 @@ def _term(cases: Cases, term: Any, by: Any) -> str:
         raise BayesGLMError("the model has no predictor, and so no effect to plot")
     if term is None:
         others = [name for name in variables if name != by] or variables
+        others = [name for name in others if not _is_tied(cases, name)] or others
         term = next((name for name in others if default_values(cases, name) is None), others[0])
     if not isinstance(term, str) or term not in variables:
         raise BayesGLMError(
@@ -117,6 +145,14 @@ def _term(cases: Cases, term: Any, by: Any) -> str:
     if term == by:
         raise BayesGLMError(f"term= and by= are both {show(term)}; give by= another column, or leave it out")
     return term
+
+
+def _is_tied(cases: Cases, name: str) -> bool:
+    """Whether collinear columns keep this one from changing alone."""
+    if cases.context.null is None:
+        return False
+    moved = cases.with_column(name, column_of(cases, name)[np.zeros(len(cases.table), int)])
+    return any(moved.map(lambda coded: np.isnan(coded.offset).any()))
 
 
 def _sweep(cases: Cases, term: str) -> Sweep:
@@ -156,54 +192,28 @@ def _groups(cases: Cases, by: Any) -> tuple[list[str], NDArray]:
     return ["missing" if value is None else str(value) for key in keys for value in key.values()], groups
 
 
-def _standardized(
-    result: Result, cases: Cases, term: str, sweep: Sweep, groups: NDArray, weights: NDArray, per: NDArray, prob: float
-) -> Estimate:
-    """The means (values, outcomes, groups) that effects() gives, from fewer rows and draws if there are many."""
-    context, rows = cases.context, np.arange(len(groups))
-    if isinstance(result, Posterior):
-        result = replace(result, _parameters=result._points[None, :: -(-len(result._points) // MOST_DRAWS)])
-    if len(rows) > MOST_AVERAGED:
-        centre = result._centre.mean(0, keepdims=True)
-        midway = cases.with_column(term, filled(cases, term, sweep.values[len(sweep.values) // 2]))
-        level = np.concatenate(midway.map(lambda coded: expected_response(context, centre, coded)[0, 0])) / per
-        rows, weights = _representatives(level, groups, weights)
-    shares = weights / np.bincount(groups[rows], weights)[groups[rows]]
-    population = Population(some_cases(cases, rows), [{}] * (groups.max() + 1), groups[rows], shares)
-    setting = Intervention(population, term, result._average)
-    means = [setting.mean(setting.filled(value), 1 / per[rows])[:, :MOST_OUTCOMES] for value in sweep.values]
-    return result._summarize(np.stack(means, axis=1), prob, mean_scale(context.family))
-
-
-def _representatives(level: NDArray, groups: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Rows that stand for all, and their weights: in each stratum of like predictions, the row nearest its mean."""
-    rows, totals, level = [], [], np.nan_to_num(level)
-    for g in range(groups.max() + 1):
-        own = np.flatnonzero(groups == g)
-        # Half of each stratum's measure is its share of the predicted total, so that a long tail gets many strata.
-        own = own[np.argsort(level[own], kind="stable")]
-        size = weights[own] * abs(level[own])
-        measure = weights[own] / weights[own].sum() + size / (size.sum() or 1)
-        strata = binned(np.arange(len(own)), measure, MOST_AVERAGED // (groups.max() + 1))
-        distance = abs(level[own] - bin_means(strata, level[own], weights[own])[strata])
-        order = np.lexsort((distance, strata))
-        rows.append(own[order[np.unique(strata[order], return_index=True)[1]]])
-        totals.append(np.bincount(strata, weights[own]))
-    return np.concatenate(rows), np.concatenate(totals)
-
-
-def _points(axes: Axes, x: NDArray, y: NDArray, colour: str, jitter: float, share: float) -> None:
+def _points(axes: Axes, x: NDArray, y: NDArray, colour: str, jitter: float, total: int) -> None:
     rng = np.random.default_rng(0)
-    rows = rng.permutation(len(x))[: int(np.ceil(share * len(x)))]
-    size, alpha = (14, 0.5) if share > 6 else (6, 0.25)
-    x = x[rows] + jitter * rng.uniform(-1, 1, len(rows))
-    axes.scatter(x, y[rows], size, colour, alpha=alpha, linewidths=0, rasterized=True)
+    rows = rng.permutation(len(x))[: int(np.ceil(MOST_POINTS / total * len(x)))]
+    scatter(axes, x[rows] + jitter * rng.uniform(-1, 1, len(rows)), y[rows], colour, min(total, MOST_POINTS))
 
 
-def _shares(axes: Axes, x: NDArray, y: NDArray, weights: NDArray, colour: str, most: int) -> None:
+def _shares(axes: Axes, x: NDArray, y: NDArray, weights: NDArray, colour: str, is_curve: bool) -> None:
     if len(x):
-        bins = binned(x, weights, most if most == MOST_LEVELS else int(np.clip(np.sqrt(weights.sum()), 3, most)))
-        axes.scatter(bin_means(bins, x, weights), bin_means(bins, y, weights), 22, colour, alpha=0.55, linewidths=0)
+        bins = binned(x, weights, int(np.clip(np.sqrt(weights.sum()) / 1.5, 3, 12)) if is_curve else MOST_LEVELS)
+        scatter(axes, bin_means(bins, x, weights), bin_means(bins, y, weights), colour, 1)
+
+
+def _compress(axes: Axes, y: NDArray, upper: NDArray) -> None:
+    """A logarithmic axis that keeps the zeros, if a few large values would flatten the curve."""
+    positive = y[y > 0]
+    if len(positive) and is_skewed(np.nanmax([y.max(), *upper.ravel()]), np.median(positive)):
+        if y.min() > 0:
+            axes.set_yscale("log")
+        else:
+            knee = 10 ** np.floor(np.log10(np.quantile(positive, 0.05)))
+            axes.set_yscale("symlog", linthresh=knee, linscale=0.5)
+            axes.set_ylim(bottom=-0.3 * knee)
 
 
 def _band(axes: Axes, sweep: Sweep, shift: float, found: Estimate, colour: str) -> None:

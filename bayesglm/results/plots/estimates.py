@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Estimate, Result, require_probability
-from bayesglm.results.plots.canvas import GREY, INK, PALE, left_out, panels, plain, sheet, short, tidy
+from bayesglm.results.plots.canvas import GREY, INK, PALE, WholeTicks, left_out, panels, plain, sheet, short, tidy
 from bayesglm.results.plots.facets import collection, most_panels, numbered, on_panels
 from bayesglm.results.plots.parameters import Parameters, choose
 from bayesglm.results.posterior import Posterior
@@ -41,6 +42,8 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
     heights = [len(group) + 0.4 for group in groups]
     reading = f"{_centre(result)} with {percent(prob / 1.9)} (thick) and {percent(prob)} (thin) intervals."
+    if why := result._without_uncertainty:
+        reading = f"There are no intervals, as {why}."
     title = f"Coefficients for {short(result._context.spec.plan.response_name)}" + ", exponentiated" * exponentiate
     figure = sheet((0.26 if len(chosen) < 40 else 0.18) * sum(heights) + 0.45 * len(groups), title, reading, note)
     for axes, group in zip(figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0], groups):
@@ -56,7 +59,7 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
 
         draws = numbered(values)
         layout = draws.expand_dims(column=["forest"])
-        facets = collection(layout, [axes], "column", aes={"y": ["parameter"]}, backend="matplotlib", y=rows)
+        facets = collection(layout, [axes], "column", aes={"y": ["parameter"]}, y=rows)
         visuals = {name: {"color": INK} for name in ("twig", "trunk", "point_estimate")}
         options = {"combined": True, "ci_kind": "eti", "ci_probs": (prob / 1.9, prob), "point_estimate": "mean"}
         plot_forest(
@@ -75,7 +78,7 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
     if group.roles[0] == "slope":
         axes.axvline(int(exponentiate), color=GREY, linewidth=0.8, linestyle="--", zorder=0)
     if exponentiate:
-        axes.set_xscale("log")
+        _ratio_scale(axes)
     axes.set_yticks(rows, [short(name, 38) for name in group.names], **plain(9))
     axes.set_ylim(len(group) - 0.3, -0.7)
     axes.grid(axis="y", color=PALE, linewidth=0.4)
@@ -87,8 +90,20 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
         axes.annotate(_in_figures(outer, row), (1, row), (6, 0), color=GREY, **place, **plain(8.5))
 
 
+def _ratio_scale(axes: Axes) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    if high < 1000 * low:
+        locator = MaxNLocator(5, steps=[1, 2, 5, 10]) if high < 8 * low else LogLocator(subs=(1, 2, 5))
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(WholeTicks())
+    axes.minorticks_off()
+
+
 def _in_figures(found: Estimate, i: int) -> str:
     """With enough digits to tell the interval's ends apart."""
+    if np.isnan(found.lower[i]):
+        return number(found.estimate[i], 3)
     ratio = abs(found.estimate[i]) / found.se[i]
     digits = int(np.clip(np.log10(ratio) + 2, 3, 9)) if np.isfinite(ratio) else 3
     return "{} [{}, {}]".format(*(number(part[i], digits) for part in (found.estimate, found.lower, found.upper)))
@@ -99,25 +114,30 @@ def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
     chosen, most = choose(result, terms), most_panels(terms)
     note = left_out(most, len(chosen), "parameters", "; terms= picks others, and 'forest' shows more")
     chosen = chosen[:most]
-    found, sampled = result._summarize(chosen.values, prob), isinstance(result, Posterior)
+    values = chosen.values
+    found, sampled = result._summarize(values, prob), isinstance(result, Posterior)
     if not (np.isfinite(found.se) & (found.se > 0)).all():
         raise BayesGLMError("this result has no finite spread, and so no density to plot; use plot('forest')")
     title = "Prior" if is_prior(result) else "Posterior" if sampled else "Approximate (Wald)"
     reading = f"{_centre(result)} with {percent(prob)} intervals."
-    figure, axes = panels(chosen.names, f"{title} distributions", reading, note, height=1.9)
+    low, high = np.quantile(values, [0.025, 0.975], axis=0)
+    far = sampled & (abs(values - (low + high) / 2) > 1.5 * (high - low))  # they would squeeze the rest into a spike
+    trimmed = f"Far tails, with at most {far.mean(0).max():.1%} of the draws, are left out." * bool(
+        far.mean(0).max() > 1e-3
+    )
+    figure, axes = panels(chosen.names, f"{title} distributions", reading, trimmed, note, height=1.9)
     if sampled:
         from arviz_plots import plot_dist
 
         hidden = dict.fromkeys(("title", "credible_interval", "point_estimate", "point_estimate_text"), False)
         visuals = hidden | {"remove_axis": False, "dist": {"color": INK}, "face": {"color": INK, "alpha": 0.15}}
-        on_panels(plot_dist, numbered(chosen.values), axes, kind="kde", visuals=visuals)
+        on_panels(plot_dist, numbered(np.where(far, np.nan, values)), axes, kind="kde", visuals=visuals)
     else:
         _wald_densities(axes, found, result._uncertainty.df)  # type: ignore[attr-defined]
     for i, panel in enumerate(axes):
         panel.plot([found.lower[i], found.upper[i]], [0, 0], color="black", linewidth=2, solid_capstyle="butt")
         panel.plot(found.estimate[i], 0, "o", color="black", markerfacecolor="white")
         panel.set_xlabel(_in_figures(found, i), color=GREY, **plain(8.5))
-        panel.locator_params(axis="x", nbins=4)
         panel.set_yticks([])
         panel.spines["left"].set_visible(False)
     return figure

@@ -30,12 +30,13 @@ def collection(data: Any, axes: Sequence[Axes], dim: str, **aesthetics: Any) -> 
     from arviz_plots import PlotCollection
 
     plots = {"figure": np.array(axes[0].figure, object), "plot": (dim, np.array(axes, object))}
-    return PlotCollection(data, xarray.DataTree(xarray.Dataset(plots, {dim: data[dim]})), None, **aesthetics)
+    return PlotCollection(
+        data, xarray.DataTree(xarray.Dataset(plots, {dim: data[dim]})), None, backend="matplotlib", **aesthetics
+    )
 
 
 def on_panels(plot: Any, draws: Any, axes: Sequence[Axes], groups: Any = None, **options: Any) -> None:
     """Run an ArviZ plot with a panel for each parameter and a colour for each chain."""
-    aes = {"color": ["chain"], "overlay": ["chain"]} if draws.sizes["chain"] > 1 else {}
-    colours = {"color": list(COLOURS)} if aes else {}
-    facets = collection(draws, axes, "parameter", aes=aes, backend="matplotlib", **colours)
+    aes = {"color": ["chain"], "overlay": ["chain"]}
+    facets = collection(draws, axes, "parameter", aes=aes, color=list(COLOURS))
     plot(tree({"posterior": draws, **(groups or {})}), plot_collection=facets, **options)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Result
 from bayesglm.results.cases import Cases, cases_for
 from bayesglm.results.context import Context
 from bayesglm.results.plots.canvas import left_out
 
 MOST_OUTCOMES = 12
-MOST_OBSERVATIONS = 20_000
+MOST_OBSERVATIONS = 30_000
 REPLICATES = 200
 
 
@@ -57,10 +58,16 @@ class Replicates:
     note: str
 
 
+def why_no_replicates(result: Result) -> str:
+    return result._without_uncertainty or "a quasi-likelihood states no distribution" * result._lacks_distribution
+
+
 def replicate(result: Result, kind: str) -> Replicates:
     """Simulate the data again. Frequency weights repeat their rows, and large data is checked on a random part."""
     context, rng = result._context, np.random.default_rng(0)
     cases, family = training_cases(context, kind), context.family
+    if why := why_no_replicates(result):
+        raise BayesGLMError(f"plot({kind!r}) simulates data, but {why}; use plot('residuals')")
     counts, surveyed = of_rows(context, lambda block: block.counts), "sampling_weights" in context.spec.plan.roles
     ends = np.cumsum(np.ones(context.n) if surveyed else counts)
     total, most = int(ends[-1]), 3 * MOST_OBSERVATIONS // max(len(family.means), 3)

@@ -1,6 +1,6 @@
 """Which parameters a figure shows, and under what names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,42 +14,53 @@ from bayesglm.results.posterior import Posterior
 
 @dataclass(frozen=True)
 class Parameters:
-    names: NDArray
-    roles: NDArray  # "intercept", "slope" or "aux"
-    values: NDArray  # at the result's points, (points, parameters)
+    result: Result
+    auxiliary: dict[str, NDArray]  # draws, by name
+    positions: NDArray  # among the coefficients and then `auxiliary`
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.positions)
 
     def __getitem__(self, chosen: Any) -> "Parameters":
-        return Parameters(self.names[chosen], self.roles[chosen], self.values[:, chosen])
+        return replace(self, positions=self.positions[chosen])
+
+    @property
+    def names(self) -> list[str]:
+        every = [*self.result._context.names, *self.auxiliary]
+        return [every[i] for i in self.positions]
+
+    @property
+    def roles(self) -> NDArray:
+        """For each, "intercept", "slope" or "aux"."""
+        context = self.result._context
+        constant = context.spec.predictors.constant
+        alone = constant is not None and np.count_nonzero(constant) == 1
+        columns = ["intercept" if alone and constant[j] else "slope" for j in range(len(context.columns))]
+        return np.array(columns * context.family.width + ["aux"] * len(self.auxiliary))[self.positions]
+
+    @property
+    def values(self) -> NDArray:
+        """At the result's points (points, parameters)."""
+        result, first = self.result, len(self.result._context.names)
+        if isinstance(result, Posterior):
+            columns = [*result._points.T[:first], *self.auxiliary.values()]
+            return np.column_stack([columns[i] for i in self.positions])
+        return np.hstack([result._combine(np.eye(1, first, i)[0]) for i in self.positions])
 
 
 def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
     """The parameters that `terms` names; by default, every estimated coefficient and perhaps the family's own."""
     context = result._context
-    first, p = len(context.names), len(context.columns)
-    extra = _auxiliary(result) if isinstance(result, Posterior) else {}
-    roles = ["intercept" if _is_intercept(result, j % p) else "slope" for j in range(first)] + ["aux"] * len(extra)
-    every = Parameters(
-        np.array([*context.names, *extra], object),
-        np.array(roles),
-        np.column_stack([result._points[:, :first], *extra.values()]),
-    )
-    estimated = np.r_[context.estimated, np.ones(len(extra), bool)]
+    auxiliary = _auxiliary(result) if isinstance(result, Posterior) else {}
+    estimated = np.r_[context.estimated, np.ones(len(auxiliary), bool)]
     if terms is None:
-        chosen = np.arange(len(every) if aux or not first else first)
+        chosen = np.arange(len(estimated) if aux or not context.names else len(context.names))
     else:
-        chosen = _positions(result, list(every.names), terms)
+        chosen = _positions(result, [*context.names, *auxiliary], terms)
     if not estimated[chosen].any():
         why = "terms= names no estimated coefficient" if terms is not None else "the model has no coefficient"
         raise BayesGLMError(f"there is nothing to plot: {why}")
-    return every[chosen[estimated[chosen]]]
-
-
-def _is_intercept(result: Result, column: int) -> bool:
-    constant = result._context.spec.predictors.constant
-    return constant is not None and bool(constant[column]) and np.count_nonzero(constant) == 1
+    return Parameters(result, auxiliary, chosen[estimated[chosen]])
 
 
 def _auxiliary(posterior: Posterior) -> dict[str, NDArray]:

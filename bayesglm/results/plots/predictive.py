@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from bayesglm.families import Family
 from bayesglm.results.base import Result, require_probability
-from bayesglm.results.plots.canvas import INK, PALE, label, left_out, name_ticks, panels, short
+from bayesglm.results.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
 from bayesglm.results.plots.estimates import is_prior, percent
 from bayesglm.results.plots.observed import REPLICATES, outcomes_shown, replicate
 
 MOST_BINS = 50
-SKEWED = 30  # the ratio of the largest response to the median, past which bins grow geometrically
 
 
 def predictive(result: Result, prob: float = 0.95) -> Figure:
@@ -33,12 +32,13 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
     observed = [_frequencies(y[None], edges, data.weights)[0] for y, (edges, _) in zip(data.observed, bins)]
     simulated = [_frequencies(drawn, edges, data.weights) for drawn, (edges, _) in zip(data.simulated, bins)]
     beyond = [1 - np.mean([part.sum(-1) for part in parts]) / data.weights.sum() for parts in (observed, simulated)]
+    percentages = np.round(100 * np.abs(beyond), 6)
     figure, axes = panels(
         names,
         f"{'Prior predictive' if is_prior(result) else 'Predictive'} check of {short(response)}",
         f"Bars: the data. Dots and lines: the mean and {percent(prob)} range of {REPLICATES} simulated data sets.",
-        "Outside the axis: {:.1%} of the data and {:.1%} of the simulated values.".format(*np.abs(beyond))
-        * bool(max(beyond) >= 5e-4),
+        "Outside the axis: {:.3g}% of the data and {:.3g}% of the simulated values.".format(*percentages)
+        * bool(beyond[0] > 1e-9 or beyond[1] > 0.01),
         data.note,
         omitted,
     )
@@ -49,8 +49,7 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
             name_ticks(panel, family.outcomes[:MOST_BINS])
         if rooted:
             _root_scale(panel, geometric)
-        height = "frequency (square-root scale)" if rooted and len(names) == 1 else "frequency"
-        label(panel, response * (len(names) == 1), height * panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+        label(panel, response * (len(names) == 1), "frequency" + " (root scale)" * rooted)
     return figure
 
 
@@ -58,22 +57,21 @@ def _bins(family: Family, y: NDArray, drawn: NDArray, panels: int) -> tuple[NDAr
     """Edges that cover the data, and the simulated values as far as they stay near it; and whether they grow."""
     low, high = y.min(), y.max()
     reach = np.nanquantile(drawn[:20], [0.001, 0.999], method="nearest")
-    geometric = bool(family.bounds[0] == 0 and high > SKEWED * max(np.median(y), 4 * family.discrete))
+    geometric = family.bounds[0] == 0 and is_skewed(high, max(np.median(y), 4 * family.discrete))
     span = (high - low) or abs(high) or 1.0
     floor = low / 10 if geometric and not family.discrete else low - span
     low, high = np.fmin(low, np.maximum(reach[0], floor)), np.fmax(high, np.minimum(reach[1], high + span))
-    count = MOST_BINS // min(panels, 2)
+    most = MOST_BINS // min(panels, 2)
+    count = int(np.clip(2 * len(y) ** (1 / 3) + 4, 8, most))
     if not family.discrete:
-        count = int(np.clip(2 * len(y) ** (1 / 3) + 4, 8, count))
-        return np.geomspace(low, high, count + 1) if geometric else np.histogram_bin_edges(
-            [low, high], count
-        ), geometric
+        edges = np.geomspace(low, high, count + 1) if geometric else np.histogram_bin_edges([low, high], count)
+        return edges, geometric
     if geometric:
         return np.unique(np.rint(np.geomspace(low + 1, high + 2, count))) - 1.5, True
-    if (bulk := np.quantile(y, 0.995, method="higher")) < low + count < high:
-        high = max(bulk, low + count - 1)  # a thin tail should not cost the common counts their own bars
+    if np.quantile(y, 0.995, method="higher") < low + most:  # a thin tail does not cost the rest their own bars
+        return np.arange(low, min(high + 1, low + most) + 1) - 0.5, False
     step = np.ceil((high - low + 1) / count)
-    return np.arange(low, high + step + 1, step)[: int((high - low) // step) + 2] - 0.5, False
+    return low - 0.5 + step * np.arange((high - low) // step + 2), False
 
 
 def _frequencies(values: NDArray, edges: NDArray, weights: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ from bayesglm.errors import BayesGLMError
 from bayesglm.inference import likelihood
 from bayesglm.results import classical
 from bayesglm.results.base import Result
-from bayesglm.results.plots.canvas import COLOURS, GREY, INK, PALE, label, panels, short
+from bayesglm.results.plots.canvas import COLOURS, DOTS, INK, PALE, is_skewed, label, legend, panels, scatter, short
 from bayesglm.results.plots.estimates import is_prior
 from bayesglm.results.plots.observed import (
     MOST_OUTCOMES,
@@ -19,10 +19,9 @@ from bayesglm.results.plots.observed import (
     of_rows,
     outcomes_shown,
     replicate,
+    why_no_replicates,
 )
 
-MOST_POINTS = 4000
-EXTREMES = 100  # the largest residuals, which are drawn whatever else is left out
 KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distribution functions
 
 
@@ -41,31 +40,25 @@ def residuals(result: Result) -> Figure:
     names, omitted = outcomes_shown(family.means)
     # A label's residual takes two values, and its quantile residual is almost all noise: only the means tell.
     labelled = family.response == "labels"
-    data = None if labelled else replicate(result, "residuals")
-    notes = ["Blue: mean residuals of rows with like fitted values, ± 2 standard errors. They should straddle zero."]
+    data = None if labelled or why_no_replicates(result) else replicate(result, "residuals")
+    notes = ["Blue: the mean residual of rows with like fitted values, ± 2 standard errors. Most should reach zero."]
     if data:
-        thinned = f"Grey: {MOST_POINTS:,} of {context.n:,} rows, with the most extreme." * (context.n > MOST_POINTS)
-        notes += [thinned, "Quantile residuals should stay within the band.", data.note]
+        sampled = f" (of {len(data.weights):,} observations chosen at random)" * bool(data.note)
+        notes.append(f"Quantile residuals{sampled} should stay within the band.")
     titles = [*names, "all outcomes" * bool(family.means)] if data else names
     figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, omitted, height=2.7)
     for panel, x, y in zip(axes, fitted, pearson[:MOST_OUTCOMES]):
         if not labelled:
-            _points(panel, x, y)
+            scatter(panel, x, y, DOTS, len(x))
         _means(panel, x, y, counts, "sampling_weights" in context.spec.plan.roles)
+        if x.min() > 0 and family.bounds[0] == 0 and is_skewed(x.max(), np.quantile(x, 0.25)):
+            panel.set_xscale("log")
         label(panel, "fitted probability" if labelled else "fitted value", "Pearson residual")
     if data:
         _quantiles(axes[-1], data)
+        if 1 < len(names) <= 4:
+            legend(axes[-1], axes[-1].lines[1:], names)
     return figure
-
-
-def _points(axes: Axes, fitted: NDArray, residual: NDArray) -> None:
-    rows = np.arange(len(fitted))
-    if len(rows) > MOST_POINTS:
-        order = np.argpartition(-abs(residual), EXTREMES)
-        rest = np.random.default_rng(0).choice(order[EXTREMES:], MOST_POINTS - EXTREMES, replace=False)
-        rows = np.r_[order[:EXTREMES], rest]
-    size, alpha = (14, 0.6) if len(rows) < 300 else (6, 0.3)
-    axes.scatter(fitted[rows], residual[rows], size, GREY, alpha=alpha, linewidths=0, rasterized=True)
 
 
 def _means(axes: Axes, fitted: NDArray, residual: NDArray, counts: NDArray, surveyed: bool) -> None:
@@ -91,4 +84,4 @@ def _quantiles(axes: Axes, data: Replicates) -> None:
         quantiles = np.quantile(uniform, grid, weights=weights, method="inverted_cdf")
         axes.plot(grid, quantiles, color=COLOURS[k % len(COLOURS)], linewidth=1.4)
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    label(axes, "uniform quantile", "quantile residual")
+    label(axes, "uniform quantile", "quantile residual", shared=False)

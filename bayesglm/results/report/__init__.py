@@ -3,26 +3,26 @@
 import base64
 import io
 import os
+import re
+import warnings
 from html import escape
 from importlib.resources import files
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Result
 from bayesglm.results.plots import draw
 from bayesglm.results.posterior import Posterior
-from bayesglm.results.report.findings import Finding, findings
+from bayesglm.results.report.findings import Finding, findings, has_rows
 from bayesglm.results.storage.atomic import replacing
 from bayesglm.version import __version__
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-PLOTS = {
-    "forest": "Coefficients",
-    "effect": "Effect",
-    "predictive": "Predictive check",
-    "residuals": "Residuals",
-}
+ROW_PLOTS = {"effect": "Effect", "predictive": "Predictive", "residuals": "Residual"}
+PLOTS = {"forest": "Forest", **ROW_PLOTS}
 CHAIN_PLOTS = {"trace": "Trace", "energy": "Energy"}
 METHODS = {
     "nuts": "Posterior, by NUTS",
@@ -37,7 +37,9 @@ def render(result: Result) -> str:
     context = result._context
     (formula, *model), table, below = result._sections()
     alerts = [line for line in below if line.startswith(("note: ", "warning: "))]
-    found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
+    table = table.rename(index=lambda name: re.sub(r"(?s)\Acoef\[(.*)\]\Z", r"\1", name))
     method = "Maximum likelihood" if context.is_flat else "Posterior mode"
     plots = PLOTS
     if isinstance(result, Posterior):
@@ -109,7 +111,7 @@ def _finding(finding: Finding) -> str:
 def _reading(result: Result) -> str:
     link = result._context.family.link
     scale = f"Coefficients are on the scale of the {link.name} link." if link.name != "identity" else ""
-    ratio = f" The exponential of a slope is the {link.ratio} for one unit more." * bool(link.ratio)
+    ratio = f" A slope's exponential is the {link.ratio} for one unit more of its column." * bool(link.ratio)
     return f"{scale}{ratio} The columns 2.5% and 97.5% bound a 95% interval.".strip()
 
 
@@ -133,20 +135,28 @@ def _table(table: pd.DataFrame, name: str, style: str) -> str:
     )
 
 
+def _figure(figure: Figure, kind: str, name: str) -> str:
+    """The figure's notes become a caption, which stays readable when the picture is scaled down."""
+    caption, image = " ".join(figure.get_supxlabel().split()), io.BytesIO()
+    figure.supxlabel("")
+    figure.savefig(image, format="png", dpi=150, facecolor="white")
+    alt, source = f"{name} plot: {figure.get_suptitle()}", base64.b64encode(image.getvalue()).decode()
+    return (
+        f'<figure id="{kind}"><img alt="{escape(alt)}" src="data:image/png;base64,{source}">\n'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+    )
+
+
 def _plots(result: Result, plots: dict[str, str]) -> str:
     parts = []
+    if not has_rows(result):
+        plots = {kind: name for kind, name in plots.items() if kind not in ROW_PLOTS}
+        parts.append('<p class="absent">The plots of the data are left out, as the rows are not at hand.</p>')
     for kind, name in plots.items():
         try:
             figure = draw(result, kind)
         except BayesGLMError as refusal:
-            parts.append(f'<p class="absent"><b>{name}.</b> Not shown: {escape(str(refusal))}.</p>')
+            parts.append(f'<p class="absent"><b>No {name.lower()} plot:</b> {escape(str(refusal))}.</p>')
             continue
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=150, facecolor="white")
-        alt = " ".join(f"{figure.get_suptitle()}. {figure.get_supxlabel()}".split())
-        source = base64.b64encode(image.getvalue()).decode()
-        parts.append(
-            f'<figure class="scroll" id="{kind}" tabindex="0">'
-            f'<img alt="{escape(alt)}" src="data:image/png;base64,{source}"></figure>'
-        )
+        parts.append(_figure(figure, kind, name))
     return "\n".join(parts)

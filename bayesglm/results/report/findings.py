@@ -9,10 +9,13 @@ from bayesglm.errors import listing
 from bayesglm.inference.diagnostics import LARGEST_RHAT, SMALLEST_ESS_SHARE, Diagnostics
 from bayesglm.results.base import Result
 from bayesglm.results.context import Context
-from bayesglm.results.plots.observed import replicate
+from bayesglm.results.fit import Fit
+from bayesglm.results.plots.observed import Replicates, replicate, why_no_replicates
 from bayesglm.results.posterior import Posterior
+from bayesglm.results.wording import number
 
 MATERIAL = 1.2  # the ratio of observed to simulated under which a misfit is not worth a reader's time
+MATERIAL_SHARE = 0.02  # the same for a difference of shares
 
 
 class Finding(NamedTuple):
@@ -33,9 +36,15 @@ def findings(result: Result, notes: list[str]) -> list[Finding]:
         found = list(_chains(result.diagnostics))
     found += [Finding("poor", f"{note[0].upper()}{note[1:]}.") for note in notes]
     found += _left_out(context)
-    if context.data is None or context.data.table is None:
+    if not has_rows(result):
         return [*found, Finding("note", "The rows are not at hand, so the model was not checked against them.")]
-    return [*found, *_misfit(result)]
+    return [*found, *_misfit(result, bool(notes))]
+
+
+def has_rows(result: Result) -> bool:
+    """False for a Dask frame, and for a result saved without its data."""
+    data = result._context.data
+    return data is not None and data.table is not None
 
 
 def _graded(holds: bool, good: str, poor: str) -> Finding:
@@ -89,35 +98,44 @@ def _left_out(context: Context) -> Iterator[Finding]:
         yield Finding("note", f"The data cannot tell {names} apart from earlier columns, so no estimate is given.")
 
 
-def _misfit(result: Result) -> Iterator[Finding]:
-    """The scatter and the zeros of the data against those of simulated data. For labels, a fit matches both."""
+def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
+    """The data against data simulated from the model. Labels are passed over, since any fit matches their shares."""
     family = result._context.family
-    if family.response == "labels":
+    if family.response == "labels" or why_no_replicates(result):
         return
     data = replicate(result, "predictive")
-    centre = np.nanmean(data.simulated, axis=1, keepdims=True)
+    if not noted:  # the result's own notes are about the scatter too
+        yield from _scatter(result, data)
+    if family.discrete:
+        yield _zeros(data)
 
-    def scatter(y: np.ndarray) -> np.ndarray:
-        return np.nansum((y - centre) ** 2 * data.weights, axis=(0, 2))
 
-    observed, simulated = scatter(data.observed[:, None])[0], scatter(data.simulated)
+def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
+    context, centre = result._context, np.nanmean(data.simulated, axis=1)
+    observed, *simulated = (
+        np.nansum((y - centre) ** 2 * data.weights) for y in (data.observed, *data.simulated.swapaxes(0, 1))
+    )
     if not 0 < np.median(simulated) < np.inf:
         return
     ratio = observed / np.median(simulated)
-    # The fit has bent towards the data, so its scatter is expected to fall short of a replicate's.
-    share = min(len(result._context.columns) / result._context.nobs, 1)
-    too_little = observed < simulated.min() and ratio < (1 - share) / (1 + share) / MATERIAL
-    yield _graded(
-        not (too_little or (observed > simulated.max() and ratio > MATERIAL)),
-        "The data scatters about the fitted values as data simulated from the model does.",
-        f"The data's variance about the fitted values is {ratio:.2g} times that of data simulated from the model. "
-        "Intervals that rest on the family's variance may mislead; see the predictive check and the residuals.",
+    # The fit has bent towards the data, whose scatter is therefore expected to fall short of a replicate's.
+    share = min(len(context.columns) / context.nobs, 1)
+    too_little = observed < min(simulated) and ratio < (1 - share) / (1 + share) / MATERIAL
+    if not (too_little or (observed > max(simulated) and ratio > MATERIAL)):
+        yield Finding("good", "The data scatters about the fitted values as much as data simulated from the model.")
+        return
+    found = f"The data's variance about the fitted values is {number(ratio, 2)} times that of simulated data."
+    if isinstance(result, Fit) and result._uncertainty.kind == "robust":
+        yield Finding("note", f"{found} The robust standard errors allow for that, but predictive intervals do not.")
+    else:
+        remedy = context.family.overdispersion_remedy * (not too_little) or "see the predictive check and the residuals"
+        yield Finding("poor", f"{found} The intervals may be too {'wide' if too_little else 'narrow'}; {remedy}.")
+
+
+def _zeros(data: Replicates) -> Finding:
+    seen, drawn = ((y == 0).mean(0) @ data.weights / data.weights.sum() for y in (data.observed, data.simulated))
+    return _graded(
+        drawn.min() <= seen <= drawn.max() or abs(seen - drawn.mean()) < MATERIAL_SHARE,
+        f"Zeros make up {seen:.1%} of the counts, which agrees with the {drawn.mean():.1%} that the model expects.",
+        f"Zeros make up {seen:.1%} of the counts, but the model expects {drawn.mean():.1%}.",
     )
-    if family.discrete:
-        seen, drawn = ((y == 0).mean(0) @ data.weights / data.weights.sum() for y in (data.observed, data.simulated))
-        outside = not drawn.min() <= seen <= drawn.max()
-        yield _graded(
-            not (outside and abs(seen - drawn.mean()) > 0.02),
-            f"Zeros make up {seen:.1%} of the counts, and the model expects about as many ({drawn.mean():.1%}).",
-            f"Zeros make up {seen:.1%} of the counts, but the model expects {drawn.mean():.1%}.",
-        )
