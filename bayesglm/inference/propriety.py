@@ -33,7 +33,6 @@ def require_proper(problem: Problem, data: Observations) -> None:
         )
     if family.aux.logged.any() and not family.aux.is_location and not prior.proper[first:].all():
         _require_spare_rows(problem, data, flat)
-    warn_of_heavy_tails(problem)
 
 
 def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None:

@@ -32,6 +32,8 @@ class CentredDesign:
 
     expansions: list[Combination]
     changes: NDArray  # a typical change in each centred column: its range if it has two values, otherwise two sds
+    variances: NDArray  # of each centred column; a product's is that of independent inputs
+    rows: float  # counting frequencies and trials
 
     def coefficients(self) -> dict[int, Combination]:
         """The coefficient of each centred column and of the level, from the raw coefficients."""
@@ -51,9 +53,9 @@ def row_weights(family: Family, block: Block) -> NDArray:
 def centre_design(data: Observations, has_level: bool) -> CentredDesign:
     """Nothing is centred unless the model `has_level`, an intercept or cutpoints, to take up the means."""
     predictors = data.spec.predictors
-    total, means, changes, two_valued = _measure(data)
+    total, means, variances, changes, two_valued = _measure(data)
     if not has_level:
-        return CentredDesign([{j: 1.0} for j in range(len(means))], changes)
+        return CentredDesign([{j: 1.0} for j in range(len(means))], changes, variances, total)
     constant = np.zeros(len(means)) if predictors.constant is None else predictors.constant
     expansions = [{j: 1.0} if constant[j] else {j: 1.0, LEVEL: mean} for j, mean in enumerate(means)]
     parts = predictors.parts
@@ -64,7 +66,7 @@ def centre_design(data: Observations, has_level: bool) -> CentredDesign:
             inputs = [column.get(frozenset([name]), LEVEL) for name in parts[j]]
             present = len(inputs) > 1 and LEVEL not in inputs
             if present and (product := _multiply([expansions[i] for i in inputs], parts, column)):
-                expansions[j], changes[j] = product, changes[inputs].prod()
+                expansions[j], changes[j], variances[j] = product, changes[inputs].prod(), variances[inputs].prod()
             elif not two_valued[j]:
                 others.append(j)
         if not (others and margins) or len(means) > WIDE_FROM:
@@ -72,11 +74,12 @@ def centre_design(data: Observations, has_level: bool) -> CentredDesign:
         for j, slopes, squares in zip(others, *_regress(data, others, margins, means)):
             # A column that its margins span keeps its own spread.
             if (change := 2 * math.sqrt(squares / total)) > 1e-11 * (changes[j] + abs(means[j])):
-                changes[j], expansions[j] = change, {j: 1.0, LEVEL: means[j] - slopes @ means[margins]}
+                changes[j], variances[j] = change, squares / total
+                expansions[j] = {j: 1.0, LEVEL: means[j] - slopes @ means[margins]}
                 for margin, slope in zip(margins, slopes):
                     for i, factor in expansions[margin].items():
                         expansions[j][i] = expansions[j].get(i, 0.0) + slope * factor
-    return CentredDesign(expansions, changes)
+    return CentredDesign(expansions, changes, variances, total)
 
 
 def _terms(predictors: Any) -> list[tuple[list[int], list[int]]]:
@@ -119,8 +122,8 @@ def _stack(*factors: NDArray) -> NDArray:
     return np.linalg.qr(np.vstack(factors), mode="r")
 
 
-def _measure(data: Observations) -> tuple[float, NDArray, NDArray, NDArray]:
-    """The total weight and, for each column, the mean to remove, a typical change, and whether it has two values."""
+def _measure(data: Observations) -> tuple[float, NDArray, NDArray, NDArray, NDArray]:
+    """The total weight and each column's mean to remove, variance, typical change, and whether it has two values."""
     total, sums, nonzero, low, high = data.rows.reduce(partial(_sums_and_range, data.family), _combine)
     means = sums / total
     variances = data.rows.reduce(partial(_squares, data.family, means)) / total
@@ -130,7 +133,7 @@ def _measure(data: Observations) -> tuple[float, NDArray, NDArray, NDArray]:
     changes = np.where(high > low, changes, np.where(high != 0, abs(high), 1.0))
     if len(means) > WIDE_FROM:
         means = np.where(nonzero > 0.5 * data.rows.n, means, 0.0)
-    return total, means, changes, two_valued | (high == low)
+    return total, means, variances, changes, two_valued | (high == low)
 
 
 def _sums_and_range(family: Family, block: Block) -> tuple[Any, ...]:

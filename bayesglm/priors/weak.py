@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bayesglm.design.rows import Block
 from bayesglm.families import Family
 from bayesglm.observations import Observations
-from bayesglm.priors.centring import LEVEL, Combination, centre_design, row_weights
+from bayesglm.priors.centring import LEVEL, CentredDesign, Combination, centre_design, row_weights
 from bayesglm.priors.distributions import Normal, Prior, StudentT
 
 TAIL = 7  # heavy enough to let a strong effect through, light enough for a finite variance under separation
@@ -36,6 +36,7 @@ def weak_prior(data: Observations) -> WeakPrior:
     has_level = constant is not None or family.aux.is_location
     design, response = centre_design(data, has_level), _measure_response(data)
     centred, p = design.coefficients(), len(design.changes)
+    shrinkage = _shrinkage(design, constant)
     priors: list[Prior] = []
     combinations: list[Combination] = []
     for k, (location, unit) in enumerate(zip(response.location, response.unit)):
@@ -46,7 +47,7 @@ def weak_prior(data: Observations) -> WeakPrior:
                 own = own | {j: own.get(j, 0.0) + share * factor for j, factor in centred[LEVEL].items()}
                 priors.append(StudentT(TAIL, location * share, reach * abs(share)))
             else:
-                priors.append(StudentT(TAIL, 0.0, reach / change))
+                priors.append(StudentT(TAIL, 0.0, shrinkage * reach / change))
             combinations.append({k * p + j: factor for j, factor in own.items()})
     locations, scales = family.weak_aux(response.spread, response.centre)
     combinations += [{len(priors) + k: 1.0} for k in range(family.aux.size)]
@@ -56,6 +57,17 @@ def weak_prior(data: Observations) -> WeakPrior:
     for logged, location, scale in zip(family.aux.logged, locations, scales):
         priors.append(Normal(location, scale) if logged else StudentT(TAIL, location, scale))
     return WeakPrior(priors, combinations)
+
+
+def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:
+    """What keeps the scale of all the columns' joint effect on η within one reach for each row per column.
+
+    Without it, thousands of weak priors add up to a firm belief that the response is predicted perfectly.
+    """
+    shares = design.variances / design.changes**2
+    joint = math.sqrt(shares.sum() if constant is None else shares[constant == 0].sum())
+    allowed = max(1.0, design.rows / max(len(shares), 1))
+    return allowed / max(joint, allowed)
 
 
 @dataclass(frozen=True)

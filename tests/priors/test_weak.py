@@ -139,6 +139,15 @@ def test_a_rare_dummy_has_the_prior_of_a_common_one():
     assert [line.split(maxsplit=1)[1] for line in str(model).splitlines()[-2:]] == ["StudentT(nu=7, mu=0, sigma=5)"] * 2
 
 
+@pytest.mark.parametrize(("rows", "joint"), [(20, 5), (202, 10), (2000, 25)])
+def test_many_columns_do_not_add_up_to_a_belief_in_separation(rows, joint):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(rows), rng.standard_normal((rows, 100)) * rng.lognormal(size=100)]
+    prior = bg.GLM.from_arrays(X, rng.random(rows) < 0.5, "bernoulli", priors="weak").sample_prior(300, seed=1)
+    eta = prior.trace.posterior["coef"].to_numpy()[0] @ (X - X.mean(0)).T
+    assert eta.std() == pytest.approx(joint * np.sqrt(7 / 5), rel=0.03)
+
+
 def test_a_large_gamma_shape_keeps_its_size():
     # MASS::gamma.shape(glm(y ~ log(u), Gamma)) is 538.13
     clotting = {"u": [5, 10, 15, 20, 30, 40, 60, 80, 100], "y": [118, 58, 42, 35, 27, 25, 21, 19, 18]}
