@@ -75,7 +75,7 @@ def from_formula(
 
 
 def detached(table: Table) -> Table:
-    """Copy-on-write shields a table from changes to the frame, but not from changes to an array that the frame wraps."""
+    """Copy-on-write shields a table from changes to the frame, but not from those to an array that it wraps."""
     if len(table) * len(table.columns) > COPIED_CELLS:
         return table
     return replace(table, columns={k: x.copy() if isinstance(x, np.ndarray) else x for k, x in table.columns.items()})

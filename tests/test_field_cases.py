@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import samples
 
 import bayesglm as bg
-import samples
 
 DATA = samples.small_table()
 POISSON = [0.5625155, 0.1873258]  # glm(k ~ x, poisson)

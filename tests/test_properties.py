@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import samples
 from scipy import optimize, special
 
 import bayesglm as bg
-import samples
 
 MODELS = pytest.mark.parametrize(("family", "link"), samples.FAMILY_LINKS)
 PRIORS = pytest.mark.parametrize("priors", ["flat", "weak"])
@@ -163,24 +163,22 @@ def separated(family, Q, y):
     if family in ("normal", "gamma"):
         return False
     C = np.r_[Q[y > 0], -Q[y < (1 if family == "bernoulli" else np.inf)]]
-    return optimize.linprog(-C.sum(0), -C, np.full(len(C), 1e-11), bounds=(-1, 1)).fun < -1e-5
+    return optimize.linprog(-C.sum(0), -C, np.zeros(len(C)), bounds=(-1, 1)).fun < -1e-5
 
 
 def fitted_means(family, Q, y, offset):
-    """By SciPy's trust-region method."""
-
-    def rows(coef):
-        return DENSITIES[family](y, Q @ coef + offset)
-
-    best = optimize.minimize(
-        lambda coef: -rows(coef)[0].sum(),
-        np.zeros(Q.shape[1]),
-        method="trust-exact",
-        jac=lambda coef: -rows(coef)[1] @ Q,
-        hess=lambda coef: Q.T * rows(coef)[2] @ Q,
-        options={"gtol": 1e-10, "max_trust_radius": 1e6},
-    )
-    return rows(best.x)[3]
+    """By the textbook's Newton method, halving the steps that overshoot."""
+    eta = offset
+    for _ in range(100):
+        value, slope, curvature, mean = DENSITIES[family](y, eta)
+        step = Q @ np.linalg.lstsq(Q.T * curvature @ Q, slope @ Q)[0]
+        if abs(step).max() < 1e-10:
+            break
+        with np.errstate(over="ignore"):
+            while DENSITIES[family](y, eta + step)[0].sum() < value.sum() - 1e-9:
+                step /= 2
+        eta = eta + step
+    return mean
 
 
 def check_random_model(seed):
@@ -210,7 +208,7 @@ def check_random_model(seed):
     assert separated(family, Q, y) == (fit is None)
     if fit is None:
         return "separated"
-    expected = fitted_means(family, Q, y, repeated["o"].to_numpy() * ("offset" in options))
+    expected = fitted_means(family, Q, y, repeated["o"].to_numpy() if "offset" in options else 0 * y)
     assert fit.coef.count() == Q.shape[1]
     np.testing.assert_allclose(fit.predict().repeat(counts[counts > 0]), expected, rtol=1e-5, atol=1e-6)
     return "fitted"

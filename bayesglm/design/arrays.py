@@ -107,7 +107,7 @@ def missing_in_matrix(X: Any, names: Sequence[str], rows: Sequence[Any]) -> dict
     with np.errstate(all="ignore"):
         suspects = np.flatnonzero(~np.isfinite(np.ones(X.shape[0]) @ X))
     missing = {}
-    for j in suspects:
+    for j in suspects.tolist():
         column = dense(X[:, j : j + 1])[:, 0]
         Cells(names[j], column, rows).require(~np.isinf(column), "be finite", "correct it, or mark it as missing")
         if (gaps := np.isnan(column)).any():

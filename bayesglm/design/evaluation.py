@@ -147,7 +147,7 @@ class Evaluator:
         name = function_of(node)
         if name in ELEMENTWISE:
             return ELEMENTWISE[name](
-                *map(self._number, node.args), **{k.arg: self._number(k.value) for k in node.keywords}
+                *map(self._number, node.args), **{str(k.arg): self._number(k.value) for k in node.keywords}
             )
         if name == "c":
             return self._constants(node.args)
@@ -159,7 +159,7 @@ class Evaluator:
             value = self._value(node.args[0])
             return self.table.columns[value] if name == "Q" else value
         if name not in (*MOMENTS, *BASES):
-            raise BayesGLMError(f"{name}() cannot stand inside another expression")
+            raise BayesGLMError(f"{name}() has no meaning in this place")
         return self._stateful(name, node)
 
     def _stateful(self, name: str, node: ast.Call) -> Any:

@@ -10,7 +10,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from bayesglm.design import limits
 from bayesglm.design.functions import CONTRASTS, FACTOR_FUNCTIONS, FUNCTION_NAMES, POINTERS, plain_name
 from bayesglm.errors import BayesGLMError, show, suggestion
 
@@ -89,7 +88,6 @@ def _columns(node: ast.AST) -> list[str]:
 
 
 def parse_expression(text: str, columns: Collection[str]) -> Expression:
-    limits.require_within(len(text), limits.EXPRESSION_LENGTH, "the length of an expression", "compute it as a column")
     names: list[str] = []
 
     def replace(match: re.Match[str]) -> str:

@@ -106,11 +106,16 @@ def _tokens(text: str, columns: Collection[str]) -> Iterator[str | Expression]:
 
 def _closing(text: str, opening: int) -> int:
     depth = 0
-    for match in BRACKET.finditer(text, opening):
+    for match in BRACKET.finditer(text, opening, opening + limits.EXPRESSION_LENGTH):
         depth += bool(match["opens"]) - bool(match["closes"])
         limits.require_within(depth, limits.NESTING, "the formula's nesting", "compute the expression as a column")
         if depth == 0:
             return match.end()
+    if len(text) - opening > limits.EXPRESSION_LENGTH:
+        raise BayesGLMError(
+            f"{show(text[opening:])} is not closed within {limits.EXPRESSION_LENGTH:,} characters, the limit on the "
+            "length of an expression; compute it as a column"
+        )
     raise BayesGLMError(f"the bracket in {show(text[opening:])} is never closed")
 
 
@@ -124,7 +129,7 @@ def _response(tokens: list[str | Expression]) -> tuple[tuple[Expression, ...], b
     call = response[0].tree
     paired = len(response) == 1 and isinstance(call, ast.Call) and response[0].function == "cbind"
     if paired and isinstance(call, ast.Call):
-        response = [Expression.of_tree(argument) for argument in call.args]
+        response = [Expression.of_tree(part) for part in (*call.args, *(keyword.value for keyword in call.keywords))]
     if len(set(response)) != len(response) or not response:
         raise BayesGLMError("the response must name each of its columns once")
     return tuple(response), paired

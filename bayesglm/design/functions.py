@@ -17,7 +17,7 @@ def _of_one(name: str) -> Callable[[NDArray], NDArray]:
 
 
 # Each takes exactly these arguments: a further one would be NumPy's `out`.
-ELEMENTWISE: dict[str, Callable[..., NDArray]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: _of_one(name) for name in ("log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "square")},
     **{name: _of_one(name) for name in ("abs", "sign", "floor", "ceil", "sin", "cos", "tan", "tanh")},
     **{name: _of_one(name) for name in ("arcsin", "arcsinh")},
@@ -49,7 +49,7 @@ POINTERS = {
     **dict.fromkeys(("std", "sd", "standardize"), "use scale(x), which remembers the mean and the standard deviation"),
     **dict.fromkeys(
         ("min", "max", "median", "sum", "quantile"),
-        "it would be taken anew on new data, so write the number itself; row by row, use minimum(a, b) or maximum(a, b)",
+        "it would be taken anew on new data, so write the number; row by row, use minimum(a, b) or maximum(a, b)",
     ),
     **dict.fromkeys(("p", "prop", "proportion", "trials"), "for successes out of a total, use trials="),
     **dict.fromkeys(("character", "str", "astype"), "to treat a column as labels, write C(g)"),
@@ -98,6 +98,8 @@ def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **opt
             limits.require_within(size, limits.BASIS_COLUMNS, "its size", "use a smaller one")
     if name == "poly":
         degree = args[0] if args else options.get("degree", 1)
+        if degree < 1:
+            raise BayesGLMError("the degree must be at least 1")
         if not state and not options.get("raw") and degree >= len(np.unique(x)):
             raise BayesGLMError("the degree must be less than the number of distinct values")
     learned = {key: np.array(value) if key == "constraints" and value else value for key, value in state.items()}

@@ -92,8 +92,8 @@ class FormulaPredictors:
                 )
             if count > limits.COLUMNS or (count > 1000 and count > 0.9 * rows):
                 raise BayesGLMError(
-                    f"{show(name)} has {count:,} levels in {rows:,} rows, past the limit for a factor; it looks like an "
-                    "identifier, so leave it out or group its levels"
+                    f"{show(name)} has {count:,} levels in {rows:,} rows, past the limit for a factor; it looks like "
+                    "an identifier, so leave it out or group its levels"
                 )
         work = sum(4 ** sum(bool(self.factors[factor].levels) for factor in term) for term in self.terms)
         limits.require_within(work, limits.CODING, "the formula's expansion", "name fewer interactions")

@@ -59,6 +59,7 @@ class Plan:
         if not (self.formula and self.formula.paired and len(self.response) == 2) or "trials" in self.roles:
             return self
         total = Expression.of_tree(ast.BinOp(self.response[0].tree, ast.Add(), self.response[1].tree))
+        total = replace(total, name=self.response_name)
         return replace(self, response=self.response[:1], roles={**self.roles, "trials": total})
 
     @property
@@ -167,7 +168,7 @@ class Spec:
         return np.sum(parts, axis=0) if parts else None
 
     def role(self, keyword: str | None, evaluate: Evaluator) -> Cells | None:
-        return evaluate.numbers(self.plan.roles[keyword]) if keyword in self.plan.roles else None
+        return evaluate.numbers(self.plan.roles[keyword]) if keyword and keyword in self.plan.roles else None
 
     def response(self, evaluate: Evaluator) -> list[Cells]:
         if not self.labelled:

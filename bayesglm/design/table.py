@@ -77,6 +77,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         data = data.cast({name: float for name, dtype in data.schema.items() if str(dtype).endswith("Int128")})
     if hasattr(data, "to_pandas") and hasattr(data, "schema"):
         return data.to_pandas(types_mapper=pd.ArrowDtype)
+    if hasattr(data, "map_partitions"):
+        raise BayesGLMError(
+            "this call needs the rows in one process, and a Dask frame is never gathered; pass frame.compute(), or a "
+            "sample of it"
+        )
     hint = "call .collect() on it" if hasattr(data, "collect") else "for arrays, use GLM.from_arrays"
     raise BayesGLMError(
         f"data must be a pandas, polars or Dask frame or a dict of columns, not {type(data).__name__}; {hint}"
@@ -125,8 +130,7 @@ def read(frame: pd.DataFrame, names: Iterable[str]) -> Table:
     columns, exact = {}, {}
     for name in names:
         if name not in positions:
-            hint = "it is an index, so call reset_index() first" if name in frame.index.names else None
-            raise BayesGLMError(f"the data has no column {show(name)}; {hint or suggestion(name, positions)}")
+            raise BayesGLMError(f"the data has no column {show(name)}; {_hint(name, frame)}")
         j, *others = positions[name]
         if others:
             raise BayesGLMError(f"the data has {len(others) + 1} columns named {show(name)}; rename all but one")
@@ -135,6 +139,14 @@ def read(frame: pd.DataFrame, names: Iterable[str]) -> Table:
         if isinstance(column, np.ndarray) and column.dtype.kind == "f" and values.dtype.kind in "biu":
             exact[name] = _whole_numbers(values)
     return Table(columns, frame.index, exact=exact)
+
+
+def _hint(name: str, frame: pd.DataFrame) -> str:
+    if name in frame.index.names:
+        return "it is an index, so call reset_index() first"
+    if (call := re.fullmatch(r"[\w.]+\((.*)\)", name)) and call[1] in column_names(frame):
+        return "only a formula evaluates functions, so compute it as a column first"
+    return suggestion(name, column_names(frame))
 
 
 def _whole_numbers(values: pd.Series) -> NDArray:
@@ -159,7 +171,9 @@ def read_column(name: str, values: Any) -> Column:
             values.to_numpy(float, na_value=np.nan) if dtype.kind == "f" or values.hasnans else _whole_numbers(values)
         )
     try:
-        codes, distinct = pd.factorize(values, sort=isinstance(dtype, pd.IntervalDtype))
+        # An array is factorized faster than a Series, which builds an index of the labels.
+        array = values if isinstance(dtype, np.dtype) else values.array
+        codes, distinct = pd.factorize(array, sort=isinstance(dtype, pd.IntervalDtype))
     except (TypeError, NotImplementedError):
         raise _not_scalar(name) from None
     if isinstance(dtype, pd.IntervalDtype):
@@ -243,6 +257,8 @@ def as_numbers(name: str, column: Column, rows: Sequence[Any]) -> NDArray:
 def _first_non_number(labels: Labels, rows: Sequence[Any]) -> str:
     unreadable = np.isnan(pd.to_numeric(np.array(labels.levels, object), errors="coerce").astype(float))
     present = labels.codes[labels.codes >= 0]
+    if unreadable.any() and not unreadable[present].any():
+        return f"a row that is left out has {show(labels.levels[np.argmax(unreadable)])}"
     return labels.cell(present[np.argmax(unreadable[present])], rows) if len(present) else "every row is missing"
 
 
@@ -279,7 +295,7 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
     seen: dict[str, int] = {}
     # The commonest spelling comes first, so that the message blames the rarer.
     for code in used[np.argsort(-counts[used], kind="stable")][: limits.COLUMNS].tolist():
-        first = seen.setdefault("".join(unicodedata.normalize("NFC", labels.levels[code]).casefold().split()), code)
+        first = seen.setdefault("".join(unicodedata.normalize("NFKC", labels.levels[code]).casefold().split()), code)
         if first != code:
             raise BayesGLMError(
                 f"column {show(name)} has labels that differ only in case or spaces: {labels.cell(code, rows)} and "

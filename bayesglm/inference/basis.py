@@ -20,6 +20,7 @@ from bayesglm.families import Family
 from bayesglm.inference.curvature import NOWHERE, Root, gram
 
 RANK_TOLERANCE = 1e-11
+ROUNDING = 4e-15
 SPARSE_INFLATION = 1e7  # of a variance; past this, normal equations keep too few digits
 PIECE = 8192  # rows
 DIAGONAL_FROM = 500  # columns; narrower designs gain nothing from eliminating a factor's dummies
@@ -54,7 +55,9 @@ class Basis:
         return replace(block, X=centred(block.X, self.shift) @ self.columns)
 
     def parameters(self, internal: NDArray) -> NDArray:
-        return internal if self.matrix is None else (self.matrix @ internal.T).T
+        if self.matrix is None:
+            return internal
+        return (self.matrix @ internal.reshape(-1, internal.shape[-1]).T).T.reshape(*internal.shape[:-1], -1)
 
     def root(self, root: Root) -> Root:
         if self.matrix is None:
@@ -81,7 +84,7 @@ def disjoint_columns(rows: Rows, p: int) -> NDArray:
 
     if p <= DIAGONAL_FROM:
         return NOWHERE
-    ends = np.minimum.accumulate(rows.reduce(next_sharing, np.minimum)[::-1])[::-1]
+    ends = np.minimum.accumulate(rows.reduce(next_sharing, lambda a, b: np.minimum(a, b))[::-1])[::-1]
     start = int(np.argmax(ends - np.arange(p)))
     return np.arange(start, ends[start]) if ends[start] - start > DIAGONAL_FROM // 2 else NOWHERE
 
@@ -106,7 +109,8 @@ def _pieces(block: Block) -> Iterator[tuple[Any, NDArray]]:
 def dependencies(R: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
     """A null vector for each column that those before it span, and each column's variance inflation.
 
-    A column is spanned if its residual is within the tolerance of its norm, and its inflation is then infinite.
+    A column is spanned if its residual is within the tolerance of its norm, or is only the rounding error of the
+    columns that explain it, as when a duration follows two large time stamps. Its inflation is then infinite.
     """
     Q, T = np.zeros((len(R), len(R))), np.zeros((len(R), len(R)))
     null, inflation = np.eye(R.shape[1]), np.full(R.shape[1], np.inf)
@@ -115,12 +119,13 @@ def dependencies(R: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
         rank, basis = len(kept), Q[: len(kept)]
         along = basis @ column
         along += basis @ (column - along @ basis)
-        residual = column - along @ basis
-        if (length := np.linalg.norm(residual)) > RANK_TOLERANCE * norms[j] and rank < len(R):
+        residual, weights = column - along @ basis, solve_triangular(T[:rank, :rank], along, check_finite=False)
+        length = np.linalg.norm(residual)
+        if length > max(RANK_TOLERANCE * norms[j], ROUNDING * abs(weights) @ norms[kept]) and rank < len(R):
             Q[rank], T[:rank, rank], T[rank, rank] = residual / length, along, length
             kept.append(j)
         else:
-            null[kept, j] = -solve_triangular(T[:rank, :rank], along)
+            null[kept, j] = -weights
     inverse = solve_triangular(T[: len(kept), : len(kept)] / norms[kept], np.eye(len(kept)))
     inflation[kept] = (inverse**2).sum(1)
     return np.delete(null, kept, axis=1), inflation
@@ -181,7 +186,7 @@ def _dense_columns(chosen: NDArray, shift: NDArray | None, ones: bool, X: Any) -
 
 
 def _cross_product(diagonal: NDArray, chosen: Callable[[Any], NDArray], block: Block) -> NDArray:
-    return sum(X[:, diagonal].T @ (chosen(X) * weights) for X, weights in _pieces(block))
+    return reduce(np.add, (X[:, diagonal].T @ (chosen(X) * weights) for X, weights in _pieces(block)))
 
 
 def find_basis(
@@ -253,7 +258,7 @@ def _null_space(
 
 
 def _to_parameters(family: Family, columns: Any, shift: NDArray, level: NDArray) -> Any:
-    """The map from internal parameters. What centring took from η returns through the constant or the first cutpoint."""
+    """The map from internal parameters. What centring took returns through the constant or the first cutpoint."""
     from scipy import sparse as sp
 
     moved = sp.csr_array(shift[None]) @ columns

@@ -124,7 +124,10 @@ class Constraints:
         return sparse.csr_array(gram(block.X * self.units, weights))
 
     def violated(self, direction: NDArray, most: int, block: Block) -> Any:
-        bounds = [bound.where(bound.slack < -SLACK) for bound in self.bounds(direction, block)]
+        every = list(self.bounds(direction, block))
+        bounds = [bound.where(bound.slack < -SLACK) for bound in every]
+        if any(len(bound.rows) for bound in bounds) and sum(len(bound.rows) for bound in every) <= 4 * most:
+            return self.matrix(every, block)  # the solver's presolve does far better with all the rows than with half
         step = sum(len(bound.rows) for bound in bounds) // most + 1
         # The worst rows, and a spread of the others so that no column is left without one.
         chosen = (
@@ -219,8 +222,3 @@ def _null_vectors(matrix: Any, diagonal: NDArray) -> NDArray:
         null[pivots] = -solve_triangular(upper[:rank, :rank], upper[:rank, rank:] @ null[free])
     null[diagonal] = -coupling @ null[rest]
     return null / norms[:, None]
-
-
-def recession_span(family: Family, rows: Rows, scale: NDArray, pinned: Any = None) -> NDArray:
-    units = scale[: (len(scale) - family.aux.size) // family.width]
-    return Cone(family, rows, units).typical_directions(pinned, NOWHERE)

@@ -3,10 +3,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import samples
 from scipy import sparse
 
 import bayesglm as bg
-import samples
 
 DATA = samples.small_table()
 X, K = np.c_[np.ones(12), DATA["x"]], DATA["k"].to_numpy()

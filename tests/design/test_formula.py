@@ -124,7 +124,7 @@ def test_offsets_in_the_formula_add_up():
     np.testing.assert_allclose(fit.coef, np.polyfit(DATA["x"], rest, 1)[::-1])
 
 
-@pytest.mark.parametrize("response", ["cbind(s, f)", "cbind(s, m - s)"])
+@pytest.mark.parametrize("response", ["cbind(s, f)", "cbind(s, m - s)", "cbind(s, no=f)"])
 def test_cbind_gives_successes_and_failures(response):
     data = {"g": list("aabb"), "s": [1, 0, 3, 0], "f": [2, 2, 1, 0], "m": [3, 2, 4, 0]}
     fit = bg.GLM(f"{response} ~ 0 + g", data, "binomial").fit()
@@ -171,6 +171,8 @@ def test_cbind_gives_successes_and_failures(response):
         ("y ~ C(g, levels=['a', 'b'])", "is 'c'; add it to levels="),
         ("y ~ factor(g, labels=c(1, 2, 3))", "and nothing else"),
         ("y ~ poly(k, 5)", "distinct values"),
+        ("y ~ poly(x, 0)", "at least 1"),
+        ("y ~ `log(x)`", "compute it as a column"),
         ("y ~ x + y", "is the response"),
         ("y + u ~ x", "takes one response"),
         ("y ~ 0", "no coefficient"),

@@ -21,6 +21,7 @@ def joined(symbol, pattern, count):
         ("x0 + " * 30_000 + "x1", WIDE, "formula's length"),
         ("I(" + "x0 + " * 500 + "x1)", WIDE, "length of an expression"),
         ("I(" + "-" * 1900 + "x0)", WIDE, "cannot (read|evaluate)"),
+        ("I(" + "'\\" * 45_000, WIDE, "length of an expression"),
         ("(" * 5000 + "x0" + ")" * 5000, WIDE, "nesting"),
         ("abs(" * 100 + "x0" + ")" * 100, WIDE, "nesting"),
         (joined("*", "x{}", 40), WIDE, "order of an interaction"),
@@ -61,7 +62,7 @@ def test_a_design_too_large_for_memory():
 def test_a_long_column_of_text_is_diagnosed():
     numbers = pd.Series(np.arange(210_000)).astype(str)
     data = pd.DataFrame({"y": 1.0, "id": "row " + numbers, "x": numbers.mask(numbers == "1234", "n/a")})
-    with pytest.raises(bg.BayesGLMError, match="'id' has 210,000 levels.*identifier"):
+    with pytest.raises(bg.BayesGLMError, match=r"'id' has 210,000 levels.*identifier"):
         bg.GLM("y ~ id", data)
     with pytest.raises(bg.BayesGLMError, match="row 1234 is 'n/a'"):
         bg.GLM("y ~ x", data)

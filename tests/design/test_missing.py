@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import samples
 
 import bayesglm as bg
-import samples
 
 DATA = samples.small_table()
 

@@ -9,9 +9,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import samples
 
 import bayesglm as bg
-import samples
 
 DATA = samples.small_table()
 BASE = [0.4729878, 0.1616017, -0.0562412, 0.6782451]  # glm(k ~ x + g, poisson)

@@ -3,10 +3,10 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import samples
 from scipy import sparse
 
 import bayesglm as bg
-import samples
 
 
 def fit_with_warning(model):
@@ -76,6 +76,13 @@ def test_a_column_far_from_zero_goes_only_if_it_comes_later():
         assert fit.coef[first] == pytest.approx(0.1873258, 1e-6)  # glm(k ~ x, poisson)
         with pytest.warns(bg.BayesGLMWarning, match="1 of the rows"):
             assert fit.predict({"x": [20, 20], "stamp": [1_700_000_020, 1_700_000_030]}).isna().tolist() == [0, 1]
+
+
+def test_a_difference_of_large_columns_is_collinear_despite_rounding():
+    data = samples.simulate("poisson").assign(start=lambda d: 1.7e9 + 1e7 * d["u"], end=lambda d: d["start"] + d["x"])
+    fit = fit_with_warning(bg.GLM("y ~ start + end + x", data, "poisson"))
+    assert aliased(fit) == ["x"]
+    np.testing.assert_allclose(fit.predict(), bg.GLM("y ~ u + x", data, "poisson").fit().predict(), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(1e-9, False), (1e-13, True)])

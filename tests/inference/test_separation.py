@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import samples
 from scipy import optimize, sparse, special
 
 import bayesglm as bg
-import samples
 
 CELLS = pd.DataFrame({"g": list("aaaabbbbcccc"), "x": [1.0, 2, 3, 4] * 3, "m": 5})
 BINARY_LINKS = ["logit", "probit", "cloglog"]
@@ -196,3 +196,11 @@ def test_empty_cells_of_a_large_factor(empty):
 def test_an_ordinary_fit_solves_no_linear_program(family, monkeypatch):
     monkeypatch.delattr(optimize, "linprog")
     assert np.isfinite(samples.model(family).fit().coef).all(axis=None)
+
+
+@pytest.mark.parametrize(("link", "group"), [("log", [1, -3, 1, 0.5]), ("inverse", [0, 0, 0, 0])])
+@pytest.mark.parametrize("units", [1e-9, 1.0])
+def test_a_mean_that_sinks_to_zero_is_no_estimate(link, group, units):
+    data = CELLS.assign(y=np.array([1, 3, 2, 4, *group, 2, 5, 3, 1]) * units)
+    with pytest.raises(bg.BayesGLMError, match="weak"):
+        bg.GLM("y ~ g", data, "normal", link).fit()
