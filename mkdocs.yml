@@ -1,10 +1,8 @@
 site_name: bayesglm
 site_description: Bayesian generalized linear models
 
-theme:
-  name: material
-  font: false # the site then loads no fonts from other hosts
-  features: [content.code.copy, navigation.sections, navigation.footer]
+theme: readthedocs
+extra_css: [tables.css]
 
 nav:
   - index.md
@@ -34,6 +32,7 @@ validation:
   unrecognized_links: warn
 
 markdown_extensions:
+  - pymdownx.highlight: { use_pygments: false }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 

@@ -14,6 +14,7 @@ CONCLUSIONS = {
     "arviz_diagnostics.py": r"0 divergences.*Wrote plot_pair\.png.*elpd_loo +-43[45]\.",
     "classical_glm.py": r"AIC (\S+) and \1\n",
     "count_models.py": r"cross-validation:\n[^\n]*\nnegative_binomial",
+    "dask_cluster.py": r"Claims expected: (\d+), observed: \1\n",
     # With losses of four to one, the best allowance is the 80% quantile.
     "priors_to_decision.py": r"It covers (7[7-9]|8[0-3])%",
     "softmax_classification.py": r"Held-out accuracy [56]\d%; [a-z ]+ [34]\d%",
