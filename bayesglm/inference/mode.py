@@ -61,7 +61,7 @@ def find_mode(problem: Problem, sampling: bool = False) -> Mode:
                 mode, ascent = _past_plateaus(problem, mode, ascent)
         if problem.family.positive_eta and _on_boundary(problem, ascent):
             return _near_boundary(problem, objective, sampling)
-        if not ascent.converged:
+        if not ascent.converged or _mean_vanishes(problem, ascent):
             raise _not_converged(problem)
         return _better_of_two(problem, mode) if _may_have_two_modes(problem) else mode
 
@@ -83,6 +83,17 @@ def _climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode
         objective = replace(objective, fixed_aux=True)
         ascent = solve(objective, np.r_[ascent.parameters[:first], INFINITE_LOG])
     return Mode(ascent.parameters, ascent.point, objective, reason), ascent
+
+
+def _mean_vanishes(problem: Problem, ascent: Ascent) -> bool:
+    """Under an improper link a mean can sink towards zero for ever: the gain dies out, but the steps do not."""
+    family, link = problem.family, problem.family.link
+    coef, further = (likelihood.split(family, x)[0] for x in (ascent.parameters, ascent.parameters + ascent.step))
+
+    def change(block: Block) -> float:
+        return np.nanmax(abs(link.inverse(block.eta(further)) / link.inverse(block.eta(coef)) - 1), initial=0)
+
+    return link.name in family.improper_links and problem.rows.reduce(change, max) > 0.01
 
 
 def _not_converged(problem: Problem) -> BayesGLMError:
