@@ -189,6 +189,13 @@ class Result(ABC):
         -------
         DataFrame
             With ``lower`` and ``upper``; under each, a column for each outcome if there are several.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> fit.interval({"income": [1000]}).round().to_dict("list")
+        {'lower': [618.0], 'upper': [647.0]}
         """
         require_choice("kind of interval", kind, ("mean", "observation"))
         require_probability(prob)
@@ -244,6 +251,13 @@ class Result(ABC):
         xarray.DataArray
             With the dimensions ``draw``, ``row`` and, for several responses, ``outcome``. A Bernoulli draw is 1 for
             the success; categorical and ordinal draws are labels.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> fit.simulate({"income": [500, 1000]}, draws=100, seed=1).shape
+        (100, 2)
         """
         require_count("draws", draws)
         if self._lacks_distribution:
@@ -333,6 +347,13 @@ class Result(ABC):
         -------
         DataFrame
             One row, with ``estimate``, ``se``, ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> fit.contrast("100 * income")["estimate"].round(1).tolist()
+        [48.5]
         """
         require_probability(prob)
         values = self._combine(contrast_weights(combination, self._context))

@@ -67,7 +67,7 @@ def check_statistic(
     members = [np.flatnonzero(groups == g) for g in range(len(keys))] if len(keys) > 1 else [slice(None)]
 
     def evaluate(values: NDArray) -> list[NDArray]:
-        values = values.astype(float) if labels is None else labels[values.astype(int)]
+        values = values.astype(int if family.discrete else float) if labels is None else labels[values.astype(int)]
         return [np.ravel(statistic(values[rows])) for rows in members]
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

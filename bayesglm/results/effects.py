@@ -155,7 +155,8 @@ def _terms(context: Context, term: Any, values: Any, scale: str) -> list[str]:
     if values is not None:
         if term is None:
             raise BayesGLMError("values= needs a term to set")
-        listed = list(values) if pd.api.types.is_list_like(values, allow_sets=False) else []
+        is_sequence = pd.api.types.is_list_like(values, allow_sets=False) and not isinstance(values, Iterator)
+        listed = list(values) if is_sequence else []
         if not listed or any(
             not np.isscalar(value) or value in (np.inf, -np.inf) or pd.isna(value) for value in listed
         ):

@@ -179,6 +179,13 @@ class Fit(WaldResult):
         DataFrame
             ``estimate``, ``se``, ``statistic``, ``p_value``, ``lower`` and ``upper``. Under priors that are not flat
             there is no statistic or p value.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> fit.summary()["se"].round(3).tolist()
+        [15.957, 0.014]
         """
         require_choice("interval", interval, ("wald", "profile"))
         require_probability(prob)
@@ -221,6 +228,13 @@ class Fit(WaldResult):
         ----------
         kind : {"deviance", "pearson", "response", "working"}
             With several outcomes, deviance residuals have no sign, and the others have a column for each outcome.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> fit.residuals("response")[:2].round(1).tolist()
+        [-95.5, -99.2]
         """
         require_choice("kind of residual", kind, classical.RESIDUALS)
         context = self._context
@@ -230,7 +244,15 @@ class Fit(WaldResult):
         )
 
     def influence(self) -> pd.DataFrame:
-        """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``."""
+        """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
+        >>> int(fit.influence()["cooks_distance"].idxmax())
+        137
+        """
         dispersion = self._pearson_ratio if self._context.family.quadratic else self.dispersion
         values = classical.influence(self._context, dispersion)
         return pd.DataFrame(values.T, self._context.table("").index, ["leverage", "cooks_distance"])
@@ -244,6 +266,13 @@ class Fit(WaldResult):
         -------
         DataFrame
             ``df``, the ``deviance`` without the term, the χ² ``statistic`` and its ``p_value``.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("vote ~ selfLR + age", bg.datasets.load("anes96"), "bernoulli").fit()
+        >>> fit.anova()["df"].to_dict()
+        {'selfLR': 1, 'age': 1}
         """
         if not self._context.is_flat:
             raise BayesGLMError(

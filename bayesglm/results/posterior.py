@@ -168,6 +168,13 @@ class Posterior(Result):
         -------
         xarray.DataArray
             With the dimensions ``draw`` (all chains, one after another), ``row`` and perhaps ``outcome``.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
+        >>> posterior.predict_draws({"income": [500, 1000]}).shape
+        (4000, 2)
         """
         context, points = self._context, self._points
         cases = cases_for(context, new, {"offset": offset, "exposure": exposure}, "predict_draws()")
@@ -177,7 +184,15 @@ class Posterior(Result):
         return as_draws(context, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
 
     def loo(self) -> Any:
-        """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it."""
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> model = bg.GLM("vote ~ selfLR", bg.datasets.load("anes96"), "bernoulli")
+        >>> round(model.sample(seed=1).loo().p)
+        2
+        """
         if self.diagnostics.method == "prior":
             raise BayesGLMError("loo() needs draws from the posterior, not from the prior; use sample()")
         if "loo" not in self._cache:
@@ -212,6 +227,13 @@ class Posterior(Result):
         DataFrame
             ``observed``; the ``predicted`` mean with ``lower`` and ``upper``; and ``p_value``, the share of simulated
             values above the observed, with ties counted half. One near 0 or 1 shows what the model misses.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
+        >>> posterior.check("max")["observed"].round().tolist()
+        [2033.0]
         """
         require_count("draws", draws)
         require_probability(prob)

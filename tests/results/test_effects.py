@@ -151,6 +151,7 @@ def test_an_empty_cell_spoils_only_its_own_group(infer):
         ({"term": ["x"]}, "takes a column"),
         ({"values": [1, 2]}, "needs a term"),
         ({"term": "x", "values": 3}, "must list"),
+        ({"term": "x", "values": iter([1, 2])}, "must list"),
         ({"term": "x", "values": [1, None]}, "must list"),
         ({"term": "x", "values": [1, np.inf]}, "must list"),
         ({"term": "x", "values": ["a"]}, "numbers"),

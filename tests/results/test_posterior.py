@@ -168,6 +168,11 @@ def test_a_true_model_passes_its_check_in_each_group(result_of, family):
     assert table["observed"].between(table["lower"], table["upper"]).all()
 
 
+def test_a_statistic_gets_counts_as_whole_numbers(result_of):
+    table = result_of("poisson", "posterior").check(lambda y: np.bincount(y, minlength=3)[:3], draws=50)
+    assert table["observed"].tolist() == np.bincount(samples.simulate("poisson", n=120)["y"])[:3].tolist()
+
+
 def test_prior_predictive_check():
     priors = {"Intercept": bg.priors.Normal(3, 2), "sigma": bg.priors.HalfNormal(1e-6)}
     prior = bg.GLM("z ~ 1", samples.small_table(), priors=priors).sample_prior(20_000, seed=1)
