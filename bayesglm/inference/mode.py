@@ -15,7 +15,7 @@ from bayesglm.inference.curvature import Factorization, Root
 from bayesglm.inference.jeffreys import maximize_penalized
 from bayesglm.inference.newton import Ascent, glide, maximize
 from bayesglm.inference.objective import Objective, Point
-from bayesglm.inference.problem import INFINITE_LOG, Problem, cold_start
+from bayesglm.inference.problem import INFINITE_LOG, Problem, cold_start, level_start
 from bayesglm.inference.separation import can_separate, diverging
 from bayesglm.inference.start import WorkingData
 
@@ -53,6 +53,11 @@ def find_mode(problem: Problem, sampling: bool = False) -> Mode:
             curvature, share = problem.pilot
             start = glide(objective, start, lambda gradient: share * curvature.solve(gradient))
         mode, ascent = _climb(problem, objective, start)
+        if problem.family.link.name in problem.family.improper_links:
+            # Such a likelihood levels off, and can have a lower maximum that gives up on some rows.
+            other = _climb(problem, objective, level_start(problem))
+            if other[1].point.finite and not ascent.point.value + 1e-6 > other[1].point.value:
+                mode, ascent = other
         if not ascent.converged or _has_symptoms(problem, ascent):
             _refuse_separation(problem, sampling)
             if not ascent.converged and problem.warm and not problem.family.quadratic:

@@ -15,7 +15,14 @@ from bayesglm.inference.basis import Basis, disjoint_columns, find_basis
 from bayesglm.inference.curvature import NOWHERE, Factorization, Operator, gram
 from bayesglm.inference.newton import maximize
 from bayesglm.inference.objective import Objective, PriorTerms
-from bayesglm.inference.start import NormalEquations, Regression, WorkingData, inside_domain, mean_response
+from bayesglm.inference.start import (
+    NormalEquations,
+    Regression,
+    WorkingData,
+    constant_fit,
+    inside_domain,
+    mean_response,
+)
 from bayesglm.observations import Observations
 from bayesglm.priors.joint import JointPrior
 
@@ -124,6 +131,13 @@ def cold_start(problem: Problem) -> NDArray:
     data = WorkingData(problem.family, problem.rows, mean_response(problem.family, problem.rows))
     equations = NormalEquations(data, problem.diagonal, True)
     return _start(data, equations, equations.regress(), problem.nobs)
+
+
+def level_start(problem: Problem) -> NDArray:
+    """A start at which every mean is about the mean response."""
+    data = WorkingData(problem.family, problem.rows, problem.centre)
+    typical, level = constant_fit(data, NormalEquations(data, problem.diagonal, problem.dense_size <= NEWTON_LIMIT))
+    return np.r_[typical * level[0], problem.start[problem.rank :]]
 
 
 def _from_least_squares(problem: Problem, predictors: Any) -> Problem:

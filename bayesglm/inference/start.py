@@ -115,6 +115,13 @@ class NormalEquations:
         return Regression(coef, products, np.diag(products) <= family.resolution**2 * size)
 
 
+def constant_fit(data: WorkingData, equations: NormalEquations) -> tuple[float, NDArray]:
+    """η at the mean response, and the coefficients that come nearest to η = 1, exactly so with an intercept."""
+    typical = data.family.link.of_mean(np.clip(data.centre, *np.add(data.family.bounds, [1e-300, 0])))
+    sums = data.rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X)
+    return float(typical[0]), equations.solve(sums)[None]
+
+
 def inside_domain(data: WorkingData, equations: NormalEquations, coef: NDArray) -> NDArray:
     """Coefficients near `coef` under which η is positive in every row."""
     rows, link = data.rows, data.family.link
@@ -124,9 +131,7 @@ def inside_domain(data: WorkingData, equations: NormalEquations, coef: NDArray) 
 
     if lowest(coef) > 0:
         return coef
-    typical = float(link.of_mean(np.clip(data.centre, *np.add(data.family.bounds, [1e-300, 0])))[0])
-    # The best fit to a constant is that constant whenever the design has an intercept.
-    level = equations.solve(rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X))[None]
+    typical, level = constant_fit(data, equations)
     inside = level * (typical - min(lowest(0 * level), 0))
     if not lowest(inside) > 0:
         inside = _feasible(rows, typical, equations.squares, link.name)
