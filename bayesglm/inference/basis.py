@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr_delete, solve_triangular
 
 from bayesglm.design.arrays import dense, is_sparse
 from bayesglm.design.rows import Block, Rows
@@ -112,21 +112,20 @@ def dependencies(R: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
     A column is spanned if its residual is within the tolerance of its norm, or is only the rounding error of the
     columns that explain it, as when a duration follows two large time stamps. Its inflation is then infinite.
     """
-    Q, T = np.zeros((len(R), len(R))), np.zeros((len(R), len(R)))
-    null, inflation = np.eye(R.shape[1]), np.full(R.shape[1], np.inf)
+    R, null, inflation = R.copy(), np.eye(R.shape[1]), np.full(R.shape[1], np.inf)
     kept: list[int] = []
-    for j, column in enumerate(R.T):
-        rank, basis = len(kept), Q[: len(kept)]
-        along = basis @ column
-        along += basis @ (column - along @ basis)
-        residual, weights = column - along @ basis, solve_triangular(T[:rank, :rank], along, check_finite=False)
-        length = np.linalg.norm(residual)
-        if length > max(RANK_TOLERANCE * norms[j], ROUNDING * abs(weights) @ norms[kept]) and rank < len(R):
-            Q[rank], T[:rank, rank], T[rank, rank] = residual / length, along, length
+    for j, norm in enumerate(norms):
+        rank = len(kept)
+        length, weights = abs(R[rank, j]) if rank < len(R) else 0.0, np.zeros(rank)
+        if length < 1e-3 * norm:  # a longer residual is past doubt, which spares most columns the solve
+            weights = solve_triangular(R[:rank, kept], R[:rank, j])
+        if length > max(RANK_TOLERANCE * norm, ROUNDING * abs(weights) @ norms[kept]):
             kept.append(j)
-        else:
-            null[kept, j] = -weights
-    inverse = solve_triangular(T[: len(kept), : len(kept)] / norms[kept], np.eye(len(kept)))
+            continue
+        null[kept, j] = -weights
+        if rank + 1 < len(R) and j + 1 < len(norms):  # the later columns must be triangular without this one
+            R[rank:, j + 1 :] = qr_delete(np.eye(len(R) - rank), R[rank:, j:], 0, which="col")[1]
+    inverse = solve_triangular(R[: len(kept), kept] / norms[kept], np.eye(len(kept)))
     inflation[kept] = (inverse**2).sum(1)
     return np.delete(null, kept, axis=1), inflation
 
