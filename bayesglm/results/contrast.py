@@ -23,7 +23,7 @@ def contrast_weights(combination: Any, context: Context) -> NDArray:
     weights = np.zeros(len(position))
     for name, weight in (_parse(combination, context.names) if isinstance(combination, str) else combination).items():
         if name not in position:
-            raise BayesGLMError(f"the model has no coefficient {show(name)}; {suggestion(name, position)}")
+            raise BayesGLMError(f"the model has no coefficient {show(name)}; {_hint(name, context.names)}")
         if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
             raise BayesGLMError(f"the contrast's weight on {show(name)} must be a finite number, not {show(weight)}")
         weights[position[name]] = float(weight)
@@ -33,6 +33,14 @@ def contrast_weights(combination: Any, context: Context) -> NDArray:
             names = listing(np.array(context.names)[dropped])
             raise BayesGLMError(f"the contrast cannot be estimated, because {names} is collinear with other columns")
     return weights
+
+
+def _hint(name: Any, names: list[str]) -> str:
+    """An interaction written in another order is nearer in spelling to one of its factors than to itself."""
+    parts = sorted(str(name).split(":"))
+    return next(
+        (f"did you mean {show(own)}?" for own in names if sorted(own.split(":")) == parts), suggestion(name, names)
+    )
 
 
 def _parse(text: str, names: list[str]) -> dict[str, float]:
@@ -45,7 +53,7 @@ def _parse(text: str, names: list[str]) -> dict[str, float]:
     while text[start:].strip():
         if not (match := token.match(text, start)):
             rest = re.split(r"\s+[-+*/]\s+", text[start:])[0].strip()
-            raise BayesGLMError(f"{show(rest)} in the contrast is not a coefficient; {suggestion(rest, names)}")
+            raise BayesGLMError(f"{show(rest)} in the contrast is not a coefficient; {_hint(rest, names)}")
         source.append(symbols[match[1]] if match[1] else match[3] or repr(min(float(match[2]), 1e308)))
         start = match.end()
     try:

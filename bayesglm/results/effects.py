@@ -16,7 +16,7 @@ from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.families import Family
 from bayesglm.results.cases import Cases, cases_for, why_undefined
 from bayesglm.results.context import Context
-from bayesglm.results.population import Population, column_of, variables_of
+from bayesglm.results.population import Population, column_of, factor_of, variables_of
 
 FEW_VALUES = 20
 STEPPED = ("floor", "ceil", "round", "sign", "where")
@@ -207,12 +207,9 @@ def _steps(node: Any) -> bool:
 def default_values(cases: Cases, name: str) -> Sequence[Any] | None:
     """The values to compare, with the reference first, or None for a number that has a slope."""
     cases, spec = _training_or(cases), cases.context.spec
-    for factor in getattr(spec.predictors, "factors", {}).values():
-        tree = factor.expression.tree
-        is_plain = isinstance(tree.args[0] if isinstance(tree, ast.Call) and tree.args else tree, ast.Name)
-        if factor.levels and factor.expression.columns == (name,) and is_plain:
-            first = factor.contrast if isinstance(factor.contrast, int) else 0
-            return [factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :]]
+    if (factor := factor_of(cases.context, name)) and factor.levels:
+        first = factor.contrast if isinstance(factor.contrast, int) else 0
+        return [factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :]]
     column = column_of(cases, name)
     if isinstance(column, Labels):
         return [level for level, count in zip(column.levels, column.counts()) if count]

@@ -298,7 +298,8 @@ class Fit(WaldResult):
             else:
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
-        spare = residual_df(family, context.nobs, self._rank)
+        # With cutpoints, a row counts once, as in MASS's polr.
+        spare = context.nobs - self._size if family.aux.is_location else residual_df(family, context.nobs, self._rank)
         deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
         lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
         lines.append(f"log-likelihood {number(self.loglik, 6)}, AIC {number(self.aic, 6)}, BIC {number(self.bic, 6)}")

@@ -1,5 +1,6 @@
 """Rows in weighted groups, over which predictions are averaged."""
 
+import ast
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from bayesglm.design.arrays import dense, is_frame
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
-from bayesglm.design.table import Table, as_frame, as_labels, column_names, read
+from bayesglm.design.factor import Factor
+from bayesglm.design.table import Labels, Table, as_frame, as_labels, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.results.cases import Cases, Coded
 from bayesglm.results.context import Context
@@ -59,6 +61,16 @@ def variables_of(context: Context) -> list[str]:
     ]
 
 
+def factor_of(context: Context, name: str) -> Factor | None:
+    """The factor whose levels are the column's own labels, if the formula has one."""
+    for factor in getattr(context.spec.predictors, "factors", {}).values():
+        tree = factor.expression.tree
+        is_plain = isinstance(tree.args[0] if isinstance(tree, ast.Call) and tree.args else tree, ast.Name)
+        if factor.levels and factor.expression.columns == (name,) and is_plain:
+            return factor
+    return None
+
+
 def column_of(cases: Cases, name: str) -> Any:
     table, columns = cases.table, cases.context.columns
     if table.matrix is None or name not in columns:
@@ -76,7 +88,7 @@ def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], N
     if not names:
         return [{}], np.zeros(len(cases.table), int)
     columns = _columns(cases, data, list(names), required=True)
-    labels = {name: as_labels(columns[name]) for name in names}
+    labels = {name: _ordered(cases, name, columns[name]) for name in names}
     groups = np.zeros(len(cases.table), int)
     for column in labels.values():
         count = len(column.levels) + 1  # a missing label comes last
@@ -88,6 +100,14 @@ def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], N
     shown = {"by_" * (name in RESERVED) + name: column for name, column in labels.items()}
     keys = [{name: (*column.levels, None)[column.codes[row]] for name, column in shown.items()} for row in first]
     return keys, groups
+
+
+def _ordered(cases: Cases, name: str, column: Any) -> Labels:
+    """The column's labels, in the model's order if it has one."""
+    factor = factor_of(cases.context, name)
+    if factor is None or factor.levels is None:
+        return as_labels(column)
+    return Labels(factor.evaluate(Evaluator(cases.table, cases.context.spec.state)), factor.levels, "declared")
 
 
 def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[str, Any]:

@@ -232,6 +232,7 @@ def test_ordinal():
     assert_allclose(fit.summary(interval="profile").loc["x", ["lower", "upper"]], [0.08468991, 0.93991679], atol=1e-4)
     found = [fit.anova().loc["x", "statistic"], fit.deviance, fit.null_deviance]
     assert_allclose(found, [6.0562061, 20.310489, 26.366695], rtol=1e-5)
+    assert "on 9 degrees of freedom" in repr(fit)
 
 
 def test_firth():

@@ -135,6 +135,18 @@ def test_groups_may_be_any_columns_and_keep_missing_labels():
     assert table["by_value"].fillna("").tolist() == expected.index.get_level_values(0).fillna("").tolist()
 
 
+def test_groups_follow_the_declared_order():
+    plain, ordered = (bg.GLM("z ~ x * g", DATA, levels=levels).fit() for levels in (None, {"g": list("cab")}))
+    table = ordered.effects("x", by="g")
+    assert table["g"].tolist() == list("cab")
+    assert_allclose(table["estimate"], plain.effects("x", by="g")["estimate"][[2, 0, 1]], rtol=1e-6)
+
+
+def test_an_interaction_in_another_order_is_suggested():
+    with pytest.raises(bg.BayesGLMError, match=r"did you mean 'g\[T.b\]:x'"):
+        bg.GLM("z ~ g * x", DATA).fit().contrast("x + x:g[T.b]")
+
+
 def test_an_empty_cell_spoils_only_its_own_group(infer):
     data = DATA[(DATA["g"] != "c") | (DATA["b"] == 1)]
     with pytest.warns(bg.BayesGLMWarning, match="collinear"):
