@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -36,7 +37,7 @@ def fit():
 def texts(figure):
     """Everything written on the figure, which is first drawn with warnings as errors."""
     with warnings.catch_warnings(action="error"):
-        figure.savefig(io.BytesIO(), dpi=30)
+        figure.savefig(io.BytesIO(), dpi=30, bbox_inches="tight")
     return [text.get_text() for text in figure.findobj(Text)]
 
 
@@ -62,12 +63,11 @@ def band(axes, x):
 def test_every_family_has_its_plots(family):
     model = samples.model(family, n=150)
     response = samples.RESPONSES.get(family, "y")
-    for result in (model.fit(), model.approximate(400, seed=1)):
-        for kind in ("forest", *ROWS):
-            figure = result.plot(kind)
-            assert isinstance(figure, Figure) and response in figure.get_suptitle()
-            assert all(np.isfinite(axes.dataLim.bounds).all() for axes in figure.axes)
-        assert any(name.endswith("g[T.q]") for name in titles(result.plot("posterior", terms="g")))
+    fit, posterior = model.fit(), model.approximate(200, seed=1)
+    for figure in (*(fit.plot(kind) for kind in ("forest", *ROWS)), *(posterior.plot(kind) for kind in ROWS)):
+        assert isinstance(figure, Figure) and response in figure.get_suptitle()
+        assert all(np.isfinite(axes.dataLim.bounds).all() for axes in figure.axes)
+    assert any(name.endswith("g[T.q]") for name in titles(posterior.plot("posterior", terms="g")))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -132,6 +132,14 @@ def test_a_trace_shows_each_chain_under_its_name(posterior):
     assert titles(figure) == ["sigma", "x"]
     for axes, expected in zip(figure.axes, (draws["sigma"], draws["coef"].sel(term="x"))):
         np.testing.assert_array_equal([line.get_ydata() for line in axes.lines], expected)
+
+
+def test_a_trace_marks_divergences(posterior):
+    diverging = np.zeros((4, 400), bool)
+    diverging[2, [17, 300]] = True
+    result = replace(posterior, _statistics=posterior._statistics | {"diverging": diverging})
+    marks = np.concatenate([part.get_offsets() for part in result.plot("trace", terms="x").axes[0].collections])
+    assert marks[:, 0].tolist() == [17, 300]
 
 
 def test_a_fits_density_is_students_t():

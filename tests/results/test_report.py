@@ -46,7 +46,7 @@ def words(page):
 
 
 def plots(page):
-    return re.findall(r'<figure id="(\w+)"', page)
+    return re.findall(r'<figure class="(\w+)"', page)
 
 
 def faults(result):
@@ -71,7 +71,7 @@ def test_a_fits_page(tmp_path):
 def test_a_posteriors_page(posterior):
     page = render(posterior)
     assert "x Normal(mu=0, sigma=7)" in words(page) and "The chains agree" in words(page)
-    assert plots(page) == ["forest", "effect", "predictive", "residuals", "trace", "energy"]
+    assert plots(page) == ["forest", *["effect"] * 3, "predictive", "residuals", "trace", "energy"]
     assert "a look" not in words(page)
 
 
@@ -92,6 +92,15 @@ def test_a_poor_run_is_called_poor(posterior, change, message):
 def test_the_right_model_raises_no_alarm(family):
     for seed in range(3):
         assert faults(samples.model(family, seed=seed).fit()) == ""
+
+
+@pytest.mark.parametrize("rate", [0.003, 1.0])
+def test_neither_rare_events_nor_a_few_large_rows_raise_one(rate):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        exposure = rng.lognormal(0, 0.3, 4000) if rate < 1 else np.r_[np.full(3, 1e5), np.full(60, 10.0)]
+        data = {"y": rng.poisson(rate * exposure), "t": exposure, "g": np.resize(list("abc"), len(exposure))}
+        assert faults(bg.GLM("y ~ g", data, "poisson", priors="weak", exposure="t").fit()) == ""
 
 
 def test_the_wrong_model_does():
@@ -119,7 +128,12 @@ def test_a_dask_frame():
 def test_a_plot_with_no_meaning_gives_its_reason():
     page = render(bg.GLM("z ~ 1", samples.small_table(), priors="weak").sample_prior(seed=1))
     assert plots(page) == ["forest", "predictive"]
-    assert all(part in words(page) for part in ("from the prior alone", "no predictor", "no residuals"))
+    assert all(part in words(page) for part in ("from the prior alone", "no residuals"))
+
+
+def test_effects_that_are_left_out_are_named():
+    page = render(samples.model("bernoulli", terms="x + u + g + w + m").fit())
+    assert plots(page).count("effect") == 4 and "The effects of 'm' are not shown" in words(page)
 
 
 def test_a_missing_folder_is_refused(posterior, tmp_path):
@@ -161,4 +175,4 @@ def test_in_a_browser_the_page_fits_a_phone_and_names_stay_text(tmp_path):
     assert seen["title"] == formula
     assert all(text in seen["text"] for text in (formula, "g[T.<b>&amp;]", "<i>low|</pre>"))
     assert (seen["scripts"], seen["ran"], seen["overflow"], seen["styled"]) == (0, False, 0, True)
-    assert len(seen["images"]) == 4 and all(width > 1000 and "plot" in alt for width, alt in seen["images"])
+    assert len(seen["images"]) == 5 and all(width > 1000 and "plot" in alt for width, alt in seen["images"])

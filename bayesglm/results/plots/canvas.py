@@ -3,7 +3,8 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,14 @@ COLOURS = (INK, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c"
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 
 
+@contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """matplotlib warns of each character that no installed font has, every time that it measures the text."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
 class Sheet(Figure):
     """A figure outside pyplot's list, so that it needs no closing and a notebook shows it only as a cell's value."""
 
@@ -28,11 +37,13 @@ class Sheet(Figure):
         self.savefig(buffer, format="png")
         return buffer.getvalue()
 
-    def savefig(self, *args: Any, **options: Any) -> None:
-        # matplotlib warns of each character that no installed font has, every time that it measures the text.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            super().savefig(*args, **options)
+    def draw(self, renderer: Any) -> None:
+        with _without_font_warnings():
+            super().draw(renderer)
+
+    def get_tightbbox(self, *args: Any, **options: Any) -> Any:
+        with _without_font_warnings():
+            return super().get_tightbbox(*args, **options)
 
     def show(self, warn: bool = True) -> None:
         """Open the figure in a window, as `pyplot.show` does."""
@@ -69,7 +80,7 @@ def short(name: Any, most: int = 44) -> str:
 
 def sheet(height: float, title: str, *notes: str) -> Sheet:
     """An empty figure, with `height` inches between its title and its notes."""
-    lines = textwrap.wrap(" ".join(filter(None, notes)), 112)
+    lines = textwrap.wrap(" ".join(filter(None, notes)), 112, break_on_hyphens=False)
     figure = Sheet((WIDTH, height + 0.5 + 0.16 * len(lines)), layout="constrained")
     figure.get_layout_engine().set(w_pad=0.08, h_pad=0.07)  # type: ignore[union-attr, call-arg]
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold", **plain(11))

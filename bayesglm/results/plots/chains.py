@@ -83,7 +83,7 @@ def energy(result: Result) -> Figure:
     coords = {"column": ["bfmi", "energy"], "energy": ["marginal", "transition"]}
     layout = dataset({"Energy": (("column", "energy"), np.zeros((2, 2)))}, coords, sampled=False)
     facets = collection(layout, axes, "column", aes={"color": ["energy"]}, color=COLOURS[:2])
-    visuals = {"legend": False, "title": False, "ylabel": False}
+    visuals: Any = {"legend": False, "title": False, "ylabel": False}
     plot_energy(tree({"sample_stats": statistics}), kind="kde", plot_collection=facets, visuals=visuals)
     axes[0].set_yticks(range(statistics.sizes["chain"]))
     axes[0].set_xlim(0, 1.1 * axes[0].get_xlim()[1])

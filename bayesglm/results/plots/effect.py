@@ -180,7 +180,7 @@ def _groups(cases: Cases, by: Any) -> tuple[list[str], NDArray]:
     if by in variables_of(cases.context) and is_smooth(cases.context, by):
         x = as_numbers(by, column_of(cases, by), cases.index)
         if len(np.unique(x)) > len(COLOURS):
-            thirds = binned(x, np.ones(len(x)), 3)
+            thirds = binned(x, of_rows(cases.context, lambda block: block.counts), 3)
             parts = [x[thirds == g] for g in range(thirds.max() + 1)]
             return [f"{number(part.min(), 4)} to {number(part.max(), 4)}" for part in parts], thirds
     keys, groups = groups_of(cases, None, by)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
+from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Estimate, Result, require_probability
@@ -17,6 +18,7 @@ from bayesglm.results.trace import tree
 from bayesglm.results.wording import number
 
 MOST_ROWS = 150
+INNER = 50 / 95  # the thick interval's probability over the thin one's
 
 
 def is_prior(result: Result) -> bool:
@@ -41,7 +43,7 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     # An intercept is seldom on the slopes' scale, so each role has its own axis.
     groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
     heights = [len(group) + 0.4 for group in groups]
-    reading = f"{_centre(result)} with {percent(prob / 1.9)} (thick) and {percent(prob)} (thin) intervals."
+    reading = f"{_centre(result)} with {percent(INNER * prob)} (thick) and {percent(prob)} (thin) intervals."
     if why := result._without_uncertainty:
         reading = f"There are no intervals, as {why}."
     title = f"Coefficients for {short(result._context.spec.plan.response_name)}" + ", exponentiated" * exponentiate
@@ -55,23 +57,9 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
     values, scale = (np.exp(group.values), "log") if exponentiate else (group.values, "identity")
     outer, rows = result._summarize(values, prob, scale), np.arange(len(group))
     if isinstance(result, Posterior):
-        from arviz_plots import plot_forest
-
-        draws = numbered(values)
-        layout = draws.expand_dims(column=["forest"])
-        facets = collection(layout, [axes], "column", aes={"y": ["parameter"]}, y=rows)
-        visuals = {name: {"color": INK} for name in ("twig", "trunk", "point_estimate")}
-        options = {"combined": True, "ci_kind": "eti", "ci_probs": (prob / 1.9, prob), "point_estimate": "mean"}
-        plot_forest(
-            tree({"posterior": draws}),
-            labels=[],
-            plot_collection=facets,
-            visuals=visuals | {"ticklabels": False, "remove_axis": False},
-            stats={"point_estimate": {"round_to": "none"}},
-            **options,
-        )
+        _forest_of_draws(axes, values, prob)
     else:
-        inner = result._summarize(values, prob / 1.9, scale)
+        inner = result._summarize(values, INNER * prob, scale)
         axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
         axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
         axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
@@ -85,9 +73,29 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
     axes.set_axisbelow(True)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    for row in rows:
-        place = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points", "va": "center"}
+    for row in range(len(group)):
+        place: Any = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points", "va": "center"}
         axes.annotate(_in_figures(outer, row), (1, row), (6, 0), color=GREY, **place, **plain(8.5))
+
+
+def _forest_of_draws(axes: Axes, values: NDArray, prob: float) -> None:
+    from arviz_plots import plot_forest
+
+    draws, rows = numbered(values), np.arange(values.shape[1])
+    visuals: Any = {name: {"color": INK} for name in ("twig", "trunk", "point_estimate")}
+    plot_forest(
+        tree({"posterior": draws}),
+        combined=True,
+        point_estimate="mean",
+        ci_kind="eti",
+        ci_probs=(INNER * prob, prob),
+        labels=[],
+        plot_collection=collection(
+            draws.expand_dims(column=["forest"]), [axes], "column", aes={"y": ["parameter"]}, y=rows
+        ),
+        visuals=visuals | {"ticklabels": False, "remove_axis": False},
+        stats={"point_estimate": {"round_to": "none"}},
+    )
 
 
 def _ratio_scale(axes: Axes) -> None:

@@ -33,9 +33,9 @@ class Parameters:
     def roles(self) -> NDArray:
         """For each, "intercept", "slope" or "aux"."""
         context = self.result._context
-        constant = context.spec.predictors.constant
-        alone = constant is not None and np.count_nonzero(constant) == 1
-        columns = ["intercept" if alone and constant[j] else "slope" for j in range(len(context.columns))]
+        constant, columns = context.spec.predictors.constant, ["slope"] * len(context.columns)
+        if constant is not None and np.count_nonzero(constant) == 1:
+            columns[np.flatnonzero(constant)[0]] = "intercept"
         return np.array(columns * context.family.width + ["aux"] * len(self.auxiliary))[self.positions]
 
     @property

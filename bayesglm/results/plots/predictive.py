@@ -15,6 +15,7 @@ from bayesglm.results.base import Result, require_probability
 from bayesglm.results.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
 from bayesglm.results.plots.estimates import is_prior, percent
 from bayesglm.results.plots.observed import REPLICATES, outcomes_shown, replicate
+from bayesglm.results.wording import number
 
 MOST_BINS = 50
 
@@ -32,12 +33,12 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
     observed = [_frequencies(y[None], edges, data.weights)[0] for y, (edges, _) in zip(data.observed, bins)]
     simulated = [_frequencies(drawn, edges, data.weights) for drawn, (edges, _) in zip(data.simulated, bins)]
     beyond = [1 - np.mean([part.sum(-1) for part in parts]) / data.weights.sum() for parts in (observed, simulated)]
-    percentages = np.round(100 * np.abs(beyond), 6)
+    percentages = [number(round(100 * abs(share), 6), 2) for share in beyond]
     figure, axes = panels(
         names,
         f"{'Prior predictive' if is_prior(result) else 'Predictive'} check of {short(response)}",
         f"Bars: the data. Dots and lines: the mean and {percent(prob)} range of {REPLICATES} simulated data sets.",
-        "Outside the axis: {:.3g}% of the data and {:.3g}% of the simulated values.".format(*percentages)
+        "Outside the axis: {}% of the data and {}% of the simulated values.".format(*percentages)
         * bool(beyond[0] > 1e-9 or beyond[1] > 0.01),
         data.note,
         omitted,

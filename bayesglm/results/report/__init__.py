@@ -5,25 +5,25 @@ import io
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from bayesglm.errors import BayesGLMError
+from bayesglm.errors import BayesGLMError, listing
 from bayesglm.results.base import Result
 from bayesglm.results.plots import draw
+from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import Posterior
 from bayesglm.results.report.findings import Finding, findings, has_rows
 from bayesglm.results.storage.atomic import replacing
 from bayesglm.version import __version__
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-ROW_PLOTS = {"effect": "Effect", "predictive": "Predictive", "residuals": "Residual"}
-PLOTS = {"forest": "Forest", **ROW_PLOTS}
-CHAIN_PLOTS = {"trace": "Trace", "energy": "Energy"}
+MOST_EFFECTS = 4
 METHODS = {
     "nuts": "Posterior, by NUTS",
     "importance": "Posterior, by importance-corrected Laplace",
@@ -41,10 +41,8 @@ def render(result: Result) -> str:
         found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
     table = table.rename(index=lambda name: re.sub(r"(?s)\Acoef\[(.*)\]\Z", r"\1", name))
     method = "Maximum likelihood" if context.is_flat else "Posterior mode"
-    plots = PLOTS
     if isinstance(result, Posterior):
         method = METHODS[result.diagnostics.method]
-        plots = PLOTS | (CHAIN_PLOTS if result.diagnostics.method == "nuts" else {})
     # The priors have a table of their own, so their lines in the printed heading are left out.
     facts = [line for line in model if not line.startswith(("priors:", " "))]
     figures = "\n".join(line for line in below if line not in alerts)
@@ -83,7 +81,7 @@ def render(result: Result) -> str:
 </section>
 <section id="plots">
 <h2>Plots</h2>
-{_plots(result, plots)}
+{"".join(_plots(result))}
 </section>
 </main>
 <footer>Made by bayesglm {__version__}.</footer>
@@ -135,28 +133,35 @@ def _table(table: pd.DataFrame, name: str, style: str) -> str:
     )
 
 
-def _figure(figure: Figure, kind: str, name: str) -> str:
+def _plot(result: Result, kind: str, **options: Any) -> str:
     """The figure's notes become a caption, which stays readable when the picture is scaled down."""
+    try:
+        figure = draw(result, kind, **options)
+    except BayesGLMError as refusal:
+        return _absent(f"No {kind} plot: {refusal}.")
     caption, image = " ".join(figure.get_supxlabel().split()), io.BytesIO()
     figure.supxlabel("")
     figure.savefig(image, format="png", dpi=150, facecolor="white")
-    alt, source = f"{name} plot: {figure.get_suptitle()}", base64.b64encode(image.getvalue()).decode()
+    alt, source = f"{kind.capitalize()} plot: {figure.get_suptitle()}", base64.b64encode(image.getvalue()).decode()
     return (
-        f'<figure id="{kind}"><img alt="{escape(alt)}" src="data:image/png;base64,{source}">\n'
-        f"<figcaption>{escape(caption)}</figcaption></figure>"
+        f'<figure class="{kind}"><img alt="{escape(alt)}" src="data:image/png;base64,{source}">\n'
+        f"<figcaption>{escape(caption)}</figcaption></figure>\n"
     )
 
 
-def _plots(result: Result, plots: dict[str, str]) -> str:
-    parts = []
-    if not has_rows(result):
-        plots = {kind: name for kind, name in plots.items() if kind not in ROW_PLOTS}
-        parts.append('<p class="absent">The plots of the data are left out, as the rows are not at hand.</p>')
-    for kind, name in plots.items():
-        try:
-            figure = draw(result, kind)
-        except BayesGLMError as refusal:
-            parts.append(f'<p class="absent"><b>No {name.lower()} plot:</b> {escape(str(refusal))}.</p>')
-            continue
-        parts.append(_figure(figure, kind, name))
-    return "\n".join(parts)
+def _absent(reason: str) -> str:
+    return f'<p class="absent">{escape(reason)}</p>\n'
+
+
+def _plots(result: Result) -> Iterator[str]:
+    yield _plot(result, "forest")
+    if has_rows(result):
+        terms = variables_of(result._context)
+        yield from (_plot(result, "effect", term=term) for term in terms[:MOST_EFFECTS])
+        if rest := terms[MOST_EFFECTS:]:
+            yield _absent(f"The effects of {listing(rest)} are not shown; plot('effect', term=...) draws each.")
+        yield from (_plot(result, kind) for kind in ("predictive", "residuals"))
+    else:
+        yield _absent("The plots of the data are left out, as the rows are not at hand.")
+    if isinstance(result, Posterior) and result.diagnostics.method == "nuts":
+        yield from (_plot(result, kind) for kind in ("trace", "energy"))

@@ -12,7 +12,6 @@ from bayesglm.results.context import Context
 from bayesglm.results.fit import Fit
 from bayesglm.results.plots.observed import Replicates, replicate, why_no_replicates
 from bayesglm.results.posterior import Posterior
-from bayesglm.results.wording import number
 
 MATERIAL = 1.2  # the ratio of observed to simulated under which a misfit is not worth a reader's time
 MATERIAL_SHARE = 0.02  # the same for a difference of shares
@@ -110,21 +109,30 @@ def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
         yield _zeros(data)
 
 
+def _standardized_squares(data: Replicates) -> np.ndarray:
+    """Pearson's statistic for the data and each replicate. All share in a row's moments, so they compare fairly."""
+    squares = np.concatenate([data.observed[:, None], data.simulated], axis=1)
+    squares -= np.nanmean(squares, axis=1, keepdims=True)
+    squares **= 2
+    variances = np.nanmean(squares, axis=1, keepdims=True)
+    squares *= data.weights / np.where(variances > 0, variances, np.inf)
+    return np.nansum(squares, axis=(0, 2))
+
+
 def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
-    context, centre = result._context, np.nanmean(data.simulated, axis=1)
-    observed, *simulated = (
-        np.nansum((y - centre) ** 2 * data.weights) for y in (data.observed, *data.simulated.swapaxes(0, 1))
-    )
+    context = result._context
+    observed, *simulated = _standardized_squares(data)
     if not 0 < np.median(simulated) < np.inf:
         return
     ratio = observed / np.median(simulated)
     # The fit has bent towards the data, whose scatter is therefore expected to fall short of a replicate's.
-    share = min(len(context.columns) / context.nobs, 1)
-    too_little = observed < min(simulated) and ratio < (1 - share) / (1 + share) / MATERIAL
+    leverage = min(len(context.columns) / context.nobs, 1)
+    too_little = observed < (1 - leverage) / (1 + leverage) * min(*simulated, np.median(simulated) / MATERIAL)
     if not (too_little or (observed > max(simulated) and ratio > MATERIAL)):
         yield Finding("good", "The data scatters about the fitted values as much as data simulated from the model.")
         return
-    found = f"The data's variance about the fitted values is {number(ratio, 2)} times that of simulated data."
+    amount = "less" if too_little else "more"
+    found = f"The data scatters {amount} about the fitted values than any of {len(simulated)} simulated data sets."
     if isinstance(result, Fit) and result._uncertainty.kind == "robust":
         yield Finding("note", f"{found} The robust standard errors allow for that, but predictive intervals do not.")
     else:
