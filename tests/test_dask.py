@@ -297,7 +297,10 @@ def test_dask_is_not_imported_for_other_data():
 @pytest.fixture(scope="class")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -329,7 +332,7 @@ class TestOnWorkerProcesses:
 
         def read(start):
             if start == 3000 and fuse.exists():
-                fuse.unlink()
+                fuse.rename(fuse.with_name(f"{os.getpid()}.died"))
                 os._exit(1)
             return data[start : start + 500]
 
@@ -337,5 +340,5 @@ class TestOnWorkerProcesses:
         before = set(client.run(os.getpid).values())
         fuse.touch()
         assert_same_fit(model.fit(), samples.model("poisson", data=data).fit())
-        client.wait_for_workers(2)
-        assert len(before - set(client.run(os.getpid).values())) == 1
+        (death,) = tmp_path.glob("*.died")
+        assert int(death.stem) in before

@@ -51,11 +51,11 @@ def smooth(log_weights: NDArray) -> tuple[NDArray, float]:
     """Pareto-smoothed weights that sum to one, and k-hat."""
     from arviz_stats.base import array_stats
 
-    try:
-        # ArviZ takes the log-likelihoods of LOO, which are minus the logarithms of its weights.
-        smoothed, k_hat = array_stats.psislw(-np.maximum(log_weights, log_weights.max() - 500))
-    except ValueError:  # the tail is all ties: next to no draw has any weight
-        return np.eye(1, len(log_weights), int(log_weights.argmax()))[0], np.inf
+    bounded = np.maximum(log_weights, log_weights.max() - 500)
+    if np.mean(log_weights > log_weights.max() - 500) < 0.25:  # too few draws have any weight for a tail to be fitted
+        return np.eye(1, len(bounded), int(bounded.argmax()))[0], np.inf
+    # ArviZ takes the log-likelihoods of LOO, which are minus the logarithms of its weights.
+    smoothed, k_hat = array_stats.psislw(-bounded)
     weights = np.exp(smoothed - smoothed.max()) * np.isfinite(log_weights)
     return weights / weights.sum(), float(k_hat)
 

@@ -83,7 +83,7 @@ class Context:
         if self.data is None:
             raise BayesGLMError(
                 f"{purpose} needs the training rows, and this result was saved without them; "
-                "save it with include_data=True, or pass new data where the call takes some"
+                "save it with include_data=True"
             )
         return self.data
 

@@ -30,7 +30,9 @@ def test_a_fit_with_transforms_levels_an_exposure_and_a_collinear_column():
     ours = [fit.loglik, fit.deviance, fit.null_deviance, fit.aic]
     assert ours == pytest.approx([theirs.llf, theirs.deviance, theirs.null_deviance, theirs.aic])
     np.testing.assert_allclose(fit.predict(data[3:6]), theirs.fittedvalues[3:6], rtol=1e-7)
-    np.testing.assert_allclose(fit.interval(data), theirs.get_prediction().conf_int() * data[["t"]], rtol=1e-5)
+    np.testing.assert_allclose(
+        fit.interval(data), theirs.get_prediction().conf_int() * data[["t"]].to_numpy(), rtol=1e-5
+    )
 
 
 def test_a_saved_signature_still_matches_the_same_rows():
