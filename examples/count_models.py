@@ -13,13 +13,15 @@ print("By AIC:")
 print(bg.compare({name: model.fit() for name, model in models.items()}).dropna(axis=1, how="all").to_string())
 
 posteriors = {name: model.sample(seed=1) for name, model in models.items()}
-print("\nBy leave-one-out cross-validation:")
-print(bg.compare(posteriors)[["elpd", "elpd_diff", "dse"]].round(1))
-
 print("\nThe share of people with no visit, and what each model predicts:")
 for name, posterior in posteriors.items():
     zeros = posterior.check("zeros").iloc[0]
     print(f"  {name}: observed {zeros['observed']:.3f}, predicted {zeros['lower']:.3f} to {zeros['upper']:.3f}")
 
+posterior = posteriors["negative_binomial"]
+without = bg.GLM("mdvis ~ physlm + disea", data, family="negative_binomial").sample(seed=1)
+print("\nDoes coinsurance help to predict? By leave-one-out cross-validation:")
+print(bg.compare({"with": posterior, "without": without})[["elpd", "elpd_diff", "dse"]].round(1))
+
 print("\nVisits a year at each percentage paid, and their ratios to free care:")
-print(posteriors["negative_binomial"].effects("coinsurance", scale="ratio").round(2).to_string(index=False))
+print(posterior.effects("coinsurance", scale="ratio").round(2).to_string(index=False))

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 CONCLUSIONS = {
     "arviz_diagnostics.py": r"0 divergences.*Wrote plot_pair\.png.*elpd_loo +-43[45]\.",
     "classical_glm.py": r"AIC (\S+) and \1\n",
-    "count_models.py": r"cross-validation:\n[^\n]*\nnegative_binomial",
+    "count_models.py": r"AIC:\n[^\n]*\nnegative_binomial.*cross-validation:\n[^\n]*\nwith ",
     "dask_cluster.py": r"Claims expected: (\d+), observed: \1\n",
     # With losses of four to one, the best allowance is the 80% quantile.
     "priors_to_decision.py": r"It covers (7[7-9]|8[0-3])%",
