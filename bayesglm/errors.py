@@ -69,9 +69,9 @@ def suggestion(name: Any, known: Iterable[Any]) -> str:
 
 def require_choice(what: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        hint = suggestion(value, choices)
-        rest = f" The choices are {listing(choices, 20)}" if hint.endswith("?") else ""
-        raise BayesGLMError(f"unknown {what} {show(value)}; {hint}{rest}")
+        hint, every = suggestion(value, choices), listing(choices, len(choices))
+        hint = f"{hint} The choices are {every}" if hint.endswith("?") else f"choose from {every}"
+        raise BayesGLMError(f"unknown {what} {show(value)}; {hint}")
 
 
 def require_count(what: str, value: Any, least: int = 1) -> None:

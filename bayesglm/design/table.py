@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -82,10 +83,17 @@ def as_frame(data: Any) -> pd.DataFrame:
             "this call needs the rows in one process, and a Dask frame is never gathered; pass frame.compute(), or a "
             "sample of it"
         )
-    hint = "call .collect() on it" if hasattr(data, "collect") else "for arrays, use GLM.from_arrays"
     raise BayesGLMError(
-        f"data must be a pandas, polars or Dask frame or a dict of columns, not {type(data).__name__}; {hint}"
+        f"data must be a pandas, polars or Dask frame or a dict of columns, not {type(data).__name__}; {_remedy(data)}"
     )
+
+
+def _remedy(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return "the formula comes first" if "~" in str(data)[1:] else "read the file first, as pd.read_csv does"
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        return "make the records a frame with pd.DataFrame"
+    return "call .collect() on it" if hasattr(data, "collect") else "for arrays, use GLM.from_arrays"
 
 
 def as_series(column: Any) -> Any:

@@ -90,6 +90,9 @@ def test_other_containers():
     ("data", "message"),
     [
         (DATA.to_numpy(), "from_arrays"),
+        ("~/table.csv", "read the file first"),
+        ("k ~ x", "the formula comes first"),
+        (DATA.to_dict("records"), "pd.DataFrame"),
         (pl.from_pandas(DATA).lazy(), "collect"),
         ({"k": [1, 2, 3], "x": [1, 2]}, "'x' has 2 rows and 'k' has 3"),
         ({"k": [1, 2], "x": np.eye(2)}, "must be columns"),
