@@ -116,7 +116,7 @@ def test_resampling_keeps_each_draw_as_often_as_its_weight_says(seed):
 @pytest.mark.parametrize("prior", [bg.priors.Cauchy(0, 2.5), bg.priors.StudentT(3, 0, 2.5), "weak"], ids=str)
 def test_refuses_a_small_separated_model(prior, seed):
     model = bg.GLM("y ~ g", {"g": list("aaaabbbb"), "y": [0, 1, 0, 1, 1, 1, 1, 1]}, "bernoulli", priors={"*": prior})
-    with warnings.catch_warnings(action="ignore"), pytest.raises(bg.BayesGLMError, match=r"sample\(\)"):
+    with pytest.raises(bg.BayesGLMError, match=r"sample\(\)"):
         model.approximate(seed=seed)
 
 
