@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from bayesglm.design import limits
 from bayesglm.design.arrays import MatrixPredictors, is_frame, read_matrix, read_vectors
 from bayesglm.design.cells import Cells
+from bayesglm.design.columns import as_labels
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
 from bayesglm.design.rows import Block, Rows, slices, tally
 from bayesglm.design.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
-from bayesglm.design.table import Table, as_frame, as_labels, column_names, read
+from bayesglm.design.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesglm.design import limits
+from bayesglm.design.columns import Column, Labels, as_labels
 from bayesglm.design.distributed import DaskRows, map_rows, partitions_of, reduce_partitions
 from bayesglm.design.evaluation import Evaluator, moments, pooled_moments
 from bayesglm.design.expression import Expression, function_of
@@ -22,7 +23,7 @@ from bayesglm.design.factor import Orders, declared_order
 from bayesglm.design.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
 from bayesglm.design.rows import Rows, slices
 from bayesglm.design.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
-from bayesglm.design.table import Column, Labels, Table, as_labels, column_names, read
+from bayesglm.design.table import Table, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import FamilyLike
 from bayesglm.observations import (

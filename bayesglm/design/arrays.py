@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.design.cells import Cells
+from bayesglm.design.columns import Column, as_numbers, read_column
 from bayesglm.design.evaluation import Evaluator
-from bayesglm.design.table import Column, as_frame, as_numbers, as_series, column_names, read, read_column
+from bayesglm.design.table import as_frame, as_series, column_names, read
 from bayesglm.errors import BayesGLMError, show
 
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from bayesglm.design import limits
 from bayesglm.design.cells import Cells
+from bayesglm.design.columns import Labels, as_labels, as_numbers, refuse_dates
 from bayesglm.design.expression import Expression, column_of, function_of
 from bayesglm.design.functions import BASES, ELEMENTWISE, FACTOR_FUNCTIONS, MOMENTS, Basis, expand_basis, standardize
-from bayesglm.design.table import Labels, Table, as_labels, as_numbers, refuse_dates
+from bayesglm.design.table import Table
 from bayesglm.errors import BayesGLMError, show
 
 State = dict[str, dict[str, Any]]  # what each stateful call learned, by its text

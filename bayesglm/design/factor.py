@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.design import limits
+from bayesglm.design.columns import Labels, as_labels, as_numbers, require_clean_labels
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression, function_of
 from bayesglm.design.functions import CONTRASTS, FACTOR_FUNCTIONS, Basis
-from bayesglm.design.table import Labels, as_labels, as_numbers, require_clean_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
 
 Orders = Mapping[str, Sequence[Any]]

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from bayesglm.design import limits
 from bayesglm.design.arrays import MatrixPredictors, missing_in_matrix
 from bayesglm.design.cells import Cells
+from bayesglm.design.columns import Labels, as_labels, missing_cells, plain_labels
 from bayesglm.design.evaluation import Evaluator, State
 from bayesglm.design.expression import Expression
 from bayesglm.design.factor import Orders, declared_order, learn_levels, recode
 from bayesglm.design.formula import Formula, parse_formula
 from bayesglm.design.functions import Basis
 from bayesglm.design.predictors import FormulaPredictors
-from bayesglm.design.table import Labels, Table, as_labels, missing_cells, plain_labels
+from bayesglm.design.table import Table
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
 
 WEIGHTS = ("frequency_weights", "variance_weights", "sampling_weights")

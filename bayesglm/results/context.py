@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.design.columns import Labels
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.rows import Block
 from bayesglm.design.spec import Selection, Spec
-from bayesglm.design.table import Labels, Table
+from bayesglm.design.table import Table
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.inference.basis import Basis, NullSpace

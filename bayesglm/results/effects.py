@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.design.columns import Labels, as_numbers, plain_labels
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import function_of
-from bayesglm.design.table import Labels, as_numbers, plain_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.families import Family
 from bayesglm.results.cases import Cases, cases_for, why_undefined

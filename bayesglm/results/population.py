@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.design.arrays import dense, is_frame
+from bayesglm.design.columns import Labels, as_labels
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
 from bayesglm.design.factor import Factor
-from bayesglm.design.table import Labels, Table, as_frame, as_labels, column_names, read
+from bayesglm.design.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.results.cases import Cases, Coded
 from bayesglm.results.context import Context

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from bayesglm.design.columns import Labels, as_labels, as_numbers
 from bayesglm.design.evaluation import Evaluator
-from bayesglm.design.table import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.results.base import Estimate, Result, require_probability
 from bayesglm.results.cases import Cases, why_undefined

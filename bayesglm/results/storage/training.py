@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesglm.design.arrays import is_sparse
-from bayesglm.design.table import Column, Labels, Table, plain_labels
+from bayesglm.design.columns import Column, Labels, plain_labels
+from bayesglm.design.table import Table
 from bayesglm.observations import assemble
 from bayesglm.results.context import Context
 from bayesglm.results.storage.netcdf import Arrays, Document, Variables
