@@ -79,7 +79,11 @@ def detached(table: Table) -> Table:
     """Copy-on-write shields a table from changes to the frame, but not from those to an array that it wraps."""
     if len(table) * len(table.columns) > COPIED_CELLS:
         return table
-    return replace(table, columns={k: x.copy() if isinstance(x, np.ndarray) else x for k, x in table.columns.items()})
+    reals = [name for name, x in table.columns.items() if isinstance(x, np.ndarray) and x.dtype == float]
+    # One large allocation gets large pages, and is filled several times faster than many small ones.
+    copies = dict(zip(reals, np.array([table.columns[name] for name in reals])))
+    rest = {name: x.copy() for name, x in table.columns.items() if isinstance(x, np.ndarray) and name not in copies}
+    return replace(table, columns={**table.columns, **copies, **rest})
 
 
 def from_arrays(

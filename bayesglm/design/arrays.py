@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesglm.design.cells import Cells
 from bayesglm.design.columns import Column, as_numbers, read_column
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.table import as_frame, as_series, column_names, read
+from bayesglm.design.threads import in_parallel, shares
 from bayesglm.errors import BayesGLMError, show
 
 
@@ -29,10 +31,11 @@ class MatrixPredictors:
 
     @classmethod
     def learn(cls, X: Any, names: list[str], named: bool) -> "MatrixPredictors":
-        first, last = (dense(X[[row]])[0] for row in (0, X.shape[0] - 1))
+        first, last = dense(X[:1])[0], dense(X[-1:])[0]
         constant = None
         for j in np.flatnonzero((first == last) & (first != 0)):
-            if (dense(X[:, j : j + 1]) == first[j]).all():
+            parts = [X] if is_sparse(X) else shares(X)
+            if all(list(in_parallel(partial(_holds_only, j, first[j]), parts, blas=False))):
                 constant = np.where(np.arange(len(names)) == j, 1 / first[j], 0.0)
                 break
         return cls(
@@ -55,8 +58,18 @@ class MatrixPredictors:
         return evaluate.table.matrix
 
 
+def _holds_only(column: int, value: float, X: Any) -> bool:
+    return bool((dense(X[:, column : column + 1]) == value).all())
+
+
 def dense(X: Any) -> NDArray:
     return X.toarray() if is_sparse(X) else X
+
+
+def product(a: Any, b: Any) -> Any:
+    """a @ b. For a small result that operator holds the interpreter's lock, so threads would take turns."""
+    contiguous = isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.flags.forc and b.flags.forc
+    return np.dot(a, b) if contiguous else a @ b
 
 
 def is_frame(X: Any) -> bool:
@@ -88,7 +101,10 @@ def _floats(X: Any) -> Any:
     if array.dtype.kind not in "biufO":
         raise TypeError(f"its type is {array.dtype}")
     if not is_sparse(array):
-        return np.array(np.where(pd.isna(array), np.nan, array) if array.dtype == object else array, float)
+        array = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+        copy = np.empty_like(array, float)
+        list(in_parallel(lambda pair: np.copyto(*pair, "unsafe"), list(zip(shares(copy), shares(array))), blas=False))
+        return copy
     from scipy import sparse
 
     matrix = sparse.csr_array(array, dtype=float, copy=True)
@@ -106,6 +122,9 @@ def _unmasked(values: Any) -> NDArray:
 def missing_in_matrix(X: Any, names: Sequence[str], rows: Sequence[Any]) -> dict[str, NDArray]:
     """Where each incomplete column has no value. An infinite value is refused."""
     with np.errstate(all="ignore"):
+        entries = X.data if is_sparse(X) else X.ravel("K")
+        if np.isfinite(sum(in_parallel(lambda part: np.dot(part, part), shares(entries)))):
+            return {}
         suspects = np.flatnonzero(~np.isfinite(np.ones(X.shape[0]) @ X))
     missing = {}
     for j in suspects.tolist():

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from bayesglm.design.rows import Block, Rows, add, quietly, single_threaded_blas
+from bayesglm.design.rows import Block, Rows, add
+from bayesglm.design.threads import quietly, single_threaded_blas
 from bayesglm.errors import BayesGLMError
 
 T = TypeVar("T")

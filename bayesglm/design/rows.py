@@ -1,10 +1,7 @@
 """Data as a sequence of row blocks. Every quantity is a reduction over them, wherever they live."""
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.design.arrays import is_sparse
+from bayesglm.design.threads import in_parallel
 
 T = TypeVar("T")
 
-BLOCK_BYTES = 3 << 20  # large enough that threads seldom wait for the interpreter, small enough for the cache
+BLOCK_BYTES = 5 << 20  # large enough that threads seldom wait for the interpreter, small enough for the cache
 KEEP_BYTES = 1 << 30  # a larger design is coded again in each pass rather than held
 
 
@@ -105,43 +103,6 @@ def slices(n: int, bytes_per_row: int, sparse: bool = False) -> list[slice]:
 
 def add(a: Any, b: Any) -> Any:
     return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Keyed by the process, since a forked child inherits a pool without its threads."""
-    return ThreadPoolExecutor(cores(), "bayesglm")
-
-
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def single_threaded_blas() -> AbstractContextManager[Any]:
-    return _blas().limit(limits=1)
-
-
-def quietly(function: Callable[[Any], T], item: Any) -> T:
-    """Call without NumPy's floating-point warnings: trial steps may overflow, and callers check what they get."""
-    with np.errstate(all="ignore"):
-        return function(item)
-
-
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any], blas: bool = True) -> Iterator[T]:
-    """The results in order. Threads share the items, so if they use `blas` it is kept from starting more."""
-    call = functools.partial(quietly, function)
-    if len(items) < 2:
-        yield from map(call, items)
-    else:
-        with single_threaded_blas() if blas else nullcontext():
-            yield from _pool(os.getpid()).map(call, items)
 
 
 def _same(block: Block) -> Block:

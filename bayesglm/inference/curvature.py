@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from bayesglm.design.arrays import dense, is_sparse
+from bayesglm.design.arrays import dense, is_sparse, product
 
 NOWHERE = np.zeros(0, int)
 
@@ -23,14 +23,14 @@ def scale_rows(X: Any, w: Any) -> Any:
 def gram(X: Any, w: Any) -> Any:
     """Xᵀ diag(w) X. Weights of one sign allow the symmetric product, which is twice as fast."""
     if not np.ndim(w):
-        return (X.T @ X) * w
+        return product(X.T, X) * w
     if is_sparse(X):
         return X.T @ scale_rows(X, w)
     sign = 1.0 if w.min() >= 0 else -1.0 if w.max() <= 0 else 0.0
     if not sign:
-        return X.T @ (X * w[:, None])
+        return product(X.T, X * w[:, None])
     root = X * np.sqrt(w if sign > 0 else -w)[:, None]
-    return root.T @ root if sign > 0 else -(root.T @ root)
+    return sign * product(root.T, root)
 
 
 @dataclass(frozen=True, eq=False)

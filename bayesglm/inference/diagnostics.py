@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, special
 
-from bayesglm.design.rows import in_parallel
+from bayesglm.design.threads import in_parallel
 
 LARGEST_RHAT = 1.01
 SMALLEST_ESS_SHARE = 0.25

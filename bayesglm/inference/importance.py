@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.rows import Block, Rows, in_parallel
+from bayesglm.design.rows import Block, Rows
+from bayesglm.design.threads import in_parallel
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.inference import likelihood

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.arrays import is_sparse
+from bayesglm.design.arrays import is_sparse, product
 from bayesglm.design.rows import Block
 from bayesglm.families import Family
 from bayesglm.families.base import Curvature
@@ -30,7 +30,7 @@ def _normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
 def _pull_back(family: Family, block: Block, per_row: list[Any]) -> NDArray:
     """Sum derivatives in (η, aux) over the rows, into derivatives in the parameters."""
     rows = np.ones(len(block)) if not all(np.ndim(part) for part in per_row[: family.width]) else None
-    coef = [block.weigh(part if rows is None else part * rows) @ block.X for part in per_row[: family.width]]
+    coef = [product(block.weigh(part if rows is None else part * rows), block.X) for part in per_row[: family.width]]
     return np.concatenate([*coef, [block.total(part) for part in per_row[family.width :]]])
 
 
@@ -104,6 +104,6 @@ def hessian_product(family: Family, parameters: NDArray, direction: NDArray, blo
     first = len(direction) - len(aux_diagonal)
     moves = [*(block.X @ coef for coef in direction[:first].reshape(family.width, -1)), *direction[first:]]
     pulls = [sum(curvature[max(i, j)][min(i, j)] * move for j, move in enumerate(moves)) for i in range(len(moves))]
-    product = _pull_back(family, block, pulls)
-    product[first:] += aux_diagonal * direction[first:]
-    return product
+    total = _pull_back(family, block, pulls)
+    total[first:] += aux_diagonal * direction[first:]
+    return total

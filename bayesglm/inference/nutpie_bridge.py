@@ -64,7 +64,7 @@ def _start(density: Density, size: int, slope: float, seed: int) -> NDArray:
 def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> tuple[Callable[..., Any], Any]:
     """The constructor of a sampler, and the model to give it."""
     sizes = {"size": size}
-    layout = _lib.PyVariable.new_variables(["u"], ["float64"], [(size,)], sizes, {"u": ("size",)}), size, sizes, {}
+    layout: Any = _lib.PyVariable.new_variables(["u"], ["float64"], [(size,)], sizes, {"u": ("size",)}), size, sizes, {}
     if not isinstance(density, Kernel):
         model = _lib.PyModel(lambda: density, lambda *seeds: lambda u: {"u": u}, *layout, init_point_func=start)
         return _lib.PySampler.from_pyfunc, model

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.design.limits import require_within
-from bayesglm.design.rows import cores
+from bayesglm.design.threads import cores
 from bayesglm.errors import ConvergenceWarning, warn
 from bayesglm.inference.diagnostics import Diagnostics, chain_statistics
 from bayesglm.inference.likelihood import split

@@ -67,7 +67,7 @@ class Problem:
         explicit, size = self.dense_size <= NEWTON_LIMIT, self.dense_size
         # A pass over few rows, or over rows that must be loaded, costs about the same whatever it computes.
         costly = explicit and self.rows.is_held and self.rows.n * size**2 > GLIDE_FROM
-        cost = 2 + size / 16 if costly else 1.0
+        cost = 2 + size / 10 if costly else 1.0
         return Objective(self.family, self.rows, terms, self.diagonal, explicit, hessian_cost=cost)
 
 

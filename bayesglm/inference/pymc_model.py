@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pymc.distributions import transforms
 
 from bayesglm.design.arrays import dense, is_sparse
-from bayesglm.design.rows import Block, cores
+from bayesglm.design.rows import Block
+from bayesglm.design.threads import cores
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.families.auxiliary import Auxiliary

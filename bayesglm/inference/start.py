@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.arrays import dense
+from bayesglm.design.arrays import dense, product
 from bayesglm.design.rows import Block, Rows
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
@@ -35,10 +35,11 @@ class WorkingData:
         z, weight = self.family.working_response(block.y, block.sizes, self.centre)
         return z if block.offset is None else z - block.offset, block.weigh(weight)
 
-    def sums(self, block: Block) -> tuple[Any, NDArray, float]:
+    def sums(self, block: Block) -> tuple[Any, NDArray, float, NDArray]:
         z, w = self.response(block)
         matrix = with_level(block, w) if self.family.aux.is_location else gram(block.X, w)
-        return matrix, (z * w) @ block.X, np.sum(w) if np.ndim(w) else w * len(block)
+        weighted = z * w
+        return matrix, product(weighted, block.X), np.sum(w) if np.ndim(w) else w * len(block), product(weighted, z.T)
 
     def residual_sums(self, coef: NDArray, block: Block) -> tuple[NDArray, NDArray, NDArray]:
         z, w = self.response(block)
@@ -46,7 +47,7 @@ class WorkingData:
         weighted = residual * w
         # Rounding errors follow the size of η where it has units, and are absolute on a log scale.
         size = abs(z) + (0 if block.offset is None else abs(block.offset)) + (not self.family.link.has_units)
-        return weighted @ residual.T, weighted @ block.X, np.einsum("kn,kn->k", size * w, size)
+        return weighted @ residual.T, product(weighted, block.X), np.einsum("kn,kn->k", size * w, size)
 
     def product(self, direction: NDArray, block: Block) -> NDArray:
         return (self.response(block)[1] * (block.X @ direction)) @ block.X
@@ -73,7 +74,7 @@ class NormalEquations:
                 lambda x: data.rows.reduce(partial(data.product, x)) + shrink * x, squares + shrink
             ).solve
             return
-        self.gram, self.right, self.weight = data.rows.reduce(data.sums)
+        self.gram, self.right, self.weight, self.totals = data.rows.reduce(data.sums)
         p = self.right.shape[1]
         self.squares = self.gram.diagonal()
         if not np.isfinite(self.squares).all() or not np.isfinite(self.right).all():
@@ -100,10 +101,14 @@ class NormalEquations:
         return (z * w) @ block.X, w @ (block.X * block.X), w.sum()
 
     def regress(self) -> Regression:
-        """Solve, and refine once from the true residuals."""
+        """Solve and, unless that has kept twelve digits, refine from the true residuals."""
         coef, family = self.solve(self.right.T).T, self.data.family
         if not family.resolution:
             return Regression(coef, np.eye(family.width), np.zeros(family.width, bool))
+        if family.quadratic and self.solver and self._is_sound(self.solver, self.squares, 1e3):
+            remainder = self.totals - coef @ self.right.T
+            if np.linalg.eigvalsh(remainder - 1e-3 * np.diag(np.diag(self.totals)))[0] > 0:
+                return Regression(coef, (remainder + remainder.T) / 2, np.zeros(family.width, bool))
         for _ in range(2):
             products, right, size = self.data.rows.reduce(partial(self.data.residual_sums, coef))
             correction = self.solve(right.T).T if self.determined else np.zeros_like(coef)

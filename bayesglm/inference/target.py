@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.rows import Block, Rows, add, in_parallel, quietly
+from bayesglm.design.rows import Block, Rows, add
+from bayesglm.design.threads import in_parallel, quietly
 from bayesglm.inference.kernel.kernel import Kernel, row_loop
 from bayesglm.inference.merging import merge_equal_rows
 from bayesglm.inference.objective import Objective

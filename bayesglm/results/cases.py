@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from bayesglm.design.arrays import MatrixPredictors, is_frame, is_sparse, read_matrix, read_vectors
 from bayesglm.design.evaluation import Evaluator
 from bayesglm.design.expression import Expression
-from bayesglm.design.rows import in_parallel, stack
+from bayesglm.design.rows import stack
 from bayesglm.design.spec import complete_rows
 from bayesglm.design.table import Table, as_frame, column_names, read
+from bayesglm.design.threads import in_parallel
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.results.context import Context
 

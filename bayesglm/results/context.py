@@ -66,12 +66,16 @@ class Context:
         estimated[:, self.aliased] = False
         return estimated.ravel()
 
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(pd.array(self.columns, "str"))
+
     def labelled(self, values: NDArray, name: str) -> Any:
         """A number for each coefficient, as a Series or a frame with a column for each outcome."""
         values = np.where(self.estimated, values[: len(self.estimated)], np.nan)
         if not self.family.predictors:
-            return pd.Series(values, self.columns, name=name)
-        return pd.DataFrame(values.reshape(self.family.width, -1).T, self.columns, list(self.family.predictors))
+            return pd.Series(values, self._index.view(), name=name, copy=False)
+        return pd.DataFrame(values.reshape(self.family.width, -1).T, self._index.view(), list(self.family.predictors))
 
     def require_ratios(self) -> None:
         if not self.family.link.ratio:

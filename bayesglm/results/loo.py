@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.design import limits
-from bayesglm.design.rows import quietly
+from bayesglm.design.threads import quietly
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
 from bayesglm.results.context import Context

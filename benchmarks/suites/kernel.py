@@ -20,7 +20,7 @@ WORKLOADS = [workload for workload in workloads.WORKLOADS if workload.name in NA
 def gradient(contestant: str, workload: Workload) -> Record:
     from llvmlite import binding
 
-    from bayesglm.design.rows import single_threaded_blas
+    from bayesglm.design.threads import single_threaded_blas
     from bayesglm.inference.kernel.kernel import row_loop
     from bayesglm.inference.kernel.loop import target_machine
     from bayesglm.inference.mode import find_mode

@@ -12,7 +12,7 @@ from scipy import optimize, sparse, special
 
 import bayesglm as bg
 from bayesglm import observations
-from bayesglm.design import rows
+from bayesglm.design import rows, threads
 from bayesglm.inference import newton, problem
 from bayesglm.priors import Normal
 
@@ -41,8 +41,8 @@ def test_a_design_too_large_to_hold_is_coded_in_each_pass(monkeypatch):
     held = bg.GLM("y ~ .", data, "poisson").fit()
     monkeypatch.setattr(rows, "KEEP_BYTES", 0)
     monkeypatch.setattr(observations, "COPIED_CELLS", 0)
-    pool = rows.ThreadPoolExecutor(2)  # each thread holds a block
-    monkeypatch.setattr(rows, "_pool", lambda _: pool)
+    pool = threads.ThreadPoolExecutor(2)  # each thread holds a block
+    monkeypatch.setattr(threads, "_pool", lambda _: pool)
     tracemalloc.start()
     fit = bg.GLM("y ~ .", data, "poisson").fit()
     peak = tracemalloc.get_traced_memory()[1]

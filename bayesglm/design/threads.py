@@ -1,0 +1,56 @@
+"""Sharing work among this process's cores."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+SHARED_FROM = 2_000_000  # entries; one thread reads fewer sooner than it can wake another
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by the process, since a forked child inherits a pool without its threads."""
+    return ThreadPoolExecutor(cores(), "bayesglm")
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    return _blas().limit(limits=1)
+
+
+def quietly(function: Callable[[Any], T], item: Any) -> T:
+    """Call without NumPy's floating-point warnings: trial steps may overflow, and callers check what they get."""
+    with np.errstate(all="ignore"):
+        return function(item)
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any], blas: bool = True) -> Iterator[T]:
+    """The results in order. Threads share the items, so if they use `blas` it is kept from starting more."""
+    call = functools.partial(quietly, function)
+    if len(items) < 2:
+        yield from map(call, items)
+    else:
+        with single_threaded_blas() if blas else nullcontext():
+            yield from _pool(os.getpid()).map(call, items)
+
+
+def shares(array: NDArray) -> list[NDArray]:
+    """Views of a large array's rows, one for each core."""
+    return np.array_split(array, min(cores(), len(array))) if array.size >= SHARED_FROM else [array]
