@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.design import limits
 from bayesglm.design.cells import Cells
 from bayesglm.design.columns import Column, as_numbers, read_column
 from bayesglm.design.evaluation import Evaluator
@@ -77,7 +78,7 @@ def is_frame(X: Any) -> bool:
 
 
 def read_matrix(X: Any, names: Sequence[str] | None = None) -> tuple[Any, list[str], Any]:
-    """A private copy of X in floats, its columns' names and its index. From a frame, `names` picks the columns."""
+    """X in floats (copied, unless it is huge), its columns' names and its index. From a frame, `names` picks the columns."""
     if is_frame(X):
         frame = as_frame(X)
         table = read(frame, names or column_names(frame))
@@ -102,6 +103,8 @@ def _floats(X: Any) -> Any:
         raise TypeError(f"its type is {array.dtype}")
     if not is_sparse(array):
         array = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+        if array.dtype == float and array.nbytes > limits.KEEP_BYTES:
+            return array
         copy = np.empty_like(array, float)
         list(in_parallel(lambda pair: np.copyto(*pair, "unsafe"), list(zip(shares(copy), shares(array))), blas=False))
         return copy

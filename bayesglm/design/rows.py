@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.design import limits
 from bayesglm.design.arrays import is_sparse
 from bayesglm.design.threads import in_parallel
 
 T = TypeVar("T")
 
 BLOCK_BYTES = 5 << 20  # large enough that threads seldom wait for the interpreter, small enough for the cache
-KEEP_BYTES = 1 << 30  # a larger design is coded again in each pass rather than held
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,7 @@ class Rows:
 
     def held(self, bytes_per_row: int) -> "Rows":
         """The same rows, computed once, unless they would take too much memory."""
-        return self if self.n * bytes_per_row > KEEP_BYTES else Rows.of(*self.map(_same))
+        return self if self.n * bytes_per_row > limits.KEEP_BYTES else Rows.of(*self.map(_same))
 
     def gather(self) -> Block:
         return concatenate(list(self.map(_same)))

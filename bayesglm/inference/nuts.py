@@ -25,6 +25,8 @@ class Effort(NamedTuple):
 
 
 QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.99, 5)
+# The worst of this many parameters fails the diagnostics by chance, which more draws cure sooner than smaller steps.
+MANY, THINNED = 1500, Effort(100, 0.8, 2)
 
 # Short trees suit a posterior that is nearly normal. A depth is used if a few trial draws accept often enough.
 SHORT = Effort(15, 0.85, 1, depth=1), Effort(15, 0.9, 1, depth=2), Effort(15, 0.93, 1, depth=3)
@@ -102,7 +104,7 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
         result = _run(engine, effort, problem, chains, draws, rng)
         if not result.diagnostics.problems and result.diagnostics.ess >= SHORT_ESS_SHARE * chains * draws:
             return result
-    result = _run(engine, QUICK, problem, chains, draws, rng)
+    result = _run(engine, THINNED if len(problem.start) > MANY else QUICK, problem, chains, draws, rng)
     if result.diagnostics.problems:
         result = _run(engine, CAREFUL, problem, chains, draws, rng)
         result = result._replace(diagnostics=replace(result.diagnostics, rerun=True))

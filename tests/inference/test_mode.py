@@ -12,7 +12,7 @@ from scipy import optimize, sparse, special
 
 import bayesglm as bg
 from bayesglm import observations
-from bayesglm.design import rows, threads
+from bayesglm.design import limits, threads
 from bayesglm.inference import newton, problem
 from bayesglm.priors import Normal
 
@@ -39,7 +39,7 @@ def test_a_design_too_large_to_hold_is_coded_in_each_pass(monkeypatch):
     rng, n = np.random.default_rng(0), 400_000
     data = pd.DataFrame(rng.standard_normal((n, 19))).add_prefix("x").assign(y=rng.poisson(2, n))
     held = bg.GLM("y ~ .", data, "poisson").fit()
-    monkeypatch.setattr(rows, "KEEP_BYTES", 0)
+    monkeypatch.setattr(limits, "KEEP_BYTES", 0)
     monkeypatch.setattr(observations, "COPIED_CELLS", 0)
     pool = threads.ThreadPoolExecutor(2)  # each thread holds a block
     monkeypatch.setattr(threads, "_pool", lambda _: pool)
