@@ -42,14 +42,23 @@ class GLM:
         ``"multivariate_normal"`` or ``"ordinal"``.
     link : str, optional
         By default the family's canonical or customary link.
-    priors : {"flat", "weak", "jeffreys"}, dict or Conjugate
-        A dict's keys are coefficients, terms, auxiliary parameters, or ``"*"`` for the rest.
-    trials, offset, exposure : str, optional
-        Columns: binomial trials, a term added to η, and a term whose logarithm is added to η.
+    priors : str, dict or Conjugate
+        ``"flat"``, ``"weak"`` or ``"jeffreys"``. A dict's keys are coefficients, terms, auxiliary parameters, or
+        ``"*"`` for the rest.
+    trials : str, optional
+        The column of binomial trials.
+    offset : str, optional
+        A column that is added to η.
+    exposure : str, optional
+        A column whose logarithm is added to η.
     levels : dict, optional
         The order of a column's labels. A predictor's first is its reference; a softmax response's last is.
-    frequency_weights, variance_weights, sampling_weights : str, optional
-        Columns: how often a row occurs, what divides its variance, and its weight in a survey.
+    frequency_weights : str, optional
+        The column that says how often a row occurs.
+    variance_weights : str, optional
+        The column that divides a row's variance.
+    sampling_weights : str, optional
+        The column of survey weights, which bring robust errors.
 
     Examples
     --------
@@ -98,13 +107,13 @@ class GLM:
     ) -> "GLM":
         """A model with η = Xθ as given. No intercept is added.
 
+        The arguments not listed here are those of `GLM`, with arrays in place of column names.
+
         Parameters
         ----------
         X : array, frame or SciPy sparse matrix
             The coefficients take a frame's column names, and are otherwise ``x0``, ``x1`` and so on.
         y : array, Series or frame
-        family, link, priors, trials, offset, exposure, frequency_weights, variance_weights, sampling_weights
-            As for `GLM`, with arrays in place of column names.
         levels : sequence, optional
             The order of the response's labels.
 
@@ -198,8 +207,9 @@ class GLM:
 
         Parameters
         ----------
-        draws, chains : int
-            The draws to keep in each chain, and the number of chains.
+        draws : int
+            How many to keep in each chain.
+        chains : int
         seed : int, optional
             The same seed gives the same draws on the same machine.
         engine : {"native", "pymc"}

@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from bayesglm.design import limits
 from bayesglm.design.functions import CONTRASTS, FACTOR_FUNCTIONS, FUNCTION_NAMES, POINTERS, plain_name
 from bayesglm.errors import BayesGLMError, show, suggestion
 
@@ -102,7 +103,9 @@ def parse_expression(text: str, columns: Collection[str]) -> Expression:
         return f" _{len(names) - 1}{follows}"
 
     try:
-        tree = _Restore(names, columns).visit(ast.parse("(" + PIECE.sub(replace, text) + ")", mode="eval").body)
+        tree = ast.parse("(" + PIECE.sub(replace, text) + ")", mode="eval").body
+        limits.require_within(_depth(tree), limits.OPERATIONS, "the nesting of operations", "compute the column first")
+        tree = _Restore(names, columns).visit(tree)
         for node in ast.walk(tree):
             _check(node, text)
         return Expression.of_tree(tree)
@@ -129,6 +132,13 @@ class _Restore(ast.NodeTransformer):
         value = Pi(math.pi)
         value.spelling = node.id
         return ast.Constant(value)
+
+
+def _depth(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _check(node: ast.AST, text: str) -> None:

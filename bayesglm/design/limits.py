@@ -12,6 +12,7 @@ CODING = 10_000_000  # the work of coding interactions: over the terms, four to 
 BASIS_COLUMNS = 200
 COLUMNS = 50_000
 CLASSES = 100
+OPERATIONS = 200  # within one another, as the terms of a long sum are
 KEEP_BYTES = 1 << 30  # a larger design is neither held nor copied, but read again in each pass
 DESIGN_BYTES = 16 << 30
 DRAW_BYTES = 4 << 30

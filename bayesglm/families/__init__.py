@@ -55,7 +55,8 @@ def get(name: str, link: str | None = None, outcomes: Sequence[Any] = ()) -> Any
 
     Parameters
     ----------
-    name, link : str
+    name : str
+    link : str, optional
         As for `bayesglm.GLM`. The theory is in the natural parameter, whatever the link.
     outcomes : sequence, optional
         The classes of a categorical or multinomial response.

@@ -24,7 +24,7 @@ class Effort(NamedTuple):
     depth: int = 0  # if given, trees stop at this depth and make a quarter turn; see `nutpie_bridge`
 
 
-QUICK, CAREFUL = Effort(100, 0.8, 1), Effort(300, 0.99, 5)
+QUICK, CAREFUL, AFTER_DIVERGENCE = Effort(100, 0.8, 1), Effort(300, 0.95, 5), Effort(300, 0.99, 5)
 # The worst of this many parameters fails the diagnostics by chance, which more draws cure sooner than smaller steps.
 MANY, THINNED = 1500, Effort(100, 0.8, 2)
 
@@ -106,7 +106,10 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
             return result
     result = _run(engine, THINNED if len(problem.start) > MANY else QUICK, problem, chains, draws, rng)
     if result.diagnostics.problems:
-        result = _run(engine, CAREFUL, problem, chains, draws, rng)
+        effort = AFTER_DIVERGENCE if result.diagnostics.divergences else CAREFUL
+        result = _run(engine, effort, problem, chains, draws, rng)
+        if result.diagnostics.divergences and effort is CAREFUL:
+            result = _run(engine, AFTER_DIVERGENCE, problem, chains, draws, rng)
         result = result._replace(diagnostics=replace(result.diagnostics, rerun=True))
     if problems := result.diagnostics.problems:
         warn(

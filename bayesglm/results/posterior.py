@@ -219,8 +219,11 @@ class Posterior(Result):
             A function takes the responses as `simulate` gives them, in an array with the rows first.
         by : str or list of str, optional
             Columns within whose groups the statistic is taken.
-        draws, prob, seed
-            How many data sets to simulate, the probability of the interval, and the seed.
+        draws : int
+            How many data sets to simulate.
+        prob : float
+            The probability of the interval.
+        seed : int
 
         Returns
         -------

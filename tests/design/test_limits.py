@@ -20,7 +20,7 @@ def joined(symbol, pattern, count):
     [
         ("x0 + " * 30_000 + "x1", WIDE, "formula's length"),
         ("I(" + "x0 + " * 500 + "x1)", WIDE, "length of an expression"),
-        ("I(" + "-" * 1900 + "x0)", WIDE, "cannot (read|evaluate)"),
+        ("I(" + "-" * 1900 + "x0)", WIDE, "nesting of operations"),
         ("I(" + "'\\" * 45_000, WIDE, "length of an expression"),
         ("(" * 5000 + "x0" + ")" * 5000, WIDE, "nesting"),
         ("abs(" * 100 + "x0" + ")" * 100, WIDE, "nesting"),

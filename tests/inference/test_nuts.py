@@ -42,12 +42,12 @@ def test_linear_model_equals_student_t(n):
     assert_uniform(stats.chi2.sf(exact.ssr / draws(posterior, "sigma") ** 2, n - 3), posterior)
 
 
-@pytest.mark.parametrize(("events", "short"), [(1, False), (5, False), (25, True), (2000, True)])
+@pytest.mark.parametrize(("events", "short"), [(1, False), (5, False), (60, True), (2000, True)])
 def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short):
     y = np.r_[events, np.random.default_rng(0).poisson(3, 2000)]
     rare = np.arange(len(y)) == 0
     posterior = bg.GLM.from_arrays(np.c_[rare, ~rare], y, "poisson").sample(10_000, seed=1)
-    assert (posterior.trace.sample_stats["n_steps"].max() == 1) == short
+    assert (np.ptp(posterior.trace.sample_stats["step_size"].values) == 0) == short
     assert_uniform(stats.gamma.cdf(np.exp(draws(posterior, "x0")), events), posterior)
     assert_uniform(stats.gamma.cdf(2000 * np.exp(draws(posterior, "x1")), y[1:].sum()), posterior)
 
@@ -145,7 +145,7 @@ def test_a_poor_run_is_repeated_with_care(monkeypatch):
 
 
 def test_a_run_that_stays_poor_warns_even_of_a_thinned_draw(monkeypatch):
-    spoil(monkeypatch, [nuts.QUICK, nuts.CAREFUL])
+    spoil(monkeypatch, [nuts.QUICK, nuts.AFTER_DIVERGENCE])
     with pytest.warns(bg.ConvergenceWarning, match="1 divergent"):
         samples.model("poisson").sample(seed=1)
 

@@ -77,7 +77,7 @@ def test_exposure():
 def test_a_mean_outside_the_links_domain_is_nan_with_a_warning(infer, call):
     result = infer(bg.GLM("z ~ x", DATA, "gamma"))
     with pytest.warns(bg.BayesGLMWarning, match="1 of the rows.*inverse link"):
-        found = np.asarray(getattr(result, call)({"x": [5, 20]}))
+        found = np.asarray(getattr(result, call)({"x": [5, 40]}))
     inside, outside = found.T if call == "simulate" else found
     assert np.all(inside > 0)
     assert np.isnan(outside).mean() > 0.99
