@@ -38,7 +38,8 @@ def gradient(contestant: str, workload: Workload) -> Record:
     loop = row_loop(problem.family, problem.rows.reduce(lambda block: len(block.y), max))
     instructions = target_machine().emit_assembly(binding.parse_assembly(loop.source)).split()
     # On x86, arithmetic on doubles ends in "pd" if it is packed, and in "sd" if it is scalar.
-    packed, scalar = (sum(word.endswith(ending) for word in instructions) for ending in ("pd", "sd"))
+    arithmetic = [word for word in instructions if "broadcast" not in word and "mov" not in word]
+    packed, scalar = (sum(word.endswith(ending) for word in arithmetic) for ending in ("pd", "sd"))
     return {
         "rows": workload.rows / seconds / 1e6,
         "bytes": kernel.bytes_per_pass / seconds / 1e9,
@@ -52,7 +53,7 @@ def run(bench: Bench) -> Iterator[Table]:
         "rows": ("rows", " million/s"),
         "bytes": ("bytes", " GB/s"),
         "bandwidth": ("a plain read of as many bytes", " GB/s"),
-        "packed": ("vector instructions in the row loop", "%"),
+        "packed": ("vector arithmetic in the row loop", "%"),
     }
     readings = []
     for workload in bench.select(WORKLOADS, long=True):
