@@ -78,7 +78,7 @@ def is_frame(X: Any) -> bool:
 
 
 def read_matrix(X: Any, names: Sequence[str] | None = None) -> tuple[Any, list[str], Any]:
-    """X in floats (copied, unless it is huge), its columns' names and its index. From a frame, `names` picks the columns."""
+    """X in floats (a copy, unless huge), its names and its index. From a frame, `names` picks the columns."""
     if is_frame(X):
         frame = as_frame(X)
         table = read(frame, names or column_names(frame))
