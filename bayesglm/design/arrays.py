@@ -34,7 +34,7 @@ class MatrixPredictors:
     def learn(cls, X: Any, names: list[str], named: bool) -> "MatrixPredictors":
         first, last = dense(X[:1])[0], dense(X[-1:])[0]
         constant = None
-        for j in np.flatnonzero((first == last) & (first != 0)):
+        for j in np.flatnonzero((first == last) & (first != 0)).tolist():
             parts = [X] if is_sparse(X) else shares(X)
             if all(list(in_parallel(partial(_holds_only, j, first[j]), parts, blas=False))):
                 constant = np.where(np.arange(len(names)) == j, 1 / first[j], 0.0)
@@ -106,7 +106,8 @@ def _floats(X: Any) -> Any:
         if array.dtype == float and array.nbytes > limits.KEEP_BYTES:
             return array
         copy = np.empty_like(array, float)
-        list(in_parallel(lambda pair: np.copyto(*pair, "unsafe"), list(zip(shares(copy), shares(array))), blas=False))
+        pairs = list(zip(shares(copy), shares(array)))
+        list(in_parallel(lambda pair: np.copyto(pair[0], pair[1], "unsafe"), pairs, blas=False))
         return copy
     from scipy import sparse
 
