@@ -118,14 +118,20 @@ def _has_symptoms(problem: Problem, ascent: Ascent) -> bool:
         return False
     curvature, squares = ascent.point.curvature, np.tile(problem.squares, problem.family.width)
     variances = curvature.root.variances if isinstance(curvature, Factorization) else 1 / curvature.diagonal
-    step, variances = ascent.step[: len(squares)], variances[: len(squares)]
-    return bool(((step**2 * squares > 1e-6) | (variances * squares > SUSPECT_INFLATION)).any())
+    return bool(_still_moving(problem, ascent).any() or (variances[: len(squares)] * squares > SUSPECT_INFLATION).any())
+
+
+def _still_moving(problem: Problem, ascent: Ascent) -> NDArray:
+    """The coefficients whose last step would change some row's η visibly."""
+    squares = np.concatenate([*[problem.squares] * problem.family.width, np.zeros(problem.family.aux.size)])
+    return ascent.step**2 * squares > 1e-6
 
 
 def _past_plateaus(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, Ascent]:
     """One huge value that is fitted perfectly hides the other rows behind its curvature, until its η is far larger."""
     for _ in range(20):
-        point, step = ascent.point, ascent.step
+        # Only what is still moving is magnified, or the rounding errors in the rest would spoil the gain.
+        point, step = ascent.point, np.where(_still_moving(problem, ascent), ascent.step, 0.0)
         for _ in range(100):
             step = 1000 * step
             gain = mode.objective.gradient(point.parameters + step)[0] - point.value
@@ -143,10 +149,11 @@ def _refuse_separation(problem: Problem, sampling: bool) -> None:
         return
     if columns := diverging(problem, np.array([bool(entry.linear) for entry in prior.entries], bool)):
         firth = "" if sampling else ', or priors="jeffreys" for Firth\'s estimate'
+        huge = "; first check that no value over 1e15 is a code for missing" * bool(problem.squares.max() > 1e30)
         raise SeparationError(
             f"separation: the data does not bound {listing(columns)}, so the likelihood has no maximum and flat priors "
             f"give no posterior (some outcome is predicted perfectly, or never occurs in a group); "
-            f'use priors="weak"{firth}',
+            f'use priors="weak"{firth}{huge}',
             columns,
         )
 

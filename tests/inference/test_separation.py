@@ -174,6 +174,16 @@ def test_one_huge_value_is_no_separation(code):
     np.testing.assert_allclose(bg.GLM("b ~ x", data, "bernoulli").fit().coef, [-2.1443982, 0.3299074], rtol=1e-6)
 
 
+@pytest.mark.parametrize("fill", [1e20, 9.969e36])  # climate models' and netCDF's codes for a missing value
+def test_a_fill_value_is_named_as_the_cause_and_hides_no_mode(fill):
+    table = samples.small_table()
+    data = {"x": [*table["x"], fill], "b": [*table["b"], 1]}
+    with pytest.raises(bg.SeparationError, match="code for missing"):
+        bg.GLM("b ~ x", data, "bernoulli").fit()
+    nearly_flat = bg.GLM("b ~ x", data, "bernoulli", priors={"x": bg.priors.Normal(0, 1e4)})
+    np.testing.assert_allclose(nearly_flat.fit().coef, [-2.1443982, 0.3299074], rtol=1e-6)
+
+
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "categorical"])
 def test_three_rows_among_many_separate(family):
     data = samples.simulate(family, n=40_000).assign(rare=np.arange(40_000) % 15_001 == 7)
