@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Sequence
@@ -53,6 +54,11 @@ def _plain(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_plain, value))
     return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+
+
+def printable(text: str) -> str:
+    """Text whose control characters, which can come from a label, are spelt out and cannot drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def listing(names: Iterable[Any], most: int = 12) -> str:

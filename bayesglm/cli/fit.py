@@ -32,15 +32,15 @@ def run(options: Namespace) -> None:
     model = GLM(options.formula, frame, options.family, options.link, priors, levels=levels or None, **roles)
     if options.exponentiate and not model.family.link.ratio:
         raise BayesGLMError(f"--exponentiate gives no ratio under the {model.family.link.name} link; leave it out")
-    result = _infer(model, options)
-    text = _formatted(result, options)
+    result, style = _infer(model, options), _given(options, "prob", "exponentiate", "interval")
+    text = _formatted(result, options.format, style)
     # The files come first, since a reader that closes the pipe ends the run.
     if options.save:
         result.save(options.save, include_data=options.include_data)
     if options.report:
         from bayesglm.results.report import render
 
-        write_text(options.report, render(result))
+        write_text(options.report, render(result, **style))
     emit(text)
 
 
@@ -85,17 +85,12 @@ def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
     return model.fit(**_given(options, "se", "cluster"))
 
 
-def _formatted(result: Fit | Posterior, options: Namespace) -> str:
-    summary = result.summary(exponentiate=options.exponentiate, prob=options.prob, **_given(options, "interval"))
-    if options.format != "table" and isinstance(result, Fit) and (note := result._overdispersion()):
+def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str:
+    if form == "table":
+        return as_table(result, **style)
+    summary = result.summary(**style)
+    if isinstance(result, Fit) and (note := result._overdispersion()):
         warn(note)
-    if options.format == "csv":
+    if form == "csv":
         return as_csv(summary.reset_index(names="term"))
-    if options.format == "json":
-        return as_json(result, summary, options.prob, options.exponentiate)
-    captions = {
-        "coefficients are exponentiated": options.exponentiate,
-        "intervals are from the profile likelihood": options.interval == "profile",
-        f"intervals have the probability {options.prob:g}": options.prob != 0.95,
-    }
-    return as_table(result, summary, options.prob, [caption for caption, holds in captions.items() if holds])
+    return as_json(result, summary, style["prob"], style["exponentiate"])

@@ -8,26 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesglm.cli.terminal import in_command_terms, printable
+from bayesglm.cli.terminal import in_command_terms
 from bayesglm.results.fit import Fit
 from bayesglm.results.posterior import Posterior
-from bayesglm.results.wording import as_text
+from bayesglm.results.wording import as_plain_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
 FORMULA = re.compile(r"(?![-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@－＋＝＠]|[\t\r\n])")
 FIGURES = ("loglik", "deviance", "null_deviance", "dispersion", "aic", "bic")
 
 
-def as_table(result: Fit | Posterior, summary: pd.DataFrame, prob: float, captions: list[str]) -> str:
-    """The result as Python prints it, but with this summary."""
-    above, usual, below = result._sections()
-    tails = [f"{50 * (1 + sign * prob):g}%" for sign in (-1, 1)]
-    table = usual
-    if captions:
-        summary = summary.drop(columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore")
-        table = as_text(summary).set_axis(usual.columns, axis=1).rename(columns=dict(zip(("2.5%", "97.5%"), tails)))
-    body = table.to_string() if len(table) else "(no coefficients)"
-    return printable("\n".join([*above, "", body, "", *captions, *map(in_command_terms, below)]))
+def as_table(result: Fit | Posterior, **options: Any) -> str:
+    """The result as Python prints it, with the options of its summary."""
+    above, table, below = result._sections(**options)
+    return as_plain_text(above, table, list(map(in_command_terms, below)))
 
 
 def as_csv(table: pd.DataFrame) -> str:

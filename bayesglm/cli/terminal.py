@@ -4,6 +4,8 @@ import io
 import re
 import sys
 
+from bayesglm.errors import printable
+
 KEYWORDS = (
     "trials|offset|exposure|levels|(?:frequency|variance|sampling)_weights|family|link|priors|se|cluster|prob|interval"
 )
@@ -13,7 +15,6 @@ ADVICE = re.compile(
     r"""\{'(?P<column>[^']*)': \[\.\.\.\]\})?|(?<![.\w])(?P<method>sample|approximate)\(\)"""
 )
 PYTHON_ONLY = re.compile(r"; model\.rows_used shows which| and convert the column, as pd\.to_numeric does")
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def in_command_terms(message: str) -> str:
@@ -24,11 +25,6 @@ def in_command_terms(message: str) -> str:
         return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
 
     return ADVICE.sub(option, PYTHON_ONLY.sub("", message))
-
-
-def printable(text: str) -> str:
-    """Text whose control characters, which can come from a label, are spelt out and cannot drive a terminal."""
-    return CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def tell(message: str) -> None:

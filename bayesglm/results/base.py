@@ -81,8 +81,8 @@ class Result(ABC):
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray: ...
 
     @abstractmethod
-    def _sections(self) -> tuple[list[str], pd.DataFrame, list[str]]:
-        """What is printed: lines, a table of text, and more lines."""
+    def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
+        """What is printed: lines, a table of text, and more lines. The options are those of `summary`."""
 
     @property
     def _without_uncertainty(self) -> str:
@@ -383,11 +383,19 @@ class Result(ABC):
 
         return draw(self, kind, **options)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page with the model, the estimates, the diagnostics and the plots."""
+    def report(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write one self-contained HTML page with the model, the estimates, the diagnostics and the plots.
+
+        Parameters
+        ----------
+        path : path
+            Replaced whole or not at all.
+        **options
+            Those of ``summary``, such as ``exponentiate=`` and ``prob=``.
+        """
         from bayesglm.results.report import write
 
-        write(self, path)
+        write(self, path, **options)
 
     def save(self, path: str | os.PathLike[str], *, include_data: bool = False) -> None:
         """Write one netCDF file, which `bayesglm.load` reads.

@@ -17,7 +17,7 @@ from bayesglm.results.base import require_probability
 from bayesglm.results.context import Context
 from bayesglm.results.layout import as_prediction
 from bayesglm.results.wald import DELTA, WaldResult
-from bayesglm.results.wording import as_text, heading, number
+from bayesglm.results.wording import as_text, captions, heading, number, tails
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 
@@ -285,13 +285,11 @@ class Fit(WaldResult):
                 self._context, self._parameters, self._uncertainty, self._goodness, self.dispersion
             )
 
-    def _sections(self) -> tuple[list[str], pd.DataFrame, list[str]]:
+    def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         context, family, uncertainty = self._context, self._context.family, self._uncertainty
         statistic = "z" if uncertainty.df == np.inf else "t"
-        table = as_text(self.summary()).rename(
-            columns={"statistic": statistic, "p_value": "p", "lower": "2.5%", "upper": "97.5%"}
-        )
-        lines = []
+        headings = dict(zip(("statistic", "p_value", "lower", "upper"), (statistic, "p", *tails(prob))))
+        table, lines = as_text(self.summary(prob=prob, **options)).rename(columns=headings), captions(options)
         for name, value in self.aux.items():
             if isinstance(value, float):
                 lines.append(f"{name} {number(value)} (se {number(self.aux_se[name], 3)})")
@@ -312,7 +310,8 @@ class Fit(WaldResult):
                 "standard errors are robust" + f", in {uncertainty.clusters:,} clusters" * bool(uncertainty.clusters)
             )
         if not context.is_flat:
-            lines.append("standard errors and intervals are from the Laplace approximation")
+            wald = options.get("interval") != "profile"
+            lines.append(f"standard errors {'and intervals ' * wald}are from the Laplace approximation")
         notes = [f"note: {note}" for note in (self._limit, self._overdispersion()) if note]
         return heading(context), table, lines + notes
 

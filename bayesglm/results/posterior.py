@@ -19,7 +19,7 @@ from bayesglm.results.layout import as_draws, require_room
 from bayesglm.results.population import Population
 from bayesglm.results.summary import equal_tails, flattened, size_for_mean, summary_table
 from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
-from bayesglm.results.wording import as_text, heading
+from bayesglm.results.wording import as_text, captions, heading, tails
 
 if TYPE_CHECKING:
     import xarray
@@ -243,8 +243,10 @@ class Posterior(Result):
         rng = generator(seed)
         return checks.check_statistic(self._context, self._draw_parameters(draws, rng), rng, statistic, by, prob)
 
-    def _sections(self) -> tuple[list[str], pd.DataFrame, list[str]]:
-        table = self.summary().drop(columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore")
-        table = as_text(table).rename(columns={"eti95_lb": "2.5%", "eti95_ub": "97.5%"})
+    def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
+        table = self.summary(prob=prob, **options).drop(
+            columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore"
+        )
+        table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
         problems = [f"warning: {problem}" for problem in self.diagnostics.problems]
-        return heading(self._context), table, [str(self.diagnostics), *problems]
+        return heading(self._context), table, [*captions(options), str(self.diagnostics), *problems]

@@ -1,19 +1,17 @@
 """The text that models and results print."""
 
 import html
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesglm.design.spec import Selection, Spec
-from bayesglm.errors import listing
+from bayesglm.errors import listing, printable
 from bayesglm.families import Family
 from bayesglm.observations import describe_missing
 from bayesglm.results.context import Context
-
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def number(value: Any, digits: int = 5) -> str:
@@ -69,10 +67,22 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table}, table.index)
 
 
+def tails(prob: float) -> list[str]:
+    """The headings of an interval's two ends."""
+    return [f"{50 * (1 + sign * prob):g}%" for sign in (-1, 1)]
+
+
+def captions(options: Mapping[str, Any]) -> list[str]:
+    """How the options of a summary make it differ from the usual one."""
+    holds = {
+        "coefficients are exponentiated": options.get("exponentiate"),
+        "intervals are from the profile likelihood": options.get("interval") == "profile",
+    }
+    return list(filter(holds.get, holds))
+
+
 def as_plain_text(above: list[str], table: pd.DataFrame, below: list[str]) -> str:
-    """Control characters in users' names are spelled out, so that they cannot steer a terminal."""
-    text = "\n".join([*above, "", table.to_string() if len(table) else "(no coefficients)", "", *below])
-    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    return printable("\n".join([*above, "", table.to_string() if len(table) else "(no coefficients)", "", *below]))
 
 
 def as_html(above: list[str], table: pd.DataFrame, below: list[str]) -> str:

@@ -209,3 +209,11 @@ def test_report(run):
     page = Path("fit.html").read_text(encoding="utf-8")
     assert (outcome.status, outcome.err) == (0, "") and "0.18733" in outcome.out
     assert "0.18733" in page and page.rstrip().endswith("</html>")
+
+
+def test_the_report_follows_the_options_of_the_table(run):
+    run(*POISSON, "--exponentiate", "--prob", "0.9", "--report", "fit.html")
+    page = Path("fit.html").read_text(encoding="utf-8")
+    ratio, upper = np.exp([0.1873258, 0.1873258 + 1.644854 * 0.0349673])
+    assert f"<td>{ratio:.5g}</td>" in page and f"<td>{upper:.5g}</td>" in page
+    assert "5% and 95% bound the 90% interval" in page and "97.5%" not in page

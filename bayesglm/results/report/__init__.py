@@ -20,6 +20,7 @@ from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import Posterior
 from bayesglm.results.report.findings import Finding, findings, has_rows
 from bayesglm.results.storage.atomic import replacing
+from bayesglm.results.wording import tails
 from bayesglm.version import __version__
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -32,10 +33,10 @@ METHODS = {
 MARKS = {"good": "OK", "note": "Note", "poor": "Check"}
 
 
-def render(result: Result) -> str:
+def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **options: Any) -> str:
     """The page, with the model, the estimates, the diagnostics in plain words and the plots."""
     context = result._context
-    (formula, *model), table, below = result._sections()
+    (formula, *model), table, below = result._sections(prob=prob, exponentiate=exponentiate, **options)
     alerts = [line for line in below if line.startswith(("note: ", "warning: "))]
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
@@ -71,7 +72,7 @@ def render(result: Result) -> str:
 </section>
 <section id="estimates">
 <h2>Estimates</h2>
-<p>{escape(_reading(result))}</p>
+<p>{escape(_reading(result, prob, exponentiate))}</p>
 {_table(table, "Estimates", "numbers")}
 <pre>{escape(figures)}</pre>
 </section>
@@ -81,7 +82,7 @@ def render(result: Result) -> str:
 </section>
 <section id="plots">
 <h2>Plots</h2>
-{"".join(_plots(result))}
+{"".join(_plots(result, prob, exponentiate))}
 </section>
 </main>
 <footer>Made by bayesglm {__version__}.</footer>
@@ -90,9 +91,9 @@ def render(result: Result) -> str:
 """
 
 
-def write(result: Result, path: str | os.PathLike[str]) -> None:
+def write(result: Result, path: str | os.PathLike[str], **options: Any) -> None:
     with replacing(path) as file:
-        file.write(render(result).encode(errors="replace"))
+        file.write(render(result, **options).encode(errors="replace"))
 
 
 def _verdict(found: list[Finding]) -> str:
@@ -106,11 +107,14 @@ def _finding(finding: Finding) -> str:
     return f'<li class="{finding.grade}"><b>{MARKS[finding.grade]}</b> <span>{escape(finding.text)}</span></li>'
 
 
-def _reading(result: Result) -> str:
+def _reading(result: Result, prob: float, exponentiate: bool) -> str:
     link = result._context.family.link
+    interval = f"The columns {' and '.join(tails(prob))} bound the {100 * prob:g}% interval."
+    if exponentiate:
+        return f"Each slope is shown as the {link.ratio} for one unit more of its column. {interval}"
     scale = f"Coefficients are on the scale of the {link.name} link." if link.name != "identity" else ""
     ratio = f" A slope's exponential is the {link.ratio} for one unit more of its column." * bool(link.ratio)
-    return f"{scale}{ratio} The columns 2.5% and 97.5% bound a 95% interval.".strip()
+    return f"{scale}{ratio} {interval}".strip()
 
 
 def _priors(lines: dict[str, str]) -> pd.DataFrame:
@@ -153,11 +157,11 @@ def _absent(reason: str) -> str:
     return f'<p class="absent">{escape(reason)}</p>\n'
 
 
-def _plots(result: Result) -> Iterator[str]:
-    yield _plot(result, "forest")
+def _plots(result: Result, prob: float, exponentiate: bool) -> Iterator[str]:
+    yield _plot(result, "forest", prob=prob, exponentiate=exponentiate)
     if has_rows(result):
         terms = variables_of(result._context)
-        yield from (_plot(result, "effect", term=term) for term in terms[:MOST_EFFECTS])
+        yield from (_plot(result, "effect", term=term, prob=prob) for term in terms[:MOST_EFFECTS])
         if rest := terms[MOST_EFFECTS:]:
             yield _absent(f"The effects of {listing(rest)} are not shown; plot('effect', term=...) draws each.")
         yield from (_plot(result, kind) for kind in ("predictive", "residuals"))
