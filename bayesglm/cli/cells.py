@@ -77,7 +77,7 @@ def _refuse_second_header(texts: Mapping[str, Any]) -> None:
         return
     (name, first), *others = texts.items()
     repeats = pc.equal(pc.ascii_lower(first), name.lower())
-    for row in pc.indices_nonzero(repeats).to_pylist()[:PROBE]:
+    for row in repeats.to_numpy().nonzero()[0][:PROBE].tolist():
         if all(fold(text[row].as_py()) == fold(other) for other, text in others):
             raise BayesGLMError(f"row {row + 1} repeats the header; keep one table in the file, with one header")
 

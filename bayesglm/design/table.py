@@ -40,8 +40,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data.copy(deep=False)
     if isinstance(data, Mapping):
         return _frame_of_columns(data)
-    if hasattr(data, "to_arrow") and hasattr(data, "schema"):  # polars, whose widest integers Arrow lacks
-        data = data.cast({name: float for name, dtype in data.schema.items() if str(dtype).endswith("Int128")})
+    if hasattr(data, "to_arrow") and hasattr(data, "schema"):
+        return _from_polars(data)
     if hasattr(data, "to_pandas") and hasattr(data, "schema"):
         return data.to_pandas(types_mapper=pd.ArrowDtype)
     if hasattr(data, "map_partitions"):
@@ -52,6 +52,17 @@ def as_frame(data: Any) -> pd.DataFrame:
     raise BayesGLMError(
         f"data must be a pandas, polars or Dask frame or a dict of columns, not {type(data).__name__}; {_remedy(data)}"
     )
+
+
+def _from_polars(data: Any) -> pd.DataFrame:
+    """Arrow lacks the widest integers, and some releases of polars do not tell it that an Enum has an order."""
+    data = data.cast({name: float for name, dtype in data.schema.items() if str(dtype).endswith("Int128")})
+    frame = data.to_pandas(types_mapper=pd.ArrowDtype)
+    for name, dtype in data.schema.items():
+        if type(dtype).__name__ == "Enum":
+            codes = data[name].to_physical().cast(int).fill_null(-1).to_numpy()
+            frame[name] = pd.Categorical.from_codes(codes, dtype.categories.to_list(), ordered=True)
+    return frame
 
 
 def _remedy(data: Any) -> str:

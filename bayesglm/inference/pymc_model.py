@@ -54,7 +54,7 @@ class Scaled(transforms.Transform):
         return value * self.unit
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return pt.zeros_like(value) + float(np.log(self.unit).mean())
+        return pt.zeros_like(pt.specify_shape(value, self.unit.shape)) + np.log(self.unit)
 
 
 def translate(data: Observations, problem: Problem, start: NDArray | None) -> Translation:
