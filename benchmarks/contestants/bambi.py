@@ -1,4 +1,4 @@
-"""Bambi, with its default priors and sampler."""
+"""Bambi, with its default sampler."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pymc.distributions.transforms import ordered
 
 from benchmarks.answers import Draws
 from benchmarks.contestants.pymc import LOW_RANK, settings, time_sampler
@@ -25,11 +26,21 @@ REFERENCE_FIRST = [CLASSES[-1], *CLASSES[:-1]]
 RESPONSES = {"binomial": "p(y, trials)", "multinomial": f"c({', '.join(REFERENCE_FIRST)})"}
 
 
+def priors(workload: Workload, data: pd.DataFrame) -> dict[str, bmb.Prior]:
+    """Bambi's defaults pull some estimates by several standard errors, which would hide a wrong answer."""
+    wide = {"common": bmb.Prior("Normal", mu=0, sigma=10)}
+    if workload.family != "ordinal":
+        return wide
+    centres = np.linspace(-2, 2, data["y"].nunique() - 1)
+    return wide | {"threshold": bmb.Prior("Normal", mu=centres, sigma=10, transform=ordered)}
+
+
 def model(workload: Workload, data: pd.DataFrame) -> bmb.Model:
     if workload.family == "categorical":
         data = data.assign(y=data["y"].cat.reorder_categories(REFERENCE_FIRST, ordered=True))
     family = FAMILIES.get(workload.family, workload.family)
-    built = bmb.Model(workload.formula(RESPONSES.get(workload.family)), data, family=family, link=workload.link)
+    formula = workload.formula(RESPONSES.get(workload.family))
+    built = bmb.Model(formula, data, family=family, link=workload.link, priors=priors(workload, data))
     if workload.family == "multinomial":
         # Dimensions are named after the response, and nutpie splits their names at commas.
         built.set_alias({RESPONSES["multinomial"]: "y"})
