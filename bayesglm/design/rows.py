@@ -95,7 +95,7 @@ def stack(matrices: Sequence[Any]) -> Any:
 
 def slices(n: int, bytes_per_row: int, sparse: bool = False) -> list[slice]:
     """Equal runs of rows, in a number that divides evenly among two or four threads."""
-    rows = 1 << 18 if sparse else int(np.clip(BLOCK_BYTES // max(bytes_per_row, 1), 2048, 32768))
+    rows = 1 << 18 if sparse else min(max(BLOCK_BYTES // max(bytes_per_row, 1), 2048), 32768)
     count = -(-n // rows)
     count += -count % (4 if count > 2 else count or 1)
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]

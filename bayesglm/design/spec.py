@@ -125,7 +125,7 @@ def training_rows(plan: Plan, table: Table, rules: ResponseRules, names: Sequenc
     if rules.size_keyword == "trials":
         counted = np.logical_or.reduce([evaluate.numbers(y).values != 0 for y in plan.response])
         empty.append(~counted & (empty.pop() if "trials" in plan.roles else True))
-    if not np.any(empty):
+    if not any(rows.any() for rows in empty):
         return table, selection
     kept = ~np.logical_or.reduce(empty)
     used = np.ones(len(table), bool) if selection.used is None else selection.used.copy()

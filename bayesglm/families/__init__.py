@@ -1,9 +1,10 @@
 """The families, by name. Each lives in one file; `Canonical` is the base for a family of your own."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from bayesglm.errors import BayesGLMError, require_choice
+from bayesglm.errors import BayesGLMError, require_choice, show
 from bayesglm.families.base import Family
 from bayesglm.families.beta import Beta
 from bayesglm.families.binomial import Bernoulli, Binomial
@@ -43,6 +44,8 @@ FamilyLike = str | type[Family] | Family
 def lookup(family: FamilyLike) -> type[Family]:
     kind = type(family) if isinstance(family, Family) else family
     if not (isinstance(kind, type) and issubclass(kind, Family)):
+        if (quasi := re.fullmatch(r"quasi[-_ ]?(poisson|binomial)", str(kind).lower())) is not None:
+            raise BayesGLMError(f"{show(kind)} changes only the errors; use family={quasi[1]!r} and fit(se='quasi')")
         require_choice("family", kind, FAMILIES)
         return FAMILIES[str(kind)]
     if kind.__abstractmethods__ or not hasattr(kind, "name"):

@@ -5,6 +5,7 @@ exponentials (the *values*), and returns derivatives with respect to the logarit
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -20,11 +21,11 @@ class Auxiliary:
     dims: ClassVar[tuple[str, ...]] = ()
     is_location = False  # whether it takes the place of an intercept
 
-    @property
+    @cached_property
     def logged(self) -> NDArray:
         return np.zeros(0, bool)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.logged)
 
@@ -59,7 +60,8 @@ class Auxiliary:
     def values(self, a: NDArray) -> NDArray:
         """Exponentiate the logarithms among `a`, whose first axis runs over the components."""
         values = np.array(a, float)
-        values[self.logged] = np.exp(values[self.logged])
+        if self.size:
+            values[self.logged] = np.exp(values[self.logged])
         return values
 
     def natural(self, values: NDArray) -> NDArray:
@@ -81,7 +83,7 @@ class Positive(Auxiliary):
     name: str
     power: float = 1.0
 
-    @property
+    @cached_property
     def logged(self) -> NDArray:
         return np.ones(1, bool)
 
@@ -102,7 +104,7 @@ class Cutpoints(Auxiliary):
     dims = ("cutpoint",)
     is_location = True
 
-    @property
+    @cached_property
     def logged(self) -> NDArray:
         return np.arange(len(self.labels) - 1) > 0
 
@@ -139,7 +141,7 @@ class Covariance(Auxiliary):
     name = "cov"
     dims = ("outcome", "outcome_2")
 
-    @property
+    @cached_property
     def logged(self) -> NDArray:
         k = len(self.labels)
         return np.arange(k * (k + 1) // 2) < k

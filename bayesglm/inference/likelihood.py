@@ -22,7 +22,7 @@ def _normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
     """Its value, slope and second derivative (3, aux), summed over the rows."""
     keys, counts = block.tally
     sums = np.zeros((3, len(aux)))
-    for k in np.flatnonzero(family.aux.logged):
+    for k in family.aux.logged.nonzero()[0]:
         sums[:, k] = [np.sum(counts * part) for part in family.normalizer(keys[0] if len(keys) == 1 else keys, aux[k])]
     return sums
 

@@ -93,12 +93,14 @@ def _climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode
 def _mean_vanishes(problem: Problem, ascent: Ascent) -> bool:
     """Under an improper link a mean can sink towards zero for ever: the gain dies out, but the steps do not."""
     family, link = problem.family, problem.family.link
+    if link.name not in family.improper_links:
+        return False
     coef, further = (likelihood.split(family, x)[0] for x in (ascent.parameters, ascent.parameters + ascent.step))
 
     def change(block: Block) -> float:
         return np.nanmax(abs(link.inverse(block.eta(further)) / link.inverse(block.eta(coef)) - 1), initial=0)
 
-    return link.name in family.improper_links and problem.rows.reduce(change, max) > 0.01
+    return problem.rows.reduce(change, max) > 0.01
 
 
 def _not_converged(problem: Problem) -> BayesGLMError:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -66,16 +66,12 @@ class Context:
         estimated[:, self.aliased] = False
         return estimated.ravel()
 
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(pd.array(self.columns, "str"))
-
     def labelled(self, values: NDArray, name: str) -> Any:
         """A number for each coefficient, as a Series or a frame with a column for each outcome."""
-        values = np.where(self.estimated, values[: len(self.estimated)], np.nan)
+        values, index = np.where(self.estimated, values[: len(self.estimated)], np.nan), _index(*self.columns).view()
         if not self.family.predictors:
-            return pd.Series(values, self._index.view(), name=name, copy=False)
-        return pd.DataFrame(values.reshape(self.family.width, -1).T, self._index.view(), list(self.family.predictors))
+            return pd.Series(values, index, name=name, copy=False)
+        return pd.DataFrame(values.reshape(self.family.width, -1).T, index, list(self.family.predictors))
 
     def require_ratios(self) -> None:
         if not self.family.link.ratio:
@@ -110,6 +106,12 @@ class Context:
                 digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
             self.known["signature"] = digest.hexdigest()
         return self.known["signature"]
+
+
+@lru_cache(maxsize=4)
+def _index(*names: str) -> pd.Index:
+    """Remembered, since a bootstrap fits one small model many times, and an index of text is slow to make."""
+    return pd.Index(pd.array(list(names), "str"))
 
 
 def _identity(data: Observations) -> Iterator[NDArray]:

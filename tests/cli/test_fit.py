@@ -163,6 +163,7 @@ def test_a_prior_is_never_evaluated(run):
         ("--include-data", "--save"),
         ("--link identity --exponentiate", "identity link"),
         ("--prob 95", "0.95"),
+        ("--family quasipoisson", "use --family poisson and --se quasi"),
         ("--sep ab", "one ASCII character"),
         ("--encoding base64", "unknown encoding"),
         ("--thousands .", "--decimal"),
