@@ -134,6 +134,8 @@ def _past_plateaus(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, 
     for _ in range(20):
         # Only what is still moving is magnified, or the rounding errors in the rest would spoil the gain.
         point, step = ascent.point, np.where(_still_moving(problem, ascent), ascent.step, 0.0)
+        if not step.any():
+            return mode, ascent
         for _ in range(100):
             step = 1000 * step
             gain = mode.objective.gradient(point.parameters + step)[0] - point.value

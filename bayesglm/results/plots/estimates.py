@@ -18,7 +18,11 @@ from bayesglm.results.trace import tree
 from bayesglm.results.wording import number
 
 MOST_ROWS = 150
-INNER = 50 / 95  # the thick interval's probability over the thin one's
+
+
+def _inner(prob: float) -> float:
+    """The probability of a forest's thick interval."""
+    return 0.5 if prob > 0.6 else prob / 2
 
 
 def is_prior(result: Result) -> bool:
@@ -43,7 +47,7 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     # An intercept is seldom on the slopes' scale, so each role has its own axis.
     groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
     heights = [len(group) + 0.4 for group in groups]
-    reading = f"{_centre(result)} with {percent(INNER * prob)} (thick) and {percent(prob)} (thin) intervals."
+    reading = f"{_centre(result)} with {percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals."
     if why := result._without_uncertainty:
         reading = f"There are no intervals, as {why}."
     title = f"Coefficients for {short(result._context.spec.plan.response_name)}" + ", exponentiated" * exponentiate
@@ -59,7 +63,7 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
     if isinstance(result, Posterior):
         _forest_of_draws(axes, values, prob)
     else:
-        inner = result._summarize(values, INNER * prob, scale)
+        inner = result._summarize(values, _inner(prob), scale)
         axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
         axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
         axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
@@ -88,7 +92,7 @@ def _forest_of_draws(axes: Axes, values: NDArray, prob: float) -> None:
         combined=True,
         point_estimate="mean",
         ci_kind="eti",
-        ci_probs=(INNER * prob, prob),
+        ci_probs=(_inner(prob), prob),
         labels=[],
         plot_collection=collection(
             draws.expand_dims(column=["forest"]), [axes], "column", aes={"y": ["parameter"]}, y=rows
