@@ -22,8 +22,8 @@ fit_rows <- function(rows, chains, draws) {
     negative_binomial = run("stan_glm.nb", model, data = rows, link = args$link, QR = TRUE),
     # stan_betareg adds only the reading of the formula, and needs the betareg package for it.
     beta = run("stan_betareg.fit", model.matrix(model, rows), rows$y, link = args$link, link.phi = NULL, QR = TRUE),
-    # stan_polr always works on the QR decomposition, and has no default prior. NULL is flat.
-    ordinal = run("stan_polr", model, data = rows, method = method, prior = NULL),
+    # stan_polr always works on the QR decomposition, and has no flat prior; this one is nearly so.
+    ordinal = run("stan_polr", model, data = rows, method = method, prior = R2(0.75, "mean")),
     run("stan_glm", model, data = rows, family = families[[args$family]](link = args$link), QR = TRUE)
   )
 }
