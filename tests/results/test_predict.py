@@ -83,6 +83,12 @@ def test_a_mean_outside_the_links_domain_is_nan_with_a_warning(infer, call):
     assert np.isnan(outside).mean() > 0.99
 
 
+def test_a_fits_mean_just_past_the_links_domain_is_nan():
+    fit = bg.GLM("z ~ x", DATA, "gamma").fit()
+    with pytest.warns(bg.BayesGLMWarning, match="inverse link"):
+        assert fit.predict({"x": [20]}).isna().all()
+
+
 def test_a_fit_simulates_up_to_the_boundary_of_its_link():
     fit, new = bg.GLM("z ~ x", DATA, "gamma").fit(), {"x": [14]}
     assert (fit.simulate(new, draws=2000, seed=0) > 0).all()
