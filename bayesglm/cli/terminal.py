@@ -11,10 +11,10 @@ KEYWORDS = (
 )
 # The library's advice names its own calls. A quoted name or cell matches first, and so is left as it is.
 ADVICE = re.compile(
-    rf"""(?<!\w)(?:'[^']*'|"[^"]*")|\b(?P<keyword>{KEYWORDS})=(?!\[)(?:['"](?P<value>\w+)['"]|(?P<number>[\d.]+)|"""
-    r"""\{'(?P<column>[^']*)': \[\.\.\.\]\})?|(?<![.\w])(?P<method>sample|approximate)\(\)"""
+    rf"""(?<!\w)(?:'[^']*'|"[^"]*")|\b(?P<call>fit\()?(?P<keyword>{KEYWORDS})=(?!\[)"""
+    r"""(?:['"](?P<value>\w+)['"]|(?P<number>[\d.]+)|\{'(?P<column>[^']*)': \[\.\.\.\]\})?(?(call)\))"""
+    r"|(?<![.\w])(?P<method>sample|approximate)\(\)"
 )
-IN_FIT = re.compile(r"""\bfit\((se=['"]\w+['"])\)""")
 PYTHON_ONLY = re.compile(r"; model\.rows_used shows which| and convert the column, as pd\.to_numeric does")
 
 
@@ -25,7 +25,7 @@ def in_command_terms(message: str) -> str:
         value = f"{match['column']}=FIRST,SECOND,..." if match["column"] else match["value"] or match["number"]
         return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
 
-    return ADVICE.sub(option, IN_FIT.sub(r"\1", PYTHON_ONLY.sub("", message)))
+    return ADVICE.sub(option, PYTHON_ONLY.sub("", message))
 
 
 def tell(message: str) -> None:

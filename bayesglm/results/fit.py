@@ -213,7 +213,9 @@ class Fit(WaldResult):
             )
         hold_aux = context.is_flat and (family.has_dispersion or family.tests_by_deviance or family.quadratic)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
-        limits = profile_limits(context.problem("a profile interval"), drop, hold_aux)
+        if (key := f"profile at {drop}") not in context.known:
+            context.known[key] = profile_limits(context.problem("a profile interval"), drop, hold_aux)
+        limits = context.known[key]
         if (lost := np.isnan(limits).any(0) & context.estimated).any():
             warn(
                 f"the profile of {listing(np.array(context.names)[lost])} ends before it reaches its limit, as at the "

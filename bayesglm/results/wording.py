@@ -18,6 +18,10 @@ def number(value: Any, digits: int = 5) -> str:
     return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e9 else f"{value:.0f}"
 
 
+def percent(prob: float) -> str:
+    return f"{100 * prob:.6g}%"
+
+
 def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: Selection) -> list[str]:
     formula = spec.plan.formula.text if spec.plan.formula else f"{spec.plan.response_name} ~ X"
     roles = "".join(f"; {keyword.replace('_', ' ')}: {role.name}" for keyword, role in spec.plan.roles.items())
@@ -69,7 +73,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def tails(prob: float) -> list[str]:
     """The headings of an interval's two ends."""
-    return [f"{50 * (1 + sign * prob):g}%" for sign in (-1, 1)]
+    return [percent((1 + sign * prob) / 2) for sign in (-1, 1)]
 
 
 def captions(options: Mapping[str, Any]) -> list[str]:
@@ -78,7 +82,7 @@ def captions(options: Mapping[str, Any]) -> list[str]:
         "coefficients are exponentiated": options.get("exponentiate"),
         "intervals are from the profile likelihood": options.get("interval") == "profile",
     }
-    return list(filter(holds.get, holds))
+    return [caption for caption, chosen in holds.items() if chosen]
 
 
 def as_plain_text(above: list[str], table: pd.DataFrame, below: list[str]) -> str:

@@ -29,7 +29,7 @@ from bayesglm.results.plots.canvas import (
     scatter,
     short,
 )
-from bayesglm.results.plots.estimates import is_prior, percent
+from bayesglm.results.plots.estimates import is_prior
 from bayesglm.results.plots.observed import (
     MOST_OUTCOMES,
     bin_means,
@@ -40,7 +40,7 @@ from bayesglm.results.plots.observed import (
 )
 from bayesglm.results.plots.standardized import standardized_means
 from bayesglm.results.population import Population, column_of, groups_of, variables_of
-from bayesglm.results.wording import number
+from bayesglm.results.wording import number, percent
 
 GRID = 41
 MOST_LEVELS = 40

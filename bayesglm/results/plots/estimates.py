@@ -15,7 +15,7 @@ from bayesglm.results.plots.facets import collection, most_panels, numbered, on_
 from bayesglm.results.plots.parameters import Parameters, choose
 from bayesglm.results.posterior import Posterior
 from bayesglm.results.trace import tree
-from bayesglm.results.wording import number
+from bayesglm.results.wording import number, percent
 
 MOST_ROWS = 150
 
@@ -31,10 +31,6 @@ def is_prior(result: Result) -> bool:
 
 def _centre(result: Result) -> str:
     return "Prior means" if is_prior(result) else "Posterior means" if isinstance(result, Posterior) else "Estimates"
-
-
-def percent(prob: float) -> str:
-    return f"{100 * prob:.6g}%"
 
 
 def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: bool = False) -> Figure:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from bayesglm.families import Family
 from bayesglm.results.base import Result, require_probability
 from bayesglm.results.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
-from bayesglm.results.plots.estimates import is_prior, percent
+from bayesglm.results.plots.estimates import is_prior
 from bayesglm.results.plots.observed import REPLICATES, outcomes_shown, replicate
-from bayesglm.results.wording import number
+from bayesglm.results.wording import number, percent
 
 MOST_BINS = 50
 

@@ -20,7 +20,7 @@ from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import Posterior
 from bayesglm.results.report.findings import Finding, findings, has_rows
 from bayesglm.results.storage.atomic import replacing
-from bayesglm.results.wording import tails
+from bayesglm.results.wording import percent, tails
 from bayesglm.version import __version__
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -109,7 +109,7 @@ def _finding(finding: Finding) -> str:
 
 def _reading(result: Result, prob: float, exponentiate: bool) -> str:
     link = result._context.family.link
-    interval = f"The columns {' and '.join(tails(prob))} bound the {100 * prob:g}% interval."
+    interval = f"The columns {' and '.join(tails(prob))} bound the {percent(prob)} interval."
     if exponentiate:
         return f"Each slope is shown as the {link.ratio} for one unit more of its column. {interval}"
     scale = f"Coefficients are on the scale of the {link.name} link." if link.name != "identity" else ""
