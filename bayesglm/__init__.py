@@ -19,6 +19,7 @@ __all__ = [
     "BayesGLMError",
     "BayesGLMWarning",
     "ConvergenceWarning",
+    "Diagnostics",
     "Fit",
     "Posterior",
     "SeparationError",
@@ -32,19 +33,19 @@ __all__ = [
 
 if TYPE_CHECKING:
     from bayesglm import datasets, families, priors
-    from bayesglm.model import GLM
+    from bayesglm.api.glm import GLM
+    from bayesglm.api.results import Fit, Posterior, load
     from bayesglm.results.comparison import compare
-    from bayesglm.results.fit import Fit
-    from bayesglm.results.posterior import Posterior
-    from bayesglm.results.storage import load
+    from bayesglm.sampling.diagnostics import Diagnostics
 else:
     # Each name is imported at its first use, so that the command starts without waiting for pandas and SciPy.
     _HOMES = {
-        "GLM": "model",
-        "Fit": "results.fit",
-        "Posterior": "results.posterior",
+        "GLM": "api.glm",
+        "Diagnostics": "sampling.diagnostics",
+        "Fit": "api.results",
+        "Posterior": "api.results",
         "compare": "results.comparison",
-        "load": "results.storage",
+        "load": "api.results",
     }
 
     def __getattr__(name: str) -> Any:

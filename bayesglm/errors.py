@@ -4,8 +4,10 @@ import difflib
 import os
 import re
 import sys
+import threading
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -83,3 +85,30 @@ def require_choice(what: str, value: Any, choices: Collection[str]) -> None:
 def require_count(what: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise BayesGLMError(f"{what} must be a whole number of at least {least}, not {show(value)}")
+
+
+class _OnThisThread(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return issubclass(category, getattr(_silence, "category", ()))
+
+
+class _Silenced(Warning, metaclass=_OnThisThread):
+    """To a warning filter, the base of whatever the current thread has silenced."""
+
+
+_silence, _silence_lock = threading.local(), threading.RLock()
+
+
+@contextmanager
+def silenced(category: type[Warning] = Warning) -> Iterator[None]:
+    """Ignore this thread's warnings, while other threads still get theirs.
+
+    `warnings.catch_warnings` swaps the filters of the whole process, so two threads inside it at once, here or in the
+    libraries that the block calls, would restore each other's. They therefore take turns.
+    """
+    with _silence_lock, warnings.catch_warnings(action="ignore", category=_Silenced):
+        outer, _silence.category = getattr(_silence, "category", ()), category
+        try:
+            yield
+        finally:
+            _silence.category = outer

@@ -8,8 +8,8 @@ import bayesglm as bg
 
 LINKS = {
     "normal": ("identity", "log", "inverse"),
-    "bernoulli": ("logit", "probit", "cloglog"),
-    "binomial": ("logit", "probit", "cloglog"),
+    "bernoulli": ("logit", "probit", "cloglog", "log", "identity"),
+    "binomial": ("logit", "probit", "cloglog", "log", "identity"),
     "categorical": ("softmax",),
     "multinomial": ("softmax",),
     "poisson": ("log", "identity", "sqrt"),
@@ -71,6 +71,8 @@ def simulate(family, link=None, n=200, seed=0):
         latent = effect + (rng.logistic(size=n) if link == "logit" else rng.standard_normal(n))
         return data.assign(y=np.searchsorted([-0.8, 0.2, 1.1], latent))
     level = {"identity": 4.0, "inverse": 2.0, "inverse_squared": 2.0, "sqrt": 2.5, "log": 1.0}.get(link, -0.3)
+    if family in ("bernoulli", "binomial") and link in ("log", "identity"):  # the probabilities stay well inside (0, 1)
+        level, effect = (-1.0, effect / 3) if link == "log" else (0.5, effect / 6)
     mean = INVERSE_LINKS[link](level + effect)
     draw = {
         "normal": lambda: rng.normal(mean, 0.15 * mean.mean()),

@@ -1,33 +1,40 @@
 import ast
+import graphlib
 from pathlib import Path
-
-import pytest
 
 import bayesglm
 
 PACKAGE = Path(bayesglm.__file__).parent
 LAYERS = [
-    "version",
-    "errors",
-    "datasets",
-    "design",
-    "families",
-    "observations",
-    "partitions",
-    "priors",
-    "inference",
-    "results",
-    "model",
+    *("version", "errors", "limits", "threads", "datasets", "linalg", "data", "formula", "families", "terms", "model"),
+    *("priors", "density", "optimize", "sampling", "classical", "results", "storage", "plots", "report", "api", "cli"),
 ]
+MODULES = {
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+    if not (file.parent == PACKAGE and file.stem.startswith("__"))
+}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_downward(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
-    assert files
-    for file in files:
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesglm"):
-                for alias in node.names:
-                    imported = f"{node.module}.{alias.name}".split(".")[1]
-                    assert imported in LAYERS[: LAYERS.index(layer) + 1], file
+def imported_by(module):
+    """The package's modules that one imports, at its top or anywhere later."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+    own = (name.removeprefix("bayesglm.") for name in names if name.startswith("bayesglm."))
+    return {name if name in MODULES else name.rpartition(".")[0] for name in own}
+
+
+def test_imports_point_downward():
+    for module in MODULES:
+        below = LAYERS[: LAYERS.index(module.split(".")[0]) + 1]
+        assert [name for name in imported_by(module) if name.split(".")[0] not in below] == [], module
+
+
+def test_no_files_import_one_another_in_a_circle():
+    order = list(graphlib.TopologicalSorter({module: imported_by(module) for module in MODULES}).static_order())
+    assert order.index("errors") < order.index("api.glm")

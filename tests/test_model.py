@@ -20,7 +20,7 @@ def run(script):
 
 def test_a_fit_imports_nothing_heavy():
     loaded = run("str(model.fit()); model.fit().predict(); print(*sys.modules)").stdout.split()
-    assert "bayesglm.model" in loaded
+    assert "bayesglm.api.glm" in loaded
     assert not {"pymc", "arviz", "numba", "nutpie", "matplotlib", "xarray", "dask", "scipy.stats"} & set(loaded)
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from bayesglm.cli.header import fold
 from bayesglm.cli.wanted import Wanted, copy_of
-from bayesglm.design.columns import quoted
+from bayesglm.data.columns import quoted
 from bayesglm.errors import BayesGLMError, show, warn
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")

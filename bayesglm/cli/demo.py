@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from bayesglm import datasets
+from bayesglm.api.glm import GLM
 from bayesglm.cli.terminal import emit
-from bayesglm.model import GLM
 from bayesglm.results.wording import as_text
 
 PLOTS = ("trace", "rank", "forest", "energy", "predictive")

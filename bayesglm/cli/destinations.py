@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from bayesglm.errors import BayesGLMError
-from bayesglm.results.storage.atomic import replacing
+from bayesglm.storage.atomic import replacing
 
 
 def check_destinations(outputs: Mapping[str, str | None], inputs: Sequence[str]) -> None:

@@ -6,6 +6,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from bayesglm.api.glm import GLM
+from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.arguments import ROLES
 from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.destinations import check_destinations, write_text
@@ -16,9 +18,6 @@ from bayesglm.cli.terminal import emit
 from bayesglm.cli.wanted import wanted_to_fit
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import lookup
-from bayesglm.model import GLM
-from bayesglm.results.fit import Fit
-from bayesglm.results.posterior import Posterior
 
 
 def run(options: Namespace) -> None:
@@ -38,7 +37,7 @@ def run(options: Namespace) -> None:
     if options.save:
         result.save(options.save, include_data=options.include_data)
     if options.report:
-        from bayesglm.results.report import render
+        from bayesglm.report import render
 
         write_text(options.report, render(result, **style))
     emit(text)

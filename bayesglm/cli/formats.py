@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.terminal import in_command_terms
-from bayesglm.results.fit import Fit
-from bayesglm.results.posterior import Posterior
 from bayesglm.results.wording import as_plain_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
@@ -35,16 +34,16 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool) -> str:
-    context = result._context
+    model = result.model
 
     def by_name(values: Any) -> dict[str, float]:
-        return dict(zip(context.names, np.ravel(values, "F")))
+        return dict(zip(model.names, np.ravel(values, "F")))
 
     record: dict[str, Any] = {
-        "formula": context.spec.plan.formula and context.spec.plan.formula.text,
-        "family": context.family.name,
-        "link": context.family.link.name,
-        "note": context.family.note or None,
+        "formula": model.spec.plan.formula and model.spec.plan.formula.text,
+        "family": model.family.name,
+        "link": model.family.link.name,
+        "note": model.family.note or None,
         "n": result.n,
         "coef": by_name(result.coef),
     }

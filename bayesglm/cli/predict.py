@@ -11,11 +11,11 @@ from bayesglm.cli.formats import as_csv
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
 from bayesglm.cli.wanted import Wanted, copy_of, is_declared_factor, label_columns
-from bayesglm.design.distributed import is_dask
-from bayesglm.design.predictors import FormulaPredictors
+from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, warn
+from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.results.base import Result
-from bayesglm.results.context import Context
+from bayesglm.results.trained import Trained
 
 
 def run(options: Namespace) -> None:
@@ -23,7 +23,7 @@ def run(options: Namespace) -> None:
         raise BayesGLMError("--interval is on the scale of the response, so it cannot go with --scale link")
     check_destinations({"--output": options.output}, [options.model, options.data])
     result = bayesglm.load(options.model)
-    frame = read_table(options, _wanted(result._context, options))
+    frame = read_table(options, _wanted(result.model, options))
     text = as_csv(_predictions(result, frame, options))
     if options.output:
         write_text(options.output, text)
@@ -31,8 +31,8 @@ def run(options: Namespace) -> None:
         emit(text)
 
 
-def _wanted(context: Context, options: Namespace) -> Wanted:
-    plan, family, predictors = context.spec.plan, context.family, context.spec.predictors
+def _wanted(model: Trained, options: Namespace) -> Wanted:
+    plan, family, predictors = model.spec.plan, model.family, model.spec.predictors
     if not isinstance(predictors, FormulaPredictors):
         raise BayesGLMError("this model was fitted to arrays, not with a formula; predict from it with bayesglm.load")
     labels = label_columns(plan)
@@ -64,6 +64,6 @@ def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame
         if name in table:
             raise BayesGLMError(f"--keep {name} would repeat a column of the output; rename it in the data")
         table.insert(0, name, frame[copy_of(name)].array)
-    if gaps := frame[result._context.spec.plan.columns(training=False)].isna().any(axis=1).sum():
+    if gaps := frame[result.model.spec.plan.columns(training=False)].isna().any(axis=1).sum():
         warn(f"{gaps:,} of {len(frame):,} rows miss a value that the model needs, so their predictions are empty")
     return table

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayesglm.design.expression import CONSTANTS, NAME, PI, STRING, Expression, function_of
-from bayesglm.design.functions import FACTOR_FUNCTIONS
-from bayesglm.design.spec import Plan
+from bayesglm.formula.expression import CONSTANTS, NAME, PI, STRING, Expression, function_of
+from bayesglm.formula.functions import FACTOR_FUNCTIONS
+from bayesglm.formula.spec import Plan
 
 MENTION = re.compile(rf"{STRING}|`([^`]*)`|\d[\w.]*|({NAME})(\s*(?:\(|=(?!=)))?")
 HYPHENATED = re.compile(r"[\w.]+(?:-[\w.]+)+")

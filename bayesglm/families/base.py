@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, require_choice
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.families.links import LINKS, Link, Reparametrization
@@ -106,8 +106,18 @@ class Family(ABC):
         return False
 
     @property
-    def positive_eta(self) -> bool:
-        return self.link.has_units and self.bounds[0] == 0
+    def domain(self) -> tuple[float, float]:
+        """The open interval of η on which the mean lies within its bounds."""
+        return (0.0 if self.link.has_units and self.bounds[0] == 0 else -np.inf), np.inf
+
+    @property
+    def bounded(self) -> bool:
+        return self.domain != (-np.inf, np.inf)
+
+    def margin(self, eta: NDArray) -> NDArray:
+        """How far η lies inside its domain. Outside, it is negative."""
+        low, high = self.domain
+        return np.minimum(eta - low, high - eta)
 
     # ---- data
 
@@ -193,7 +203,7 @@ class Family(ABC):
 
     def expected(self, eta: NDArray, aux: NDArray) -> NDArray:
         """The expected response, with its components first. It is NaN outside the link's domain."""
-        return self.link.inverse(np.where(eta > 0, eta, np.nan) if self.positive_eta else eta)
+        return self.link.inverse(np.where(self.margin(eta) > 0, eta, np.nan) if self.bounded else eta)
 
     @abstractmethod
     def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:

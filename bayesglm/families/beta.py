@@ -8,7 +8,7 @@ from numpy import exp, where
 from numpy.typing import NDArray
 from scipy.special import digamma, logit
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Curvature
 from bayesglm.families.links import TO_LOGIT

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import exp, expm1, log
 from numpy.typing import NDArray
 from scipy.special import gammaln, logit
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families.base import Family
 from bayesglm.families.canonical import Canonical
@@ -15,11 +16,21 @@ from bayesglm.families.links import TO_LOGIT
 from bayesglm.families.special import Real, logistic
 
 
+def from_log(eta: Real) -> tuple[Real, Real, Real]:
+    slope = -1 / expm1(eta)
+    return eta + log(slope), slope, slope * slope * exp(eta)
+
+
+def from_identity(eta: Real) -> tuple[Real, Real, Real]:
+    slope = 1 / (eta * (1 - eta))
+    return log(eta) - log(1 - eta), slope, slope * slope * (2 * eta - 1)
+
+
 class Binomial(Canonical):
     """Successes in a known number of trials. A row's statistic is its share of successes."""
 
     name = "binomial"
-    links: ClassVar = TO_LOGIT
+    links: ClassVar = {**TO_LOGIT, "log": from_log, "identity": from_identity}
     size_keyword: ClassVar[str | None] = "trials"
     bounds = (0.0, 1.0)
     discrete = True
@@ -32,6 +43,15 @@ class Binomial(Canonical):
     @staticmethod
     def cumulants(eta: Real) -> tuple[Real, Real, Real]:
         return logistic(eta)
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        with np.errstate(divide="ignore"):
+            return self.link.of_mean(np.float64(0)), self.link.of_mean(np.float64(1))
+
+    def interior(self, y: NDArray) -> NDArray:
+        """One observation in all is moved from each end of the range."""
+        return np.clip(y, 1 / max(int((y == 0).sum()), 4), 1 - 1 / max(int((y == 1).sum()), 4))
 
     def parameter(self, mean: Real) -> Real:
         return logit(mean)

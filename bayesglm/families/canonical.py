@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Constraint, Curvature
@@ -85,11 +85,11 @@ class Canonical(Scalar):
         return self.reparametrize is unchanged and not self.aux.size
 
     @property
-    def positive_eta(self) -> bool:
-        return super().positive_eta if self.links else self.link.has_units
+    def domain(self) -> tuple[float, float]:
+        return super().domain if self.links else (0.0 if self.link.has_units else -np.inf, np.inf)
 
     def recession(self, y: NDArray) -> list[Constraint]:
-        if self.links or not (self.discrete and self.positive_eta):
+        if self.links or not (self.discrete and self.bounded):
             return super().recession(y)
         # η can only grow without bound, which takes the mean to one end of its range.
         end = self.bounds[self.reparametrize is unchanged]

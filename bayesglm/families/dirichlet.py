@@ -8,7 +8,7 @@ from numpy import exp
 from numpy.typing import NDArray
 from scipy.special import digamma, gammaln
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Curvature, Expansion
 from bayesglm.families.softmax import Softmax, exponentiate

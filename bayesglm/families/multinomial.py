@@ -8,7 +8,7 @@ from numpy import log
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import gammaln, xlogy
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.base import Constraint, Expansion
 from bayesglm.families.softmax import Softmax, exponentiate
 from bayesglm.families.special import Real

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Covariance
 from bayesglm.families.base import Curvature, Expansion, Family

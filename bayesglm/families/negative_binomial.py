@@ -9,7 +9,7 @@ from numpy import exp, log1p
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.links import unchanged
 from bayesglm.families.poisson import counts, draw_counts

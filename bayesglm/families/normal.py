@@ -7,7 +7,7 @@ import numpy as np
 from numpy import exp, log
 from numpy.typing import NDArray
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Constraint
 from bayesglm.families.canonical import Dispersed

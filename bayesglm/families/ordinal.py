@@ -8,7 +8,7 @@ import numpy as np
 from numpy import exp, log, maximum, where
 from numpy.typing import NDArray
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families.auxiliary import Cutpoints
 from bayesglm.families.base import Constraint, Curvature, Expansion, Family, RowFunction

@@ -8,7 +8,7 @@ from numpy import exp, log
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 from bayesglm.families.canonical import Canonical
 from bayesglm.families.links import unchanged
 from bayesglm.families.special import Real

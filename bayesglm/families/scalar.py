@@ -86,10 +86,10 @@ class Scalar(Family):
         return eta, self.information(y, eta, np.ones(self.aux.size))[0][0]
 
     def recession(self, y: NDArray) -> list[Constraint]:
-        if not self.discrete or self.link.has_units:
+        if not self.discrete or np.isfinite(self.domain[0]):
             return []
         up = np.eye(1 + self.aux.size)[0]
-        return [(y[0] > self.bounds[0], up), (y[0] < self.bounds[1], -up)]
+        return [(y[0] > self.bounds[0], up), ((y[0] < self.bounds[1]) | self.bounded, -up)]
 
     def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         aux = np.ones(1) if self.has_dispersion else aux

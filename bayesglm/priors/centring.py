@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.arrays import MatrixPredictors, dense, is_sparse
-from bayesglm.design.rows import Block
+from bayesglm.data.rows import Block
 from bayesglm.families import Family
-from bayesglm.observations import Observations
+from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.linalg.matrices import dense, is_sparse
+from bayesglm.model.observations import Observations
 
 LEVEL = -1  # stands for a column of ones
 WIDE_FROM = 500  # columns; centring a wide design's mostly-zero columns would make its Hessian dense

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion
-from bayesglm.observations import Observations
+from bayesglm.model.model import coefficient_names
+from bayesglm.model.observations import Observations
 from bayesglm.priors.distributions import Conjugate, Flat, Prior
 from bayesglm.priors.weak import weak_prior
 
@@ -89,10 +90,6 @@ class JointPrior:
         own = {entry.label: repr(entry.prior) for entry in self.entries if entry.parameter >= len(self.names)}
         own |= {aux_name: self.aux_note} if self.aux_size and self.aux_note else {}
         return {name + " (coefficient)" * (name in own): prior for name, prior in lines.items()} | own
-
-
-def coefficient_names(columns: list[str], outcomes: tuple[Any, ...]) -> list[str]:
-    return [f"{outcome}:{column}" for outcome in outcomes for column in columns] if outcomes else columns
 
 
 def resolve(priors: Any, data: Observations) -> JointPrior:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.rows import Block
+from bayesglm.data.rows import Block
 from bayesglm.families import Family
-from bayesglm.observations import Observations
+from bayesglm.model.observations import Observations
 from bayesglm.priors.centring import LEVEL, CentredDesign, Combination, centre_design, row_weights
 from bayesglm.priors.distributions import Normal, Prior, StudentT
 

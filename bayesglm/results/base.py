@@ -1,6 +1,5 @@
 """What `Fit` and `Posterior` share. They differ only in how they carry uncertainty."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,19 +10,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.design.distributed import is_dask, map_rows
+from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
-from bayesglm.results.context import Context
 from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.effects import effects_table
-from bayesglm.results.layout import as_draws, as_interval, as_prediction, labels_of, require_room
+from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
 from bayesglm.results.population import Population
+from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_html, as_plain_text
 
 if TYPE_CHECKING:
     import xarray
-    from matplotlib.figure import Figure
 
 OBSERVATION_DRAWS = 4000
 
@@ -49,7 +47,7 @@ def generator(seed: Any) -> np.random.Generator:
 class Result(ABC):
     """The methods of both `Fit` and `Posterior`."""
 
-    _context: Context
+    model: Trained
 
     @property
     @abstractmethod
@@ -103,20 +101,20 @@ class Result(ABC):
     @property
     def n(self) -> int:
         """The number of rows used."""
-        return self._context.n
+        return self.model.n
 
     @property
     def rows_used(self) -> pd.Series:
         """For each row of the data, whether the model used it."""
-        return self._context.observations("rows_used").rows_used()
+        return self.model.observations("rows_used").rows_used()
 
     def _across_partitions(self, new: Any, method: str, **options: Any) -> Any:
         """The lazy result if the rows are a Dask frame's, and otherwise None."""
-        data = self._context.data
+        data = self.model.data
         frame = data.frame if new is None and data is not None else new
         if not is_dask(frame):
             return None
-        light = replace(self, _context=self._context.without_data())  # type: ignore[type-var]
+        light = replace(self, model=self.model.without_data())  # type: ignore[type-var]
         return map_rows(frame, partial(getattr(type(self), method), light, **options))
 
     def predict(self, new: Any = None, *, scale: str = "response", offset: Any = None, exposure: Any = None) -> Any:
@@ -147,19 +145,19 @@ class Result(ABC):
         require_choice("scale", scale, ("response", "link"))
         if (lazy := self._across_partitions(new, "predict", scale=scale, offset=offset, exposure=exposure)) is not None:
             return lazy
-        context, family, points = self._context, self._context.family, self._centre
-        cases = cases_for(context, new, {"offset": offset, "exposure": exposure}, "predict()")
+        model, family, points = self.model, self.model.family, self._centre
+        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict()")
         if scale == "link" or family.quadratic:
             points = points.mean(0, keepdims=True)
         labels = family.predictors if scale == "link" else family.means
 
         def mean(coded: Coded) -> NDArray:
             if scale == "link":
-                return linear_predictor(context, points, coded)[0][:, 0]
-            return expected_response(context, points, coded).mean(1)
+                return linear_predictor(model, points, coded)[0][:, 0]
+            return expected_response(model, points, coded).mean(1)
 
         values = cases.in_place(cases.map(mean, len(points)), (len(labels) or 1,))
-        return as_prediction(context, values, labels, cases.index)
+        return as_prediction(model, values, labels, cases.index)
 
     def interval(
         self,
@@ -202,11 +200,11 @@ class Result(ABC):
         given = {"offset": offset, "exposure": exposure, "trials": trials}
         if (lazy := self._across_partitions(new, "interval", kind=kind, prob=prob, **given)) is not None:
             return lazy
-        family = self._context.family
+        family = self.model.family
         one_label = kind == "observation" and family.response == "labels" and bool(family.means)
         if one_label and not family.needs_order:
             raise BayesGLMError("unordered labels have no interval; predict() gives the probability of each")
-        cases = cases_for(self._context, new, given, "interval()", sized=kind == "observation")
+        cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation")
         labels = () if one_label else family.means
         parts = self._mean_bounds(cases, prob) if kind == "mean" else self._observation_bounds(cases, prob)
         bounds = cases.in_place(parts, (2, len(labels) or 1), self._without_uncertainty)
@@ -225,7 +223,7 @@ class Result(ABC):
         return cases.map(bounds, len(points))
 
     def _draw_observations(self, points: NDArray, coded: Coded, seed: int = 0) -> NDArray:
-        return draw_response(self._context, points, coded, seed)
+        return draw_response(self.model, points, coded, seed)
 
     def simulate(
         self,
@@ -265,16 +263,16 @@ class Result(ABC):
                 "a quasi-likelihood has no distribution to draw from; use interval(kind='observation'), "
                 "or fit a family that has the extra spread, such as 'negative_binomial'"
             )
-        context, family, rng = self._context, self._context.family, generator(seed)
+        model, family, rng = self.model, self.model.family, generator(seed)
         given = {"offset": offset, "exposure": exposure, "trials": trials}
-        cases = cases_for(context, new, given, "simulate()", sized=True)
+        cases = cases_for(model, new, given, "simulate()", sized=True)
         labels = family.means if family.response == "columns" else ()
         require_room(draws, cases, labels)
         points = self._draw_parameters(draws, rng)
         parts = cases.map(partial(self._draw_observations, points, seed=int(rng.integers(2**62))), draws)
         values = cases.in_place(parts, (len(labels) or 1, draws), self._without_uncertainty)
         is_label = family.response == "labels" and family.means
-        return as_draws(context, labels_of(family, values) if is_label else values, labels, cases.index)
+        return as_draws(model, labels_of(family, values) if is_label else values, labels, cases.index)
 
     def effects(
         self,
@@ -324,7 +322,7 @@ class Result(ABC):
         """
         require_choice("scale", scale, ("difference", "ratio", "slope"))
         require_probability(prob)
-        cases = cases_for(self._context, data, {"offset": offset, "exposure": exposure}, "effects()")
+        cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()")
         if not len(cases.table):
             raise BayesGLMError("effects() has no complete row to average over")
         summarize = partial(self._summarize, prob=prob)
@@ -356,57 +354,9 @@ class Result(ABC):
         [48.5]
         """
         require_probability(prob)
-        values = self._combine(contrast_weights(combination, self._context))
+        values = self._combine(contrast_weights(combination, self.model))
         if exponentiate:
-            self._context.require_ratios()
+            self.model.require_ratios()
         with np.errstate(over="ignore"):
             found = self._summarize(np.exp(values), prob, "log") if exponentiate else self._summarize(values, prob)
         return pd.DataFrame(found._asdict(), [str(combination)])
-
-    def plot(self, kind: str, **options: Any) -> "Figure":
-        """Draw a figure.
-
-        Parameters
-        ----------
-        kind : {"forest", "posterior", "trace", "rank", "energy", "predictive", "residuals", "effect"}
-            ``"trace"``, ``"rank"`` and ``"energy"`` are for draws from `sample`.
-        **options
-            ``terms=`` chooses the coefficients, ``prob=`` the intervals' probability, and ``exponentiate=`` a forest
-            of ratios. ``"effect"`` takes ``term=`` and ``by=``.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            It is outside pyplot; use its ``savefig`` or ``show``.
-        """
-        from bayesglm.results.plots import draw
-
-        return draw(self, kind, **options)
-
-    def report(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write one self-contained HTML page with the model, the estimates, the diagnostics and the plots.
-
-        Parameters
-        ----------
-        path : path
-            Replaced whole or not at all.
-        **options
-            Those of ``summary``, such as ``exponentiate=`` and ``prob=``.
-        """
-        from bayesglm.results.report import write
-
-        write(self, path, **options)
-
-    def save(self, path: str | os.PathLike[str], *, include_data: bool = False) -> None:
-        """Write one netCDF file, which `bayesglm.load` reads.
-
-        Parameters
-        ----------
-        path : path
-            Replaced whole or not at all.
-        include_data : bool
-            Whether to store the model's columns of the training rows, which residuals, LOO and checks need.
-        """
-        from bayesglm.results.storage import save
-
-        save(self, path, include_data)

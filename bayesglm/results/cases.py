@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from bayesglm.design.arrays import MatrixPredictors, is_frame, is_sparse, read_matrix, read_vectors
-from bayesglm.design.evaluation import Evaluator
-from bayesglm.design.expression import Expression
-from bayesglm.design.rows import stack
-from bayesglm.design.spec import complete_rows
-from bayesglm.design.table import Table, as_frame, column_names, read
-from bayesglm.design.threads import in_parallel
+from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
+from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show, warn
-from bayesglm.results.context import Context
+from bayesglm.formula.evaluation import Evaluator
+from bayesglm.formula.expression import Expression
+from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.formula.spec import complete_rows
+from bayesglm.linalg.matrices import is_sparse
+from bayesglm.results.trained import Trained
+from bayesglm.threads import in_parallel
 
 CELLS = 500_000  # draws × rows × outcomes at a time
 GIVEN_TRIALS = "\0trials"  # a name that no column of the user's has
@@ -32,7 +34,7 @@ class Coded:
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    context: Context
+    model: Trained
     table: Table  # the complete rows
     index: Any  # of all the rows
     complete: NDArray | None = None
@@ -46,8 +48,8 @@ class Cases:
         return sum(self._runs(function, points, sum))
 
     def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
-        spec, n = self.context.spec, len(self.table)
-        cells = points * max(self.context.family.width, len(self.context.family.means))
+        spec, n = self.model.spec, len(self.table)
+        cells = points * max(self.model.family.width, len(self.model.family.means))
         # Work that is worth sharing is cut in two at least, so that two cores take part.
         share = n if n * cells < CELLS else -(-n // 2)
         coded_rows = max(min(CELLS * 16 // max(spec.predictors.bytes_per_row, 1), 65536, share), 1)
@@ -66,14 +68,14 @@ class Cases:
 
     def _mark_inestimable(self, X: Any, offset: NDArray) -> NDArray:
         """A row outside the span of the training rows gets a NaN offset, and so a NaN for everything."""
-        null = self.context.null
+        null = self.model.null
         return offset if null is None else np.where(null.excludes(X), np.nan, offset)
 
     def in_place(self, parts: list[NDArray], lead: tuple[int, ...], cause: str = "") -> NDArray:
         """Join results along their last axis, with NaN for the incomplete rows. Any other NaN has the `cause`."""
         values = np.concatenate(parts, axis=-1) if parts else np.zeros((*lead, 0))
         if count := int(np.isnan(values).any(tuple(range(values.ndim - 1))).sum()):
-            warn(f"{count:,} of the rows give NaN: {cause or why_undefined(self.context)}")
+            warn(f"{count:,} of the rows give NaN: {cause or why_undefined(self.model)}")
         if self.complete is None:
             return values
         full = np.full((*values.shape[:-1], len(self.index)), np.nan)
@@ -84,52 +86,52 @@ class Cases:
         table = self.table
         if table.matrix is None:
             return replace(self, table=replace(table, columns={**table.columns, name: values}))
-        j = self.context.columns.index(name)
+        j = self.model.columns.index(name)
         if is_sparse(table.matrix):
             before, after = table.matrix[:, :j], table.matrix[:, j + 1 :]
-            matrix = stack([before.T, np.asarray(values, float)[None], after.T]).T.tocsr()
+            matrix = sparse.hstack([before, sparse.csr_array(np.asarray(values, float)[:, None]), after], format="csr")
         else:
             matrix = table.matrix.copy("K")
             matrix[:, j] = values
         return replace(self, table=replace(table, matrix=matrix))
 
 
-def why_undefined(context: Context) -> str:
-    causes = [f"outside the domain of the {context.family.link.name} link"] * context.family.positive_eta
-    causes += ["not estimable, because of collinear columns"] * (context.null is not None)
+def why_undefined(model: Trained) -> str:
+    causes = [f"outside the domain of the {model.family.link.name} link"] * model.family.bounded
+    causes += ["not estimable, because of collinear columns"] * (model.null is not None)
     return f"η is {' or '.join(causes) or 'too large'}"
 
 
-def cases_for(context: Context, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
+def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
     """`given` holds values for the offset, the exposure or the trials. `sized` asks for what an observation needs."""
-    plan, family = context.spec.plan, context.family
+    plan, family = model.spec.plan, model.family
     given = {keyword: value for keyword, value in given.items() if value is not None}
     for keyword in given.keys() - {*plan.roles, family.size_keyword}:
         raise BayesGLMError(f"{keyword}= was given, but the model has no {keyword}")
     size = plan.roles.get(family.size_keyword or "") if sized else None
     if new is None:
-        table = context.table(f"{purpose} with no new data")
+        table = model.table(f"{purpose} with no new data")
     else:
         if size and family.has_dispersion and not (plan.formula and size.name in column_names(_as_rows(new))):
             size = None  # a new observation has a variance weight of one unless the data says otherwise
-        table = _read(context, new, given, list(size.columns) if size and "trials" not in given else [], sized)
+        table = _read(model, new, given, list(size.columns) if size and "trials" not in given else [], sized)
     extra, aligned = {}, isinstance(new, pd.DataFrame)
     for keyword, values in given.items():
         if len(found := read_vectors(keyword, values, table.index, aligned)) != 1:
             raise BayesGLMError(f"{keyword} must be a number, or have one value for each row")
         (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
-    complete = complete_rows(table, context.columns).used if new is not None or given else None
-    cases = Cases(context, table if complete is None else table[complete], table.index, complete)
-    return replace(cases, size=_sizes(context, cases.table, size)) if sized else cases
+    complete = complete_rows(table, model.columns).used if new is not None or given else None
+    cases = Cases(model, table if complete is None else table[complete], table.index, complete)
+    return replace(cases, size=_sizes(model, cases.table, size)) if sized else cases
 
 
 def _as_rows(new: Any) -> pd.DataFrame:
     return as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
 
 
-def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
-    plan, predictors = context.spec.plan, context.spec.predictors
+def _read(model: Trained, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
+    plan, predictors = model.spec.plan, model.spec.predictors
     if isinstance(predictors, MatrixPredictors):
         for keyword in (*(key for key in ("offset", "exposure") if key in plan.roles), *more):
             if keyword not in given:
@@ -143,7 +145,7 @@ def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str],
     frame = _as_rows(new)
     supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
     counts = [name for y in plan.response for name in y.columns]
-    if sized and context.family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
+    if sized and model.family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
         more = counts * (set(counts) <= set(column_names(frame)))  # the trials are the sum of the counts
     for keyword, role in plan.roles.items():
         wanted = keyword in ("offset", "exposure") or (keyword == "trials" and sized)
@@ -154,13 +156,13 @@ def _read(context: Context, new: Any, given: Mapping[str, Any], more: list[str],
     return read(frame, dict.fromkeys([*(name for name in plan.columns(training=False) if name not in supplied), *more]))
 
 
-def _sizes(context: Context, table: Table, role: Any) -> NDArray | None:
-    family, evaluate = context.family, Evaluator(table, context.spec.state)
+def _sizes(model: Trained, table: Table, role: Any) -> NDArray | None:
+    family, evaluate = model.family, Evaluator(table, model.spec.state)
     role = Expression.of_column(GIVEN_TRIALS) if GIVEN_TRIALS in table.columns else role
     if role is None and family.size_keyword == "trials":
-        if not all(name in table.columns for y in context.spec.plan.response for name in y.columns):
+        if not all(name in table.columns for y in model.spec.plan.response for name in y.columns):
             raise BayesGLMError("new counts need a number of trials; pass trials=")
-        return np.sum([evaluate.numbers(y).values for y in context.spec.plan.response], axis=0)
+        return np.sum([evaluate.numbers(y).values for y in model.spec.plan.response], axis=0)
     if role is None:
         return None
     cells = replace(evaluate.numbers(role), name=role.name.replace(GIVEN_TRIALS, "trials"))
@@ -171,31 +173,31 @@ def _sizes(context: Context, table: Table, role: Any) -> NDArray | None:
     return cells.values
 
 
-def linear_predictor(context: Context, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
+def linear_predictor(model: Trained, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
     """η (width, points, rows) and the values of `aux` (size, points, 1)."""
-    family, first = context.family, len(context.names)
-    p = len(context.columns)
+    family, first = model.family, len(model.names)
+    p = len(model.columns)
     coef = points[:, :first].reshape(len(points), family.width, p).swapaxes(0, 1).reshape(family.width * len(points), p)
     eta = (coded.X @ coef.T).T if is_sparse(coded.X) else coef @ coded.X.T
     eta += coded.offset
     return eta.reshape(family.width, len(points), -1), family.aux.values(points[:, first:].T)[..., None]
 
 
-def expected_response(context: Context, points: NDArray, coded: Coded) -> NDArray:
+def expected_response(model: Trained, points: NDArray, coded: Coded) -> NDArray:
     """(components, points, rows)."""
-    return context.family.expected(*linear_predictor(context, points, coded))
+    return model.family.expected(*linear_predictor(model, points, coded))
 
 
-def draw_response(context: Context, points: NDArray, coded: Coded, seed: int, centre: NDArray | None = None) -> NDArray:
+def draw_response(model: Trained, points: NDArray, coded: Coded, seed: int, centre: NDArray | None = None) -> NDArray:
     """One response for each point and row, with the rows last. Each run of rows has a seed, so threads do not matter.
 
     Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
     """
-    family = context.family
-    eta, aux = linear_predictor(context, points, coded)
-    if centre is not None and family.positive_eta:
-        eta = abs(eta) * np.sign(linear_predictor(context, centre, coded)[0])
-    valid = (eta > 0 if family.positive_eta else ~np.isnan(eta)).all(0)
+    family = model.family
+    eta, aux = linear_predictor(model, points, coded)
+    if centre is not None and family.bounded:
+        eta = abs(eta) * np.sign(linear_predictor(model, centre, coded)[0])
+    valid = (eta > 0 if family.bounded else ~np.isnan(eta)).all(0)
     aux = np.where(np.isnan(aux), 1.0, aux)
     rng = np.random.default_rng([seed, coded.rows.start])
     drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, 1.0), aux, coded.size)

@@ -1,7 +1,6 @@
 """Predictive checks: a statistic of the data against its values in data simulated from the model."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, require_choice
+from bayesglm.errors import BayesGLMError, require_choice, silenced
 from bayesglm.results.cases import CELLS, Cases, cases_for, draw_response
-from bayesglm.results.context import Context
 from bayesglm.results.loo import repeats
 from bayesglm.results.population import groups_of
 from bayesglm.results.summary import equal_tails
+from bayesglm.results.trained import Trained
 
 STATISTICS: dict[str, Callable[[NDArray], Any]] = {
     "mean": lambda y: y.mean(0),
@@ -28,30 +27,30 @@ STATISTICS: dict[str, Callable[[NDArray], Any]] = {
 }
 
 
-def observed_response(context: Context, purpose: str) -> tuple[Cases, NDArray]:
+def observed_response(model: Trained, purpose: str) -> tuple[Cases, NDArray]:
     """The training rows, repeated by their frequency weights, and their responses as a family records them."""
-    cases, family = cases_for(context, None, {}, purpose, sized=True), context.family
-    y = np.concatenate(list(context.observations("").rows.map(lambda block: family.recorded(block.y, block.sizes))))
-    if context.nobs == context.n:
+    cases, family = cases_for(model, None, {}, purpose, sized=True), model.family
+    y = np.concatenate(list(model.observations("").rows.map(lambda block: family.recorded(block.y, block.sizes))))
+    if model.nobs == model.n:
         return cases, y
-    rows = repeats(context)
+    rows = repeats(model)
     size = None if cases.size is None else cases.size[rows]
     return replace(cases, table=cases.table[rows], index=cases.index[rows], size=size), y[rows]
 
 
 def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Iterator[NDArray]:
     """A simulated copy of the response for each point, made a few at a time."""
-    context, step = cases.context, max(8 * CELLS // (len(cases.table) * cases.context.family.width), 1)
+    model, step = cases.model, max(8 * CELLS // (len(cases.table) * cases.model.family.width), 1)
     for start in range(0, len(points), step):
         chunk, seed = points[start : start + step], int(rng.integers(2**62))
-        drawn = np.concatenate(cases.map(partial(draw_response, context, chunk, seed=seed), len(chunk)), axis=-1)
-        yield from np.moveaxis(drawn, 0, -1) if context.family.response == "columns" else drawn[0]
+        drawn = np.concatenate(cases.map(partial(draw_response, model, chunk, seed=seed), len(chunk)), axis=-1)
+        yield from np.moveaxis(drawn, 0, -1) if model.family.response == "columns" else drawn[0]
 
 
 def check_statistic(
-    context: Context, points: NDArray, rng: np.random.Generator, statistic: Any, by: Any, prob: float
+    model: Trained, points: NDArray, rng: np.random.Generator, statistic: Any, by: Any, prob: float
 ) -> pd.DataFrame:
-    family = context.family
+    family = model.family
     labels = pd.Index(family.outcomes).to_numpy() if family.response == "labels" and family.means else None
     name = statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic").strip("<>")
     if not callable(statistic):
@@ -61,16 +60,16 @@ def check_statistic(
                 f"labels have no {name}; pass a function, such as lambda y: (y == {family.outcomes[0]!r}).mean()"
             )
         statistic = STATISTICS[statistic]
-    cases, y = observed_response(context, "check()")
-    keys, groups = groups_of(cases_for(context, None, {}, "check()"), None, by)
-    groups = groups[repeats(context)]
+    cases, y = observed_response(model, "check()")
+    keys, groups = groups_of(cases_for(model, None, {}, "check()"), None, by)
+    groups = groups[repeats(model)]
     members = [np.flatnonzero(groups == g) for g in range(len(keys))] if len(keys) > 1 else [slice(None)]
 
     def evaluate(values: NDArray) -> list[NDArray]:
         values = values.astype(int if family.discrete else float) if labels is None else labels[values.astype(int)]
         return [np.ravel(statistic(values[rows])) for rows in members]
 
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with silenced(RuntimeWarning):
         found = [evaluate(values) for values in itertools.chain([y], replicates(cases, points, rng))]
         try:
             table = np.array(found, float)

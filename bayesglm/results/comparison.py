@@ -1,6 +1,5 @@
 """Comparing results that were fitted to the same rows."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesglm.design.arrays import dense, is_sparse
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, show, silenced, warn
+from bayesglm.linalg.matrices import dense, is_sparse
 from bayesglm.results.classical import likelihood_ratio
-from bayesglm.results.context import Context
-from bayesglm.results.fit import Fit
-from bayesglm.results.posterior import Posterior
+from bayesglm.results.fit import BaseFit
+from bayesglm.results.posterior import BasePosterior
+from bayesglm.results.trained import Trained
 
 
-def compare(results: Mapping[str, Fit] | Mapping[str, Posterior]) -> pd.DataFrame:
+def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.DataFrame:
     """Compare fits by AIC and likelihood-ratio tests, or posteriors by LOO.
 
     Parameters
@@ -38,37 +37,41 @@ def compare(results: Mapping[str, Fit] | Mapping[str, Posterior]) -> pd.DataFram
     >>> bg.compare(fits).index[0]
     'vote ~ age + selfLR'
     """
-    kinds = {type(result) for result in results.values()} if isinstance(results, Mapping) else set()
-    if kinds not in ({Fit}, {Posterior}) or len(results) < 2:
+    kinds = {_kind(result) for result in results.values()} if isinstance(results, Mapping) else set()
+    if kinds not in ({BaseFit}, {BasePosterior}) or len(results) < 2:
         raise BayesGLMError("compare() takes a dict of two or more fits, or of two or more posteriors, by name")
-    (first, base), *others = ((name, result._context) for name, result in results.items())
-    for name, context in others:
-        if context.signature != base.signature:
+    (first, base), *others = ((name, result.model) for name, result in results.items())
+    for name, model in others:
+        if model.signature != base.signature:
             raise BayesGLMError(
-                f"{_described(first, base)} and {_described(name, context)} have different rows or responses, so they "
+                f"{_described(first, base)} and {_described(name, model)} have different rows or responses, so they "
                 "cannot be compared; fit both to the same rows in the same order, without those that either misses"
             )
-    if len({result._context.family.discrete for result in results.values()}) > 1:
+    if len({result.model.family.discrete for result in results.values()}) > 1:
         warn("some of these models give probabilities and others densities, which compare only if the counts are large")
     named: dict[str, Any] = dict(results)
-    return _compare_fits(named) if kinds == {Fit} else _compare_posteriors(named)
+    return _compare_fits(named) if kinds == {BaseFit} else _compare_posteriors(named)
 
 
-def _described(name: str, context: Context) -> str:
-    return f"{show(name)} ({context.n:,} rows of {show(context.spec.plan.response_name)})"
+def _kind(result: object) -> type | None:
+    return next((kind for kind in (BaseFit, BasePosterior) if isinstance(result, kind)), None)
 
 
-def _compare_posteriors(posteriors: dict[str, Posterior]) -> pd.DataFrame:
+def _described(name: str, model: Trained) -> str:
+    return f"{show(name)} ({model.n:,} rows of {show(model.spec.plan.response_name)})"
+
+
+def _compare_posteriors(posteriors: dict[str, BasePosterior]) -> pd.DataFrame:
     import arviz_stats
 
     scores = {name: posterior.loo() for name, posterior in posteriors.items()}
     unrounded = {} if arviz_stats.__version__.startswith("0.") else {"round_to": "none"}
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         return pd.DataFrame(arviz_stats.compare(scores, **unrounded))
 
 
-def _compare_fits(fits: dict[str, Fit]) -> pd.DataFrame:
-    if any("sampling_weights" in fit._context.spec.plan.roles for fit in fits.values()):
+def _compare_fits(fits: dict[str, BaseFit]) -> pd.DataFrame:
+    if any("sampling_weights" in fit.model.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
     records = {
         name: {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic} | _test(fit, fits)
@@ -79,36 +82,36 @@ def _compare_fits(fits: dict[str, Fit]) -> pd.DataFrame:
     return table
 
 
-def _test(fit: Fit, fits: dict[str, Fit]) -> dict[str, Any]:
+def _test(fit: BaseFit, fits: dict[str, BaseFit]) -> dict[str, Any]:
     """The likelihood-ratio test against the largest of the fits that is nested in this one."""
     smaller = [name for name, other in fits.items() if other._size < fit._size and fit._uncertainty.kind != "robust"]
     for name in sorted(smaller, key=lambda name: -fits[name]._size):
-        if _is_nested(fits[name]._context, fit._context):
+        if _is_nested(fits[name].model, fit.model):
             df, small = fit._size - fits[name]._size, fits[name]._goodness
-            statistic = likelihood_ratio(fit._context, fit._uncertainty, small, fit._goodness, fit.dispersion)
+            statistic = likelihood_ratio(fit.model, fit._uncertainty, small, fit._goodness, fit.dispersion)
             return {"against": name, "statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
     return {"against": None, "statistic": np.nan, "df": np.nan, "p_value": np.nan}
 
 
-def _is_nested(small: Context, large: Context) -> bool:
-    def kind(context: Context) -> tuple[Any, ...]:
-        family = context.family
+def _is_nested(small: Trained, large: Trained) -> bool:
+    def kind(model: Trained) -> tuple[Any, ...]:
+        family = model.family
         order = family.outcomes if not family.predictors else None
-        return type(family), family.link.name, order, context.spec.plan.roles.get("variance_weights")
+        return type(family), family.link.name, order, model.spec.plan.roles.get("variance_weights")
 
     if not (small.is_flat and large.is_flat and kind(small) == kind(large)):
         return False
     if small.data is None or large.data is None or small.data.table is None or large.data.table is None:
-        shifts = [(context.spec.plan.offsets, context.spec.plan.roles.get("exposure")) for context in (small, large)]
+        shifts = [(model.spec.plan.offsets, model.spec.plan.roles.get("exposure")) for model in (small, large)]
         return bool(small.spec.plan.formula) and set(small.columns) <= set(large.columns) and shifts[0] == shifts[1]
     return _is_spanned(small, large)
 
 
-def _is_spanned(small: Context, large: Context) -> bool:
+def _is_spanned(small: Trained, large: Trained) -> bool:
     """Whether the large design reproduces a random linear predictor of the small one, offset included."""
     from scipy.sparse.linalg import lsmr
 
-    inner, outer = (context.observations("").rows.gather() for context in (small, large))
+    inner, outer = (model.observations("").rows.gather() for model in (small, large))
     if not np.array_equal(inner.weights, outer.weights):
         return False
     scale = [1 / np.sqrt(np.ones(len(block)) @ (block.X * block.X) + 1e-300) for block in (inner, outer)]

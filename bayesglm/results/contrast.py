@@ -10,27 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
-from bayesglm.results.context import Context
+from bayesglm.results.trained import Trained
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 OPERAND_ENDS = r"(?=\s*(?:[-+*/)]|$))"
 
 
-def contrast_weights(combination: Any, context: Context) -> NDArray:
-    position = {name: j for j, name in enumerate(context.names)}
+def contrast_weights(combination: Any, model: Trained) -> NDArray:
+    position = {name: j for j, name in enumerate(model.names)}
     if not isinstance(combination, str | Mapping) or not combination:
         raise BayesGLMError("a contrast is text such as 'x + x:g[T.b]', or a dict from coefficients to weights")
     weights = np.zeros(len(position))
-    for name, weight in (_parse(combination, context.names) if isinstance(combination, str) else combination).items():
+    for name, weight in (_parse(combination, model.names) if isinstance(combination, str) else combination).items():
         if name not in position:
-            raise BayesGLMError(f"the model has no coefficient {show(name)}; {_hint(name, context.names)}")
+            raise BayesGLMError(f"the model has no coefficient {show(name)}; {_hint(name, model.names)}")
         if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
             raise BayesGLMError(f"the contrast's weight on {show(name)} must be a finite number, not {show(weight)}")
         weights[position[name]] = float(weight)
-    if context.null is not None and (dropped := ~context.estimated & (weights != 0)).any():
-        by_outcome, null = weights.reshape(context.family.width, -1), context.null.vectors
+    if model.null is not None and (dropped := ~model.estimated & (weights != 0)).any():
+        by_outcome, null = weights.reshape(model.family.width, -1), model.null.vectors
         if (abs(by_outcome @ null) > 1e-8 * abs(by_outcome) @ abs(null)).any():
-            names = listing(np.array(context.names)[dropped])
+            names = listing(np.array(model.names)[dropped])
             raise BayesGLMError(f"the contrast cannot be estimated, because {names} is collinear with other columns")
     return weights
 

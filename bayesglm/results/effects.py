@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.design.columns import Labels, as_numbers, plain_labels
-from bayesglm.design.evaluation import Evaluator
-from bayesglm.design.expression import function_of
+from bayesglm.data.columns import Labels, as_numbers, plain_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.families import Family
+from bayesglm.formula.evaluation import Evaluator
+from bayesglm.formula.expression import function_of
 from bayesglm.results.cases import Cases, cases_for, why_undefined
-from bayesglm.results.context import Context
 from bayesglm.results.population import Population, column_of, factor_of, variables_of
+from bayesglm.results.trained import Trained
 
 FEW_VALUES = 20
 STEPPED = ("floor", "ceil", "round", "sign", "where")
@@ -67,7 +67,7 @@ class Intervention:
         return fine
 
     def quantities(self, values: Any, scale: str) -> Iterator[Quantity]:
-        cases, family = self.population.cases, self.population.cases.context.family
+        cases, family = self.population.cases, self.population.cases.model.family
         if values is None and scale != "slope":
             values = default_values(cases, self.name)
         if values is None:
@@ -122,11 +122,11 @@ def effects_table(
     values: Any,
     scale: str,
 ) -> pd.DataFrame:
-    context = population.cases.context
-    family, exposure = context.family, context.spec.plan.roles.get("exposure")
+    model = population.cases.model
+    family, exposure = model.family, model.spec.plan.roles.get("exposure")
     outcomes = [{"outcome": outcome} for outcome in family.means] or [{}]
     records, undefined = [], []
-    for name in _terms(context, term, values, scale):
+    for name in _terms(model, term, values, scale):
         with np.errstate(all="ignore"):
             quantities = list(Intervention(population, name, average).quantities(values, scale))
         if exposure and family.bounds[1] != 1 and name not in exposure.columns:
@@ -141,12 +141,12 @@ def effects_table(
             for k, outcome in enumerate(outcomes)
         ]
     if undefined:
-        warn(f"some effects of {listing(undefined)} are NaN: in some rows {why_undefined(context)}")
+        warn(f"some effects of {listing(undefined)} are NaN: in some rows {why_undefined(model)}")
     return pd.DataFrame(records).assign(value=pd.Series([record["value"] for record in records], dtype=object))
 
 
-def _terms(context: Context, term: Any, values: Any, scale: str) -> list[str]:
-    variables = variables_of(context)
+def _terms(model: Trained, term: Any, values: Any, scale: str) -> list[str]:
+    variables = variables_of(model)
     if not variables:
         raise BayesGLMError("the model has no predictor, and so no effects")
     if term is not None and not (isinstance(term, str) and term in variables):
@@ -162,7 +162,7 @@ def _terms(context: Context, term: Any, values: Any, scale: str) -> list[str]:
         ):
             raise BayesGLMError(f"values= must list the values of {show(term)} to compare, as in values=[a, b]")
     asked = variables if term is None else [term]
-    terms = [name for name in asked if scale != "slope" or is_smooth(context, name)]
+    terms = [name for name in asked if scale != "slope" or is_smooth(model, name)]
     if not terms:
         raise BayesGLMError(f"the model has no slope in {listing(asked)}, only labels or steps; use scale='difference'")
     return terms
@@ -170,7 +170,7 @@ def _terms(context: Context, term: Any, values: Any, scale: str) -> list[str]:
 
 def _rates(population: Population, quantities: list[Quantity]) -> list[Quantity]:
     """The same per unit of exposure. A ratio is the same for both."""
-    spec = population.cases.context.spec
+    spec = population.cases.model.spec
     exposure = Evaluator(population.cases.table, spec.state).numbers(spec.plan.roles["exposure"])
     typical = np.bincount(population.groups, population.shares * exposure.values)
     return [
@@ -188,13 +188,13 @@ def _ratio(mean: NDArray, reference: NDArray) -> NDArray:
 
 def _training_or(cases: Cases) -> Cases:
     """The training rows say what kind of column one is, whichever rows are averaged over."""
-    data = cases.context.data
-    return cases if data is None or data.table is None else cases_for(cases.context, None, {}, "effects()")
+    data = cases.model.data
+    return cases if data is None or data.table is None else cases_for(cases.model, None, {}, "effects()")
 
 
-def is_smooth(context: Context, name: str) -> bool:
+def is_smooth(model: Trained, name: str) -> bool:
     """Whether η has a slope in the column."""
-    for factor in getattr(context.spec.predictors, "factors", {}).values():
+    for factor in getattr(model.spec.predictors, "factors", {}).values():
         if name in factor.expression.columns and (factor.levels or any(map(_steps, ast.walk(factor.expression.tree)))):
             return False
     return True
@@ -206,8 +206,8 @@ def _steps(node: Any) -> bool:
 
 def default_values(cases: Cases, name: str) -> Sequence[Any] | None:
     """The values to compare, with the reference first, or None for a number that has a slope."""
-    cases, spec = _training_or(cases), cases.context.spec
-    if (factor := factor_of(cases.context, name)) and factor.levels:
+    cases, spec = _training_or(cases), cases.model.spec
+    if (factor := factor_of(cases.model, name)) and factor.levels:
         first = factor.contrast if isinstance(factor.contrast, int) else 0
         return [factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :]]
     column = column_of(cases, name)
@@ -216,7 +216,7 @@ def default_values(cases: Cases, name: str) -> Sequence[Any] | None:
     low, high = column.min(), column.max()
     if ((column == low) | (column == high)).all() and (low < high or low in (0, 1)):
         return np.array([low, high] if low < high else [0, 1], column.dtype).tolist()
-    if is_smooth(cases.context, name):
+    if is_smooth(cases.model, name):
         return None
     if len(distinct := np.unique(column)) <= FEW_VALUES:
         return distinct.tolist()

@@ -9,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from bayesglm.classical.submodels import Refit, goodness, profile_limits, refit
+from bayesglm.classical.uncertainty import Uncertainty, pearson, residual_df
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
-from bayesglm.inference.submodels import Refit, goodness, profile_limits, refit
-from bayesglm.inference.uncertainty import Uncertainty, pearson, residual_df
 from bayesglm.results import classical
 from bayesglm.results.base import require_probability
-from bayesglm.results.context import Context
-from bayesglm.results.layout import as_prediction
+from bayesglm.results.labelling import as_prediction
+from bayesglm.results.trained import Trained
 from bayesglm.results.wald import DELTA, WaldResult
 from bayesglm.results.wording import as_text, captions, heading, number, tails
 
@@ -23,18 +23,10 @@ FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(WaldResult):
-    """The posterior's mode, which under flat priors is the maximum likelihood estimate.
+class BaseFit(WaldResult):
+    """The numbers of a `Fit`."""
 
-    Examples
-    --------
-    >>> import bayesglm as bg
-    >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
-    >>> fit.coef.round(3).to_dict()
-    {'Intercept': 147.475, 'income': 0.485}
-    """
-
-    _context: Context
+    model: Trained
     _parameters: NDArray
     _uncertainty: Uncertainty
     _limit: str = ""  # why `aux` is zero or infinite, if it is
@@ -43,25 +35,25 @@ class Fit(WaldResult):
     @property
     def coef(self) -> Any:
         """The coefficients: a Series, or a frame with a column for each outcome. A collinear column's is NaN."""
-        return self._context.labelled(self._parameters, "coef")
+        return self.model.labelled(self._parameters, "coef")
 
     @property
     def se(self) -> Any:
         """The standard errors of `coef`."""
         root = self._uncertainty.root
-        return self._context.labelled(self._parameters * np.nan if root is None else np.sqrt(root.variances), "se")
+        return self.model.labelled(self._parameters * np.nan if root is None else np.sqrt(root.variances), "se")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients."""
-        context = self._context
-        spread = self._root.dense()[: len(context.names)] * np.where(context.estimated, 1.0, np.nan)[:, None]
-        return pd.DataFrame(spread @ spread.T, context.names, context.names)
+        model = self.model
+        spread = self._root.dense()[: len(model.names)] * np.where(model.estimated, 1.0, np.nan)[:, None]
+        return pd.DataFrame(spread @ spread.T, model.names, model.names)
 
     @property
     def aux(self) -> dict[str, Any]:
         """The family's other parameters, on their natural scale, at the joint maximum."""
-        aux, a = self._context.family.aux, self._parameters[len(self._context.names) :]
+        aux, a = self.model.family.aux, self._parameters[len(self.model.names) :]
         if not aux.size:
             return {}
         value = aux.natural(aux.values(a))
@@ -70,7 +62,7 @@ class Fit(WaldResult):
     @property
     def aux_se(self) -> dict[str, Any]:
         """The standard errors of `aux`."""
-        aux, first = self._context.family.aux, len(self._context.names)
+        aux, first = self.model.family.aux, len(self.model.names)
         if not aux.size:
             return {}
         steps = DELTA / 10 * self._root.panel[first:]
@@ -82,7 +74,7 @@ class Fit(WaldResult):
 
     def _figure(self, name: str) -> float:
         if name not in self._figures:
-            data, family = self._context.observations(name), self._context.family
+            data, family = self.model.observations(name), self.model.family
             if name == "null_deviance":
                 self._figures[name] = self._null_deviance()
             elif name == "pearson":
@@ -96,16 +88,16 @@ class Fit(WaldResult):
         return float(self._figures[name])
 
     def _null_deviance(self) -> float:
-        context, family = self._context, self._context.family
+        model, family = self.model, self.model.family
         depends_on_aux = family.aux.size and not (family.has_dispersion or family.quadratic or family.aux.is_location)
         # As in R, a formula with no intercept has a null model without one, even if its dummies span a constant.
-        predictors = context.spec.predictors
-        has_intercept = "Intercept" in context.columns if context.spec.plan.formula else predictors.constant is not None
+        predictors = model.spec.predictors
+        has_intercept = "Intercept" in model.columns if model.spec.plan.formula else predictors.constant is not None
         columns = None if has_intercept and not family.aux.is_location else np.zeros(0, int)
         held = depends_on_aux or not (has_intercept or family.aux.is_location)
         try:
-            aux = self._parameters[len(context.names) :] if held else None
-            return refit(context.observations(""), columns, aux).deviance
+            aux = self._parameters[len(model.names) :] if held else None
+            return refit(model.observations(""), columns, aux).deviance
         except SeparationError:  # the response never varies
             return 0.0
         except BayesGLMError:
@@ -128,7 +120,7 @@ class Fit(WaldResult):
 
     @property
     def _rank(self) -> int:
-        return len(self._context.columns) - len(self._context.aliased)
+        return len(self.model.columns) - len(self.model.aliased)
 
     @property
     def _goodness(self) -> Refit:
@@ -136,20 +128,20 @@ class Fit(WaldResult):
 
     @property
     def _size(self) -> int:
-        return self._rank * self._context.family.width + self._context.family.aux.size
+        return self._rank * self.model.family.width + self.model.family.aux.size
 
     @property
     def _pearson_ratio(self) -> float:
-        spare = residual_df(self._context.family, self._context.nobs, self._rank)
+        spare = residual_df(self.model.family, self.model.nobs, self._rank)
         return self._figure("pearson") / spare if spare > 0 else np.nan
 
     @property
     def dispersion(self) -> float:
         """Pearson's statistic over its degrees of freedom where the dispersion is estimated, and otherwise 1."""
-        return self._pearson_ratio if self._context.family.has_dispersion or self._uncertainty.kind == "quasi" else 1.0
+        return self._pearson_ratio if self.model.family.has_dispersion or self._uncertainty.kind == "quasi" else 1.0
 
     def _criterion(self, penalty: float) -> float:
-        return np.nan if "sampling_weights" in self._context.spec.plan.roles else penalty * self._size - 2 * self.loglik
+        return np.nan if "sampling_weights" in self.model.spec.plan.roles else penalty * self._size - 2 * self.loglik
 
     @property
     def aic(self) -> float:
@@ -159,7 +151,7 @@ class Fit(WaldResult):
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return self._criterion(float(np.log(self._context.nobs)))
+        return self._criterion(float(np.log(self.model.nobs)))
 
     # ---- tables
 
@@ -189,36 +181,36 @@ class Fit(WaldResult):
         """
         require_choice("interval", interval, ("wald", "profile"))
         require_probability(prob)
-        context, df = self._context, self._uncertainty.df
+        model, df = self.model, self._uncertainty.df
         estimate, se = (np.ravel(np.asarray(part), "F") for part in (self.coef, self.se))
         table, margin = {"estimate": estimate, "se": se}, self._critical(prob) * se
         with np.errstate(all="ignore"):
-            if context.is_flat:
+            if model.is_flat:
                 z = estimate / se
                 tail = special.ndtr(-abs(z)) if df == np.inf else special.stdtr(df, -abs(z))
                 table |= {"statistic": z, "p_value": 2 * tail}
             ends = (estimate - margin, estimate + margin) if interval == "wald" else self._profile(prob)
             table |= dict(zip(("lower", "upper"), ends))
             if exponentiate:
-                context.require_ratios()
+                model.require_ratios()
                 table |= {column: np.exp(table[column]) for column in ("estimate", "lower", "upper")}
                 table["se"] = se * table["estimate"]
-        return pd.DataFrame(table, context.names)
+        return pd.DataFrame(table, model.names)
 
     def _profile(self, prob: float) -> NDArray:
-        context, family, uncertainty = self._context, self._context.family, self._uncertainty
+        model, family, uncertainty = self.model, self.model.family, self._uncertainty
         if uncertainty.kind == "robust" or uncertainty.root is None:
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
             )
-        hold_aux = context.is_flat and (family.has_dispersion or family.tests_by_deviance or family.quadratic)
+        hold_aux = model.is_flat and (family.has_dispersion or family.tests_by_deviance or family.quadratic)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
-        if (key := f"profile at {drop}") not in context.known:
-            context.known[key] = profile_limits(context.problem("a profile interval"), drop, hold_aux)
-        limits = context.known[key]
-        if (lost := np.isnan(limits).any(0) & context.estimated).any():
+        if (key := f"profile at {drop}") not in model.known:
+            model.known[key] = profile_limits(model.problem("a profile interval"), drop, hold_aux)
+        limits = model.known[key]
+        if (lost := np.isnan(limits).any(0) & model.estimated).any():
             warn(
-                f"the profile of {listing(np.array(context.names)[lost])} ends before it reaches its limit, as at the "
+                f"the profile of {listing(np.array(model.names)[lost])} ends before it reaches its limit, as at the "
                 "boundary of a link, so that limit is NaN; sample() gives an interval there"
             )
         return limits
@@ -239,11 +231,9 @@ class Fit(WaldResult):
         [-95.5, -99.2]
         """
         require_choice("kind of residual", kind, classical.RESIDUALS)
-        context = self._context
-        values = classical.residuals(context, self._parameters, kind)
-        return as_prediction(
-            context, values, () if kind == "deviance" else context.family.means, context.table("").index
-        )
+        model = self.model
+        values = classical.residuals(model, self._parameters, kind)
+        return as_prediction(model, values, () if kind == "deviance" else model.family.means, model.table("").index)
 
     def influence(self) -> pd.DataFrame:
         """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``.
@@ -255,9 +245,9 @@ class Fit(WaldResult):
         >>> int(fit.influence()["cooks_distance"].idxmax())
         137
         """
-        dispersion = self._pearson_ratio if self._context.family.quadratic else self.dispersion
-        values = classical.influence(self._context, dispersion)
-        return pd.DataFrame(values.T, self._context.table("").index, ["leverage", "cooks_distance"])
+        dispersion = self._pearson_ratio if self.model.family.quadratic else self.dispersion
+        values = classical.influence(self.model, dispersion)
+        return pd.DataFrame(values.T, self.model.table("").index, ["leverage", "cooks_distance"])
 
     def anova(self) -> pd.DataFrame:
         """A likelihood-ratio test of each term that no interaction contains, as R's ``drop1(test="LRT")``.
@@ -276,7 +266,7 @@ class Fit(WaldResult):
         >>> fit.anova()["df"].to_dict()
         {'selfLR': 1, 'age': 1}
         """
-        if not self._context.is_flat:
+        if not self.model.is_flat:
             raise BayesGLMError(
                 'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
             )
@@ -284,11 +274,11 @@ class Fit(WaldResult):
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
         with np.errstate(all="ignore"):
             return classical.single_term_deletions(
-                self._context, self._parameters, self._uncertainty, self._goodness, self.dispersion
+                self.model, self._parameters, self._uncertainty, self._goodness, self.dispersion
             )
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
-        context, family, uncertainty = self._context, self._context.family, self._uncertainty
+        model, family, uncertainty = self.model, self.model.family, self._uncertainty
         statistic = "z" if uncertainty.df == np.inf else "t"
         headings = dict(zip(("statistic", "p_value", "lower", "upper"), (statistic, "p", *tails(prob))))
         table, lines = as_text(self.summary(prob=prob, **options)).rename(columns=headings), captions(options)
@@ -299,7 +289,7 @@ class Fit(WaldResult):
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
         # With cutpoints, a row counts once, as in MASS's polr.
-        spare = context.nobs - self._size if family.aux.is_location else residual_df(family, context.nobs, self._rank)
+        spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
         deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
         lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
         lines.append(f"log-likelihood {number(self.loglik, 6)}, AIC {number(self.aic, 6)}, BIC {number(self.bic, 6)}")
@@ -311,17 +301,17 @@ class Fit(WaldResult):
             lines.append(
                 "standard errors are robust" + f", in {uncertainty.clusters:,} clusters" * bool(uncertainty.clusters)
             )
-        if not context.is_flat:
+        if not model.is_flat:
             wald = options.get("interval") != "profile"
             lines.append(f"standard errors {'and intervals ' * wald}are from the Laplace approximation")
         notes = [f"note: {note}" for note in (self._limit, self._overdispersion()) if note]
-        return heading(context), table, lines + notes
+        return heading(model), table, lines + notes
 
     def _overdispersion(self) -> str:
-        family = self._context.family
+        family = self.model.family
         if not family.overdispersion_remedy or self._uncertainty.kind != "model":
             return ""
-        ratio, spare = self._pearson_ratio, residual_df(family, self._context.nobs, self._rank)
+        ratio, spare = self._pearson_ratio, residual_df(family, self.model.nobs, self._rank)
         if not (ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 0.01):
             return ""
         return (

@@ -1,6 +1,5 @@
 """Leave-one-out cross-validation by ArviZ, a block of rows at a time."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,26 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design import limits
-from bayesglm.design.threads import quietly
-from bayesglm.errors import BayesGLMError, warn
+from bayesglm import limits
+from bayesglm.errors import BayesGLMError, silenced, warn
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
-from bayesglm.results.context import Context
-from bayesglm.results.layout import row_coordinate
+from bayesglm.results.labelling import row_coordinate
 from bayesglm.results.trace import dataset, tree
+from bayesglm.results.trained import Trained
+from bayesglm.threads import quietly
 
 FEWEST_DRAWS = 100
 
 
-def pointwise_log_likelihood(context: Context, points: NDArray, purpose: str) -> Iterator[NDArray]:
+def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> Iterator[NDArray]:
     """Arrays (points, rows) that run through the rows used."""
-    family, rows = context.family, context.observations(purpose).rows
-    context.table(purpose)
+    family, rows = model.family, model.observations(purpose).rows
+    model.table(purpose)
     step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
     def of_part(part: Any) -> NDArray:
         coded = Coded(part.X, 0.0 if part.offset is None else part.offset, None, slice(0))
-        eta, aux = linear_predictor(context, points, coded)
+        eta, aux = linear_predictor(model, points, coded)
         return family.log_density(part.y, part.sizes, eta, aux)
 
     for block in map(rows.load, rows.sources):
@@ -35,14 +34,14 @@ def pointwise_log_likelihood(context: Context, points: NDArray, purpose: str) ->
             yield quietly(of_part, block.take(slice(start, start + step)))
 
 
-def repeats(context: Context) -> NDArray:
+def repeats(model: Trained) -> NDArray:
     """The position of each observation among the rows used, which frequency weights repeat."""
-    limits.require_within(context.nobs, limits.REPEATED_ROWS, "the number of observations", "aggregate them as trials")
-    counts = np.concatenate(list(context.observations("").rows.map(lambda block: block.counts)))
-    return np.arange(context.n).repeat(np.rint(counts).astype(int) if context.nobs != context.n else 1)
+    limits.require_within(model.nobs, limits.REPEATED_ROWS, "the number of observations", "aggregate them as trials")
+    counts = np.concatenate(list(model.observations("").rows.map(lambda block: block.counts)))
+    return np.arange(model.n).repeat(np.rint(counts).astype(int) if model.nobs != model.n else 1)
 
 
-def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> Any:
+def leave_one_out(model: Trained, parameters: NDArray, efficiency: float) -> Any:
     """`efficiency` is the draws' effective sample size over their number."""
     import arviz_stats
     import xarray
@@ -51,9 +50,9 @@ def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> A
     points = parameters.reshape(-1, parameters.shape[-1])
     if len(points) < FEWEST_DRAWS or np.isnan(efficiency):
         raise BayesGLMError(f"loo() needs longer chains, with {FEWEST_DRAWS} draws at least; ask sample() for more")
-    blocks = pointwise_log_likelihood(context, points, "loo()")
-    with warnings.catch_warnings(action="ignore"):
-        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, repeats(context)]
+    blocks = pointwise_log_likelihood(model, points, "loo()")
+    with silenced():
+        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, repeats(model)]
         # ArviZ's record differs between versions, so ArviZ makes one, from a stand-in with as many draws.
         stand_in = np.linspace([-1.0, -2.0], 0.0, len(points)).reshape(*parameters.shape[:2], 2)
         groups = {"log_likelihood": dataset({"y": (("row",), stand_in)}, {})}
@@ -63,7 +62,7 @@ def leave_one_out(context: Context, parameters: NDArray, efficiency: float) -> A
             f"LOO is unreliable for {poor:,} of {len(k):,} rows, whose Pareto k is above {record.good_k:.2f}; "
             "its pareto_k shows which"
         )
-    index = context.table("").index
+    index = model.table("").index
     coords = {"row": row_coordinate(index) if len(k) == len(index) and index.is_unique else np.arange(len(k))}
     totals = dict(zip(("elpd", "se", "p"), map(float, array_stats.loo_summary(elpd, lppd - elpd))))
     pointwise = {"elpd_i": xarray.DataArray(elpd, coords, "row"), "pareto_k": xarray.DataArray(k, coords, "row")}

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.design.arrays import dense, is_frame
-from bayesglm.design.columns import Labels, as_labels
-from bayesglm.design.evaluation import Evaluator
-from bayesglm.design.expression import Expression
-from bayesglm.design.factor import Factor
-from bayesglm.design.table import Table, as_frame, column_names, read
+from bayesglm.data.arrays import is_frame
+from bayesglm.data.columns import Labels, as_labels
+from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show
+from bayesglm.formula.evaluation import Evaluator
+from bayesglm.formula.expression import Expression
+from bayesglm.formula.factor import Factor
+from bayesglm.linalg.matrices import dense
 from bayesglm.results.cases import Cases, Coded
-from bayesglm.results.context import Context
+from bayesglm.results.trained import Trained
 
 MOST_GROUPS = 1000
 RESERVED = {"term", "outcome", "quantity", "value", "estimate", "se", "lower", "upper"}
@@ -52,19 +53,19 @@ class Population:
         return np.where(spoiled @ (membership != 0), np.nan, np.where(spoiled, 0.0, values) @ membership)
 
 
-def variables_of(context: Context) -> list[str]:
+def variables_of(model: Trained) -> list[str]:
     """The columns that the predictors are made from."""
-    predictors = context.spec.predictors
-    if context.spec.plan.formula:
+    predictors = model.spec.predictors
+    if model.spec.plan.formula:
         return predictors.variables
     return [
         name for j, name in enumerate(predictors.names) if predictors.constant is None or not predictors.constant[j]
     ]
 
 
-def factor_of(context: Context, name: str) -> Factor | None:
+def factor_of(model: Trained, name: str) -> Factor | None:
     """The factor whose levels are the column's own labels, if the formula has one."""
-    for factor in getattr(context.spec.predictors, "factors", {}).values():
+    for factor in getattr(model.spec.predictors, "factors", {}).values():
         tree = factor.expression.tree
         is_plain = isinstance(tree.args[0] if isinstance(tree, ast.Call) and tree.args else tree, ast.Name)
         if factor.levels and factor.expression.columns == (name,) and is_plain:
@@ -73,7 +74,7 @@ def factor_of(context: Context, name: str) -> Factor | None:
 
 
 def column_of(cases: Cases, name: str) -> Any:
-    table, columns = cases.table, cases.context.columns
+    table, columns = cases.table, cases.model.columns
     if table.matrix is None or name not in columns:
         return table.columns[name]
     return dense(table.matrix[:, [columns.index(name)]])[:, 0]
@@ -105,21 +106,21 @@ def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], N
 
 def _ordered(cases: Cases, name: str, column: Any) -> Labels:
     """The column's labels, in the model's order if it has one."""
-    factor = factor_of(cases.context, name)
+    factor = factor_of(cases.model, name)
     if factor is None or factor.levels is None:
         return as_labels(column)
-    return Labels(factor.evaluate(Evaluator(cases.table, cases.context.spec.state)), factor.levels, "declared")
+    return Labels(factor.evaluate(Evaluator(cases.table, cases.model.spec.state)), factor.levels, "declared")
 
 
 def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[str, Any]:
     """Columns of the complete rows, whether or not the model uses them."""
-    context = cases.context
-    held = {*cases.table.columns, *(() if cases.table.matrix is None else context.columns)}
+    model = cases.model
+    held = {*cases.table.columns, *(() if cases.table.matrix is None else model.columns)}
     own = {name: column_of(cases, name) for name in names if name in held}
     if not (rest := [name for name in names if name not in held]):
         return own
     if data is None:
-        training = context.observations("by=")
+        training = model.observations("by=")
         frame, used = training.frame, training.selection.used
     else:
         frame, used = as_frame(data) if is_frame(data) else None, cases.complete
@@ -133,7 +134,7 @@ def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[
 
 def _weights(cases: Cases, data: Any) -> NDArray:
     """How many individuals each row stands for, by those of the model's weights and trials that the data holds."""
-    plan, family = cases.context.spec.plan, cases.context.family
+    plan, family = cases.model.spec.plan, cases.model.family
 
     def total(parts: tuple[Expression, ...]) -> Any:
         names = list(dict.fromkeys(name for part in parts for name in part.columns))

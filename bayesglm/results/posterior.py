@@ -10,46 +10,33 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, require_count
-from bayesglm.inference.diagnostics import Diagnostics
 from bayesglm.results import checks, loo
 from bayesglm.results.base import Estimate, Result, generator, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
-from bayesglm.results.context import Context
-from bayesglm.results.layout import as_draws, require_room
+from bayesglm.results.labelling import as_draws, require_room
 from bayesglm.results.population import Population
 from bayesglm.results.summary import equal_tails, flattened, size_for_mean, summary_table
 from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
+from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text, captions, heading, tails
+from bayesglm.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     import xarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Result):
-    """Draws of the parameters.
+class BasePosterior(Result):
+    """The numbers of a `Posterior`."""
 
-    Attributes
-    ----------
-    diagnostics : Diagnostics
-        The smallest effective sample size, the largest R-hat, divergences and, for `approximate`, k-hat.
-
-    Examples
-    --------
-    >>> import bayesglm as bg
-    >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
-    >>> posterior.summary().index.tolist()
-    ['coef[Intercept]', 'coef[income]', 'sigma']
-    """
-
-    _context: Context
+    model: Trained
     _parameters: NDArray  # (chains, draws, size)
     _statistics: dict[str, NDArray]
     diagnostics: Diagnostics
     _cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     def _groups(self) -> dict[str, Any]:
-        groups = {"posterior": parameter_dataset(self._context, self._parameters)}
+        groups = {"posterior": parameter_dataset(self.model, self._parameters)}
         if self.diagnostics.method == "prior":
             groups["prior"] = groups["posterior"]
         if self._statistics:
@@ -68,26 +55,26 @@ class Posterior(Result):
 
         The last two have a number for each draw and row, so on large data prefer `loo` and `check`.
         """
-        context, groups, shape = self._context, self._groups(), self._parameters.shape[:2]
-        cases, y = checks.observed_response(context, "full_trace()")
-        require_room(2 * len(self._points), cases, context.family.means)
-        name = context.spec.plan.response_name.replace("/", "_over_")
+        model, groups, shape = self.model, self._groups(), self._parameters.shape[:2]
+        cases, y = checks.observed_response(model, "full_trace()")
+        require_room(2 * len(self._points), cases, model.family.means)
+        name = model.spec.plan.response_name.replace("/", "_over_")
         name += "_observed" * (name in ("chain", "draw", "row", "response"))
         dims = ("row", "response")[: y.ndim]
-        coords = {"row": np.arange(len(y))} | ({"response": list(context.family.outcomes)} if y.ndim > 1 else {})
+        coords = {"row": np.arange(len(y))} | ({"response": list(model.family.outcomes)} if y.ndim > 1 else {})
         drawn = np.stack(list(checks.replicates(cases, self._points, generator(seed))))
         groups["observed_data"] = dataset({name: (dims, y.astype(drawn.dtype))}, coords, sampled=False)
         predictive = dataset({name: (dims, drawn.reshape(*shape, *y.shape))}, coords)
         if self.diagnostics.method == "prior":
             return container(groups | {"prior_predictive": predictive})
-        values = np.hstack(list(loo.pointwise_log_likelihood(context, self._points, "")))[:, loo.repeats(context)]
+        values = np.hstack(list(loo.pointwise_log_likelihood(model, self._points, "")))[:, loo.repeats(model)]
         groups["log_likelihood"] = dataset({name: (("row",), values.reshape(*shape, -1))}, {"row": coords["row"]})
         return container(groups | {"posterior_predictive": predictive})
 
     @property
     def coef(self) -> Any:
         """The posterior means of the coefficients, laid out as `Fit.coef`."""
-        return self._context.labelled(self._points.mean(0), "coef")
+        return self.model.labelled(self._points.mean(0), "coef")
 
     @property
     def _points(self) -> NDArray:
@@ -101,10 +88,10 @@ class Posterior(Result):
         return self._points[:, : len(weights)] @ weights[:, None]
 
     def _average(self, population: Population) -> NDArray:
-        context, points = self._context, self._points
+        model, points = self.model, self._points
 
         def total(coded: Coded) -> NDArray:
-            return population.pool(expected_response(context, points, coded), population.membership(coded))
+            return population.pool(expected_response(model, points, coded), population.membership(coded))
 
         return population.cases.sum(total, max(len(points), len(population.keys))).swapaxes(0, 1)
 
@@ -114,10 +101,10 @@ class Posterior(Result):
             return Estimate(values.mean(0), sd, *equal_tails(values, prob))
 
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        context, points = self._context, self._points
+        model, points = self.model, self._points
 
         def bounds(coded: Coded) -> NDArray:
-            return equal_tails(expected_response(context, points, coded).swapaxes(0, 1), prob)
+            return equal_tails(expected_response(model, points, coded).swapaxes(0, 1), prob)
 
         return cases.map(bounds, len(points))
 
@@ -126,12 +113,12 @@ class Posterior(Result):
 
     def _reported_variables(self, exponentiate: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
         """What summaries and plots show: a parameter with no mean gives way to one derived from it."""
-        context, aux = self._context, self._context.family.aux
-        variables, coords = parameter_variables(context, self._parameters)
-        if aux.derived(np.ones(1)) and context.prior_lines.get(aux.name, "").startswith("flat"):
+        model, aux = self.model, self.model.family.aux
+        variables, coords = parameter_variables(model, self._parameters)
+        if aux.derived(np.ones(1)) and model.prior_lines.get(aux.name, "").startswith("flat"):
             del variables[aux.name]
         if exponentiate:
-            context.require_ratios()
+            model.require_ratios()
             variables["coef"] = (variables["coef"][0], np.exp(variables["coef"][1]))
         if not len(coords["term"]):
             del variables["coef"], coords["term"]
@@ -150,15 +137,15 @@ class Posterior(Result):
             Whether to summarize odds or rate ratios in place of the coefficients.
         """
         require_probability(prob)
-        context, chained = self._context, self.diagnostics.method == "nuts"
+        model, chained = self.model, self.diagnostics.method == "nuts"
         with np.errstate(all="ignore"):
             table = summary_table(*flattened(*self._reported_variables(exponentiate)), prob, chained)
         if self.diagnostics.method == "importance":
             table["ess"], table["k_hat"] = self.diagnostics.ess, self.diagnostics.k_hat
-        if not len(context.aliased):
+        if not len(model.aliased):
             return table
-        outcomes = [f", {outcome}" for outcome in context.family.predictors] or [""]
-        rows = [f"coef[{column}{outcome}]" for column in context.columns for outcome in outcomes]
+        outcomes = [f", {outcome}" for outcome in model.family.predictors] or [""]
+        rows = [f"coef[{column}{outcome}]" for column in model.columns for outcome in outcomes]
         return table.reindex([*rows, *table.index.difference(rows, sort=False)])
 
     def predict_draws(self, new: Any = None, *, offset: Any = None, exposure: Any = None) -> "xarray.DataArray":
@@ -176,12 +163,12 @@ class Posterior(Result):
         >>> posterior.predict_draws({"income": [500, 1000]}).shape
         (4000, 2)
         """
-        context, points = self._context, self._points
-        cases = cases_for(context, new, {"offset": offset, "exposure": exposure}, "predict_draws()")
-        labels = context.family.means
+        model, points = self.model, self._points
+        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict_draws()")
+        labels = model.family.means
         require_room(len(points), cases, labels)
-        parts = cases.map(lambda coded: expected_response(context, points, coded), len(points))
-        return as_draws(context, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
+        parts = cases.map(lambda coded: expected_response(model, points, coded), len(points))
+        return as_draws(model, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it.
@@ -199,7 +186,7 @@ class Posterior(Result):
             size = self.diagnostics.ess
             if self.diagnostics.method == "nuts":
                 size = float(size_for_mean(flattened(*self._reported_variables())[1]).mean())
-            self._cache["loo"] = loo.leave_one_out(self._context, self._parameters, size / len(self._points))
+            self._cache["loo"] = loo.leave_one_out(self.model, self._parameters, size / len(self._points))
         return self._cache["loo"]
 
     def check(
@@ -241,7 +228,7 @@ class Posterior(Result):
         require_count("draws", draws)
         require_probability(prob)
         rng = generator(seed)
-        return checks.check_statistic(self._context, self._draw_parameters(draws, rng), rng, statistic, by, prob)
+        return checks.check_statistic(self.model, self._draw_parameters(draws, rng), rng, statistic, by, prob)
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         table = self.summary(prob=prob, **options).drop(
@@ -249,4 +236,4 @@ class Posterior(Result):
         )
         table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
         problems = [f"warning: {problem}" for problem in self.diagnostics.problems]
-        return heading(self._context), table, [*captions(options), str(self.diagnostics), *problems]
+        return heading(self.model), table, [*captions(options), str(self.diagnostics), *problems]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.inference.diagnostics import chain_statistics, effective_size
+from bayesglm.sampling.diagnostics import chain_statistics, effective_size
 
 CHAIN_COLUMNS = ("ess_bulk", "ess_tail", "r_hat", "mcse_mean", "mcse_sd")
 

@@ -1,13 +1,13 @@
 """Draws in ArviZ's containers. The one difference between ArviZ 0.23 and ArviZ 1 is handled here."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.results.context import Context
+from bayesglm.errors import silenced
+from bayesglm.results.trained import Trained
 from bayesglm.version import __version__
 
 
@@ -23,19 +23,19 @@ def dataset(
     return xarray.Dataset(data, {dim: np.arange(size) for dim, size in sizes.items()} | dict(coords), attrs)
 
 
-def parameter_dataset(context: Context, parameters: NDArray) -> Any:
-    return dataset(*parameter_variables(context, parameters))
+def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
+    return dataset(*parameter_variables(model, parameters))
 
 
-def parameter_variables(context: Context, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:
+def parameter_variables(model: Trained, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each variable's dimensions and values, and the coordinates, from draws (chains, draws, size).
 
     Collinear columns are left out, since ArviZ cannot plot NaN.
     """
-    family, aux, first = context.family, context.family.aux, len(context.names)
-    kept = np.delete(np.arange(len(context.columns)), context.aliased)
-    coef = parameters[..., :first].reshape(*parameters.shape[:2], family.width, len(context.columns))[..., kept]
-    coords: dict[str, Any] = {"term": np.array([context.columns[j] for j in kept], str), **aux.coords}
+    family, aux, first = model.family, model.family.aux, len(model.names)
+    kept = np.delete(np.arange(len(model.columns)), model.aliased)
+    coef = parameters[..., :first].reshape(*parameters.shape[:2], family.width, len(model.columns))[..., kept]
+    coords: dict[str, Any] = {"term": np.array([model.columns[j] for j in kept], str), **aux.coords}
     variables: dict[str, Any] = {"coef": (("term",), coef[:, :, 0])}
     if family.predictors:
         variables["coef"], coords["outcome"] = (("term", "outcome"), coef.swapaxes(2, 3)), list(family.predictors)
@@ -56,7 +56,7 @@ def tree(groups: Mapping[str, Any]) -> Any:
 
 def container(groups: Mapping[str, Any]) -> Any:
     """What the installed `arviz` takes."""
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         import arviz
 
     return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else tree(groups)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesglm.design.spec import Selection, Spec
 from bayesglm.errors import listing, printable
 from bayesglm.families import Family
-from bayesglm.observations import describe_missing
-from bayesglm.results.context import Context
+from bayesglm.formula.spec import Selection, Spec
+from bayesglm.model.observations import describe_missing
+from bayesglm.results.trained import Trained
 
 
 def number(value: Any, digits: int = 5) -> str:
@@ -42,21 +42,21 @@ def describe_priors(lines: dict[str, str], most: int) -> list[str]:
     return ["priors:", *(f"  {name:<{width}}  {prior}" for name, prior in lines.items())]
 
 
-def heading(context: Context) -> list[str]:
-    lines = describe_model(context.spec, context.family, context.n, context.nobs, context.selection)
+def heading(model: Trained) -> list[str]:
+    lines = describe_model(model.spec, model.family, model.n, model.nobs, model.selection)
     references = {
         factor.expression.name: factor.levels[factor.contrast]
-        for _, coding in getattr(context.spec.predictors, "codings", [])
+        for _, coding in getattr(model.spec.predictors, "codings", [])
         for factor, reduced in coding
         if factor.levels and reduced and isinstance(factor.contrast, int)
     }
     if references:
         lines.append("reference levels: " + ", ".join(f"{name} = {level!r}" for name, level in references.items()))
-    if len(context.aliased):
-        aliased = listing(context.columns[j] for j in context.aliased)
+    if len(model.aliased):
+        aliased = listing(model.columns[j] for j in model.aliased)
         lines.append(f"not estimated, being collinear with earlier columns: {aliased}")
-    priors = context.priors if isinstance(context.priors, str) else None
-    return [*lines, *([f"priors: {priors}"] if priors else describe_priors(context.prior_lines, 8))]
+    priors = model.priors if isinstance(model.priors, str) else None
+    return [*lines, *([f"priors: {priors}"] if priors else describe_priors(model.prior_lines, 8))]
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -20,12 +20,12 @@ WORKLOADS = [workload for workload in workloads.WORKLOADS if workload.name in NA
 def gradient(contestant: str, workload: Workload) -> Record:
     from llvmlite import binding
 
-    from bayesglm.design.threads import single_threaded_blas
-    from bayesglm.inference.kernel.kernel import row_loop
-    from bayesglm.inference.kernel.loop import target_machine
-    from bayesglm.inference.mode import find_mode
-    from bayesglm.inference.target import make_target
-    from bayesglm.inference.whitening import whiten
+    from bayesglm.optimize.mode import find_mode
+    from bayesglm.sampling.kernel.kernel import row_loop
+    from bayesglm.sampling.kernel.loop import target_machine
+    from bayesglm.sampling.target import make_target
+    from bayesglm.sampling.whitening import whiten
+    from bayesglm.threads import single_threaded_blas
 
     problem = load(contestant).model(workload, frame(workload))._problem
     mode = find_mode(problem, sampling=True)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesglm as bg
-from bayesglm.design.cells import Cells
+from bayesglm.data.cells import Cells
 
 every_link = pytest.mark.parametrize(("name", "link"), samples.FAMILY_LINKS)
 both_ranges = pytest.mark.parametrize("extreme", [False, True], ids=["moderate", "extreme"])
@@ -173,7 +173,7 @@ def test_means_and_draws_stay_in_their_range_at_extreme_eta(name, link):
         assert_allclose(mean.sum(0), 1)
 
 
-@pytest.mark.parametrize(("name", "link"), [pair for pair in samples.FAMILY_LINKS if case(*pair).family.positive_eta])
+@pytest.mark.parametrize(("name", "link"), [pair for pair in samples.FAMILY_LINKS if case(*pair).family.bounded])
 def test_outside_a_links_domain_there_is_no_mean_and_no_density(name, link):
     family, _, y, size, eta, aux = case(name, link)
     with np.errstate(invalid="ignore"):

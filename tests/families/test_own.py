@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesglm as bg
-from bayesglm.inference.kernel.kernel import row_loop
+from bayesglm.sampling.kernel.kernel import row_loop
 
 Geometric = runpy.run_path(Path(__file__).parents[2] / "examples" / "own_family.py")["Geometric"]
 

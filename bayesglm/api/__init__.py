@@ -1,0 +1,1 @@
+"""What users call: `GLM`, and results that can plot, report and save themselves."""

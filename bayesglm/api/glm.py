@@ -1,0 +1,264 @@
+"""The model: it joins the data, the family, the prior and the inference, and computes nothing itself."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesglm.api.results import Fit, Posterior
+from bayesglm.classical.uncertainty import estimate_uncertainty
+from bayesglm.data.distributed import is_dask
+from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
+from bayesglm.families import Family, FamilyLike
+from bayesglm.model import observations
+from bayesglm.model.partitions import from_dask
+from bayesglm.optimize.mode import find_mode
+from bayesglm.optimize.problem import Problem, prepare
+from bayesglm.priors.joint import resolve
+from bayesglm.results.base import generator
+from bayesglm.results.trained import Trained
+from bayesglm.results.wording import describe_model, describe_priors
+from bayesglm.sampling import methods
+from bayesglm.sampling.prior_draws import sample_prior
+
+
+class GLM:
+    """A generalized linear model: a family, a linear predictor η = Xθ, and a prior.
+
+    A model never changes the caller's data, and later changes to an in-memory frame do not change the model.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + g"``. It is parsed, never executed.
+    data : pandas, polars or Dask frame, or dict of columns
+    family : str or Family subclass
+        ``"normal"``, ``"bernoulli"``, ``"binomial"``, ``"categorical"``, ``"multinomial"``, ``"poisson"``,
+        ``"negative_binomial"``, ``"gamma"``, ``"inverse_gaussian"``, ``"beta"``, ``"dirichlet"``,
+        ``"multivariate_normal"`` or ``"ordinal"``.
+    link : str, optional
+        By default the family's canonical or customary link.
+    priors : str, dict or Conjugate
+        ``"flat"``, ``"weak"`` or ``"jeffreys"``. A dict's keys are coefficients, terms, auxiliary parameters, or
+        ``"*"`` for the rest.
+    trials : str, optional
+        The column of binomial trials.
+    offset : str, optional
+        A column that is added to η.
+    exposure : str, optional
+        A column whose logarithm is added to η.
+    levels : dict, optional
+        The order of a column's labels. A predictor's first is its reference; a softmax response's last is.
+    frequency_weights : str, optional
+        The column that says how often a row occurs.
+    variance_weights : str, optional
+        The column that divides a row's variance.
+    sampling_weights : str, optional
+        The column of survey weights, which bring robust errors.
+
+    Examples
+    --------
+    >>> import bayesglm as bg
+    >>> model = bg.GLM("vote ~ selfLR + age", bg.datasets.load("anes96"), family="bernoulli")
+    >>> model.fit().n
+    944
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        family: FamilyLike = "normal",
+        link: str | None = None,
+        priors: Any = "flat",
+        *,
+        trials: str | None = None,
+        offset: str | None = None,
+        exposure: str | None = None,
+        levels: Mapping[str, Sequence[Any]] | None = None,
+        frequency_weights: str | None = None,
+        variance_weights: str | None = None,
+        sampling_weights: str | None = None,
+    ) -> None:
+        keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
+        read = from_dask if is_dask(data) else observations.from_formula
+        self._join(read(formula, data, family, link, levels, keywords), priors)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        family: FamilyLike = "normal",
+        link: str | None = None,
+        priors: Any = "flat",
+        *,
+        trials: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        levels: Any = None,
+        frequency_weights: Any = None,
+        variance_weights: Any = None,
+        sampling_weights: Any = None,
+    ) -> "GLM":
+        """A model with η = Xθ as given. No intercept is added.
+
+        The arguments not listed here are those of `GLM`, with arrays in place of column names.
+
+        Parameters
+        ----------
+        X : array, frame or SciPy sparse matrix
+            The coefficients take a frame's column names, and are otherwise ``x0``, ``x1`` and so on.
+        y : array, Series or frame
+        levels : sequence, optional
+            The order of the response's labels.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> bg.GLM.from_arrays([[1, 0], [1, 0], [1, 1], [1, 1]], [1, 3, 6, 8]).fit().coef.round(6).tolist()
+        [2.0, 5.0]
+        """
+        keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
+        model = cls.__new__(cls)
+        model._join(observations.from_arrays(X, y, family, link, levels, keywords), priors)
+        return model
+
+    def _join(self, data: observations.Observations, priors: Any) -> None:
+        self._data, self._priors = data, dict(priors) if isinstance(priors, Mapping) else priors
+        with np.errstate(all="ignore"):
+            self._prior = resolve(self._priors, data)
+
+    @property
+    def family(self) -> Family:
+        """The family, bound to the link and the response's labels."""
+        return self._data.family
+
+    @property
+    def rows_used(self) -> pd.Series:
+        """For each row of the data, whether the model uses it."""
+        return self._data.rows_used()
+
+    def __repr__(self) -> str:
+        data = self._data
+        lines = describe_model(data.spec, data.family, data.rows.n, data.nobs, data.selection)
+        return "\n".join(
+            [
+                *lines,
+                *describe_priors(
+                    self._prior.describe(data.family.aux.name), len(self._prior.entries) + self._prior.size + 1
+                ),
+            ]
+        )
+
+    @cached_property
+    def _problem(self) -> Problem:
+        return prepare(self._data, self._prior)
+
+    def _trained(self) -> Trained:
+        if len(aliased := self._problem.basis.aliased):
+            names = listing(self._data.spec.predictors.names[j] for j in aliased)
+            warn(f"not estimated, being collinear with earlier columns: {names}; such a coefficient is NaN")
+        return Trained.of(self._data, self._priors, self._prior, self._problem)
+
+    def fit(self, *, se: str = "model", cluster: Any = None) -> Fit:
+        """Find the posterior's mode by Newton's method. Under flat priors it is the maximum likelihood estimate.
+
+        Parameters
+        ----------
+        se : {"model", "robust", "quasi"}
+            ``"robust"`` is the sandwich estimate, which `cluster` and sampling weights imply. ``"quasi"`` scales the
+            errors by Pearson's dispersion. The choice carries into every interval.
+        cluster : str or array, optional
+            A column, or a label for each row of the data, within whose groups rows may be dependent.
+
+        Raises
+        ------
+        SeparationError
+            If the likelihood has no maximum.
+        BayesGLMError
+            If the optimizer does not converge.
+        """
+        require_choice("se", se, ("model", "robust", "quasi"))
+        if cluster is not None or "sampling_weights" in self._data.spec.plan.roles:
+            if se == "quasi":
+                raise BayesGLMError("clusters and sampling weights bring robust standard errors; leave out se='quasi'")
+            se = "robust"
+        if se != "model" and not self._prior.is_flat:
+            raise BayesGLMError(
+                f'{se} standard errors belong to the maximum likelihood estimate, so they need priors="flat"'
+            )
+        groups = None if cluster is None else self._data.clusters(cluster)
+        mode = find_mode(self._problem)
+        with np.errstate(all="ignore"):
+            uncertainty = estimate_uncertainty(self._problem, mode, self._data, se, groups)
+        if mode.limit:
+            warn(mode.limit)
+        return Fit(self._trained(), self._problem.basis.parameters(mode.parameters), uncertainty, mode.limit)
+
+    def sample(self, draws: int = 1000, *, chains: int = 4, seed: Any = None, engine: str = "native") -> Posterior:
+        """Draw from the posterior by NUTS.
+
+        Every run is diagnosed. A poor one is run again with more care, and warns if it stays poor.
+
+        Parameters
+        ----------
+        draws : int
+            How many to keep in each chain.
+        chains : int
+        seed : int, optional
+            The same seed gives the same draws on the same machine.
+        engine : {"native", "pymc"}
+            ``"pymc"`` samples `to_pymc` with PyMC's own NUTS: the same posterior, more slowly.
+        """
+        require_count("draws", draws)
+        require_count("chains", chains)
+        require_choice("engine", engine, ("native", "pymc"))
+        methods.require_room(int(chains) * int(draws), self._prior.size)
+        self._data.local_table("sample()")
+        result = methods.sample(self._data, self._problem, chains, draws, generator(seed), engine)
+        return Posterior(self._trained(), *result)
+
+    def approximate(self, draws: int = 4000, *, seed: Any = None) -> Posterior:
+        """Draw from the Laplace approximation and correct it by importance sampling, in one pass over the rows.
+
+        It suits large data. If the correction is unreliable it refuses, and `sample` is the way.
+
+        Parameters
+        ----------
+        draws : int
+        seed : int, optional
+        """
+        require_count("draws", draws, 100)
+        methods.require_room(int(draws), self._prior.size)
+        result = methods.approximate(self._data, self._problem, draws, generator(seed))
+        return Posterior(self._trained(), *result)
+
+    def sample_prior(self, draws: int = 1000, *, seed: Any = None) -> Posterior:
+        """Draw from the prior, which must be proper, for prior predictive checks.
+
+        Parameters
+        ----------
+        draws : int
+        seed : int, optional
+        """
+        require_count("draws", draws)
+        methods.require_room(int(draws), self._prior.size)
+        result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
+        return Posterior(Trained.of(self._data, self._priors, self._prior, problem), *result)
+
+    def to_pymc(self) -> Any:
+        """The same model as a `pymc.Model`, to inspect or extend.
+
+        It has the variable ``coef``, the auxiliary parameters by name, and PyMC's own distribution as the likelihood,
+        named after the response. Its initial point is the mode, if there is one.
+        """
+        self._data.local_table("to_pymc()")
+        return methods.to_pymc(self._data, self._problem)
+
+
+def _given(*values: Any) -> dict[str, Any]:
+    keywords = ("trials", "offset", "exposure", "frequency_weights", "variance_weights", "sampling_weights")
+    return {keyword: value for keyword, value in zip(keywords, values) if value is not None}

@@ -1,0 +1,1 @@
+"""What R reports of a maximum likelihood fit: standard errors, tests, profiles and residuals."""

@@ -1,0 +1,1 @@
+"""Tables, columns and row blocks, in memory or in the partitions of a Dask frame."""

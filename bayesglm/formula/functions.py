@@ -1,0 +1,114 @@
+"""The functions that a formula may call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from bayesglm import limits
+from bayesglm.errors import BayesGLMError
+
+
+def _of_one(name: str) -> Callable[[NDArray], NDArray]:
+    return lambda x: getattr(np, name)(x)
+
+
+# Each takes exactly these arguments: a further one would be NumPy's `out`.
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: _of_one(name) for name in ("log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "square")},
+    **{name: _of_one(name) for name in ("abs", "sign", "floor", "ceil", "sin", "cos", "tan", "tanh")},
+    **{name: _of_one(name) for name in ("arcsin", "arcsinh")},
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    "exp10": lambda x: 10.0**x,
+    "logit": lambda x: special.logit(x),
+    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "power": lambda x, y: np.power(x, y),
+    "minimum": lambda x, y: np.minimum(x, y),
+    "maximum": lambda x, y: np.maximum(x, y),
+    "clip": lambda x, lower, upper: np.clip(x, lower, upper),
+    "where": lambda condition, yes, no: np.where(np.isnan(condition), np.nan, np.where(condition, yes, no)),
+}
+SYNONYMS = {
+    **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "ceiling": "ceil"},
+    **{"asin": "arcsin", "asinh": "arcsinh", "qlogis": "logit"},
+}
+MOMENTS = ("center", "scale")
+BASES = ("bs", "cr", "cc", "poly")
+FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
+CONTRASTS = {
+    spelling: kind
+    for kind in ("treatment", "sum", "helmert", "diff", "poly")
+    for spelling in (f"contr.{kind}", kind.capitalize())
+}
+FUNCTION_NAMES = (*ELEMENTWISE, *SYNONYMS, *MOMENTS, *BASES, *FACTOR_FUNCTIONS, "I", "Q", "c", "offset", "cbind")
+POINTERS = {
+    "mean": "a mean would be taken anew on new data, so use center(x) or scale(x), which remember it",
+    **dict.fromkeys(("std", "sd", "standardize"), "use scale(x), which remembers the mean and the standard deviation"),
+    **dict.fromkeys(
+        ("min", "max", "median", "sum", "quantile"),
+        "it would be taken anew on new data, so write the number; row by row, use minimum(a, b) or maximum(a, b)",
+    ),
+    **dict.fromkeys(("p", "prop", "proportion", "trials"), "for successes out of a total, use trials="),
+    **dict.fromkeys(("character", "str", "astype"), "to treat a column as labels, write C(g)"),
+    **dict.fromkeys(("numeric", "integer"), "convert the column before the fit, as pd.to_numeric does"),
+    **dict.fromkeys(("na", "isna", "isnan"), "rows with missing values are left out; to keep them, fill them in first"),
+    "interaction": "write a:b",
+    "ns": "for a natural spline use cr(x, df=4, constraints='center')",
+    "s": "penalized smooths are not supported; use a spline of fixed size, such as bs(x, df=5)",
+    "relevel": "set the reference with levels={'g': [...]} or C(g, Treatment('b'))",
+    "ordered": "declare the order with levels={'g': [...]}",
+    "cut": "bin the column before the fit, as pd.cut does",
+}
+
+
+def plain_name(name: str) -> str:
+    name = name.removeprefix("np.").removeprefix("numpy.")
+    return SYNONYMS.get(name, name)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Several columns made from one."""
+
+    values: NDArray
+    fields: tuple[Any, ...]
+
+
+def standardize(name: str, x: NDArray, state: dict[str, Any], center: Any = True, scale: Any = None) -> NDArray:
+    """Apply `center` or `scale`, given the mean and the standard deviation in `state`."""
+    scale = name == "scale" if scale is None else scale
+    if scale is True and center is not True:
+        raise BayesGLMError("scale() divides by the standard deviation only after centring; write I(x / number)")
+    if scale is True and not state["sd"] > 0:
+        raise BayesGLMError("the column is constant, so it cannot be scaled; leave it out")
+    return (x - (state["mean"] if center is True else center)) / (state["sd"] if scale is True else scale or 1.0)
+
+
+def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **options: Any) -> Basis:
+    """A spline or polynomial basis from formulaic, which learns its knots into `state` if that is empty."""
+    from formulaic.transforms import TRANSFORMS
+
+    if any(option.startswith("_") for option in options):
+        raise BayesGLMError("an argument's name cannot begin with an underscore")
+    for size in (*args[:1], *args[2:3] * (name == "bs"), options.get("df"), options.get("degree")):
+        if isinstance(size, int | float):
+            limits.require_within(size, limits.BASIS_COLUMNS, "its size", "use a smaller one")
+    if name == "poly":
+        degree = args[0] if args else options.get("degree", 1)
+        if degree < 1:
+            raise BayesGLMError("the degree must be at least 1")
+        if not state and not options.get("raw") and degree >= len(np.unique(x)):
+            raise BayesGLMError("the degree must be less than the number of distinct values")
+    learned = {key: np.array(value) if key == "constraints" and value else value for key, value in state.items()}
+    result = TRANSFORMS[name](x, *args, **options, _state=learned)
+    for key, value in learned.items():
+        state.setdefault(
+            key, np.asarray([value[k] for k in sorted(value)] if isinstance(value, dict) else value).tolist()
+        )
+    raw = getattr(result, "__wrapped__", result)
+    if isinstance(raw, dict):
+        return Basis(np.column_stack(list(raw.values())), tuple(raw))
+    return Basis(raw, tuple(range(raw.shape[1]) if raw is result else range(1, raw.shape[1] + 1)))

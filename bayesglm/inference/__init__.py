@@ -1,1 +1,0 @@
-"""From checked rows and a prior to modes and draws."""

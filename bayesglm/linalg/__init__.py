@@ -1,0 +1,1 @@
+"""Dense and sparse matrices, their factorizations and their rank. Nothing here knows a model."""

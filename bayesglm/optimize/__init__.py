@@ -1,0 +1,1 @@
+"""The posterior's mode, or the reason why there is none."""

@@ -1,0 +1,223 @@
+"""Directions along which the likelihood never falls, found by linear programs.
+
+Such directions form a cone {d : Cd ≥ 0}, with a few rows of C for each row of data. A linear program sees only the
+rows that its earlier solutions violated, so the data is visited in passes and C is never formed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack, solve_triangular
+
+from bayesglm.data.rows import Block, Rows
+from bayesglm.errors import BayesGLMError
+from bayesglm.families import Family
+from bayesglm.linalg.matrices import NOWHERE, dense, gram, is_sparse, scale_rows, stack
+from bayesglm.optimize.problem import Problem
+
+SLACK = 1e-9  # of a row of C, at unit length, times a direction in the unit cube
+LOOSE = 100 * SLACK  # a row with more slack than this is predicted ever better
+NULL_TOLERANCE = 1e-11  # of a pivot of the tight rows' Gram matrix, scaled to a unit diagonal
+
+
+def can_separate(problem: Problem) -> bool:
+    return bool(_patterns(problem.family)) and not problem.prior.conjugate
+
+
+def diverging(problem: Problem, pinned: NDArray) -> list[str]:
+    """The coefficients that move along a direction of separation that leaves the `pinned` priors' quantities alone."""
+    family, matrix = problem.family, problem.basis.matrix
+    cone = Cone(family, problem.rows, 1 / _column_sizes(problem))
+    held = problem.objective().prior.linear[pinned] if pinned.any() else None
+    directions = cone.typical_directions(held, problem.diagonal)
+    # A coefficient moves if its motion is more than the rounding of the internal motions that make it up.
+    moves, noise = directions * cone.scale[:, None], LOOSE * cone.scale
+    if matrix is not None:
+        moves, noise = matrix @ moves, abs(matrix) @ noise
+    return [name for name, moving in zip(problem.prior.names, abs(moves).max(1, initial=0) > noise) if moving]
+
+
+def _patterns(family: Family) -> list[NDArray]:
+    return [c for _, c in family.recession(np.zeros((family.width + 1, 0)))]
+
+
+def _column_sizes(problem: Problem) -> NDArray:
+    """The typical size of each column's entries other than zero.
+
+    Beside a huge value, such as a code for "unknown", the mean square would make the others look equal. The geometric
+    mean does not, but it would magnify the rounding errors that a change of basis leaves in place of zeros.
+    """
+    filled, squares, logs = problem.rows.reduce(_column_sums)
+    filled, squares = np.maximum(filled, 1), np.where(squares > 0, squares, 1.0)
+    if problem.basis.matrix is not None:
+        return np.sqrt(squares / problem.rows.n)
+    return np.maximum(np.exp(logs / filled), 1e-6 * np.sqrt(squares / filled))
+
+
+def _column_sums(block: Block) -> tuple[NDArray, ...]:
+    X = block.X
+    size = abs(X.data if is_sparse(X) else X)
+    terms = (size > 0, size**2, np.log(np.where(size > 0, size, 1.0)))
+    return tuple(np.bincount(X.indices, term, X.shape[1]) if is_sparse(X) else term.sum(0) for term in terms)
+
+
+class Bound(NamedTuple):
+    """The rows of C that one pattern c gives: each is (c ⊗ x, c's part for `aux`) divided by its length."""
+
+    pattern: NDArray
+    rows: NDArray
+    lengths: NDArray
+    slack: NDArray  # under the direction in hand
+
+    def where(self, chosen: NDArray) -> "Bound":
+        return Bound(self.pattern, self.rows[chosen], self.lengths[chosen], self.slack[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """C for one block at a time. Coefficients are measured in `units`, so that every column counts alike."""
+
+    family: Family
+    units: NDArray
+
+    def bounds(self, direction: NDArray, block: Block) -> Iterator[Bound]:
+        width, X = self.family.width, block.X
+        first = width * len(self.units)
+        eta, squares = X @ (direction[:first].reshape(width, -1) * self.units).T, (X * X) @ self.units**2
+        for binds, c in self.family.recession(block.y):
+            rows, on_eta, on_aux = np.flatnonzero(binds), c[:width], c[width:]
+            lengths = np.sqrt(np.maximum(squares[rows] * (on_eta @ on_eta) + on_aux @ on_aux, 1e-300))
+            involved = np.flatnonzero(on_eta)
+            change = eta[rows[:, None], involved] @ on_eta[involved] + on_aux @ direction[first:]
+            yield Bound(c, rows, lengths, change / lengths)
+
+    def matrix(self, bounds: list[Bound], block: Block) -> Any:
+        from scipy import sparse
+
+        width, sizes = self.family.width, [len(bound.rows) for bound in bounds]
+        rows, lengths = (np.concatenate([getattr(bound, part) for bound in bounds]) for part in ("rows", "lengths"))
+        patterns = sparse.csr_array(np.array([bound.pattern for bound in bounds]))[np.repeat(range(len(sizes)), sizes)]
+        patterns, X = sparse.csc_array(scale_rows(patterns, 1 / lengths)), sparse.csr_array(block.X[rows] * self.units)
+        classes = [X.multiply(patterns[:, [k]]) for k in range(width)]
+        return sparse.hstack([*classes, patterns[:, width:]], format="csr")
+
+    def sum_of_tight(self, direction: NDArray, block: Block) -> NDArray:
+        width = self.family.width
+        weights = np.zeros((width + self.family.aux.size, len(block)))
+        for bound in self.bounds(direction, block):
+            tight, involved = bound.where(bound.slack <= LOOSE), np.flatnonzero(bound.pattern)
+            weights[involved[:, None], tight.rows] += bound.pattern[involved, None] / tight.lengths
+        return np.r_[(weights[:width] @ block.X * self.units).ravel(), weights[width:].sum(1)]
+
+    def gram_of_tight(self, direction: NDArray, block: Block) -> Any:
+        from scipy import sparse
+
+        tight = [bound.where(bound.slack <= LOOSE) for bound in self.bounds(direction, block)]
+        if is_sparse(block.X) or len(direction) > len(self.units):
+            return sparse.csr_array(gram(self.matrix(tight, block), 1.0))
+        weights = np.sum([np.bincount(bound.rows, bound.lengths**-2, len(block)) for bound in tight], axis=0)
+        return sparse.csr_array(gram(block.X * self.units, weights))
+
+    def violated(self, direction: NDArray, most: int, block: Block) -> Any:
+        every = list(self.bounds(direction, block))
+        bounds = [bound.where(bound.slack < -SLACK) for bound in every]
+        if any(len(bound.rows) for bound in bounds) and sum(len(bound.rows) for bound in every) <= 4 * most:
+            return self.matrix(every, block)  # the solver's presolve does far better with all the rows than with half
+        step = sum(len(bound.rows) for bound in bounds) // most + 1
+        # The worst rows, and a spread of the others so that no column is left without one.
+        chosen = (
+            np.union1d(
+                np.argsort(bound.slack)[: len(bound.rows) // (4 * step) + 1], np.arange(0, len(bound.rows), step)
+            )
+            for bound in bounds
+        )
+        return self.matrix(list(map(Bound.where, bounds, chosen)), block)
+
+
+class Cone:
+    """The directions, in multiples of `scale`, that lower no row's likelihood."""
+
+    def __init__(self, family: Family, rows: Rows, units: NDArray) -> None:
+        self.family, self.rows, self.constraints = family, rows, Constraints(family, units)
+        self.scale = np.r_[np.tile(units, family.width), np.ones(family.aux.size)]
+        self.working: list[Any] = []
+
+    def typical_directions(self, held: Any, diagonal: NDArray) -> NDArray:
+        """A few columns from the cone's span, in which each coordinate that can move does. `held` rows stay at zero."""
+        fixed, direction = self._fixed(held), np.zeros(len(self.scale))
+        gain = self.rows.reduce(partial(self.constraints.sum_of_tight, direction))
+        # Each direction loosens some row that is still tight, so their sum loosens every row that can be loosened.
+        while (found := self._loosen(gain, fixed)).any():
+            before, gain = gain, self.rows.reduce(partial(self.constraints.sum_of_tight, direction + found))
+            if np.array_equal(before, gain):
+                break
+            direction += found
+        if not direction.any():
+            return np.zeros((len(direction), 0))
+        tight = self.rows.reduce(partial(self.constraints.gram_of_tight, direction)) + fixed.T @ fixed
+        directions = np.c_[direction, _null_vectors(tight.tocsr(), diagonal)]
+        return directions / np.maximum(abs(directions).max(0), 1e-300)
+
+    def _fixed(self, held: Any) -> Any:
+        from scipy import sparse
+
+        # An `aux` that no constraint involves, such as sigma, has no part in this.
+        idle = ~np.any(_patterns(self.family), axis=0)[self.family.width :]
+        fixed = sparse.eye_array(len(self.scale), format="csr")[len(self.scale) - len(idle) + np.flatnonzero(idle)]
+        if held is None:
+            return fixed
+        held = sparse.csr_array(sparse.csr_array(held) * self.scale)
+        return stack([fixed, scale_rows(held, 1 / np.sqrt(np.maximum((held * held).sum(1), 1e-300)))])
+
+    def _loosen(self, gain: NDArray, fixed: Any) -> NDArray:
+        """The direction of the cone with the largest `gain`, or zeros if none gains."""
+        for _ in range(200):
+            direction = _linear_program(gain / max(abs(gain).max(), 1), stack([fixed[:0], *self.working]), fixed)
+            if direction is None:
+                break
+            if gain @ direction <= 10 * LOOSE:
+                return np.zeros(len(gain))
+            violated = stack(list(self.rows.map(partial(self.constraints.violated, direction, 200 + 4 * len(gain)))))
+            if not violated.shape[0]:
+                return direction
+            self.working.append(violated)
+        raise BayesGLMError(
+            "the data is so close to separation that rounding errors decide whether the likelihood has a maximum; "
+            'use priors="weak"'
+        )
+
+
+def _linear_program(gain: NDArray, at_least_zero: Any, zero: Any) -> NDArray | None:
+    from scipy.optimize import linprog
+
+    # HiGHS takes an entry under 1e-9 for zero, so the rows are magnified.
+    options = {"primal_feasibility_tolerance": 1e3 * SLACK / 10, "dual_feasibility_tolerance": SLACK}
+    problem = (-gain, -1e3 * at_least_zero, np.zeros(at_least_zero.shape[0]), 1e3 * zero, np.zeros(zero.shape[0]))
+    results = (linprog(*problem, bounds=(-1, 1), method=method, options=options) for method in ("highs", "highs-ipm"))
+    return next((result.x for result in results if result.success), None)
+
+
+def _null_vectors(matrix: Any, diagonal: NDArray) -> NDArray:
+    """Three random vectors from the null space of a sparse Gram matrix. A large factor's `diagonal` is eliminated."""
+    squares = matrix.diagonal()
+    bound = squares > SLACK**2
+    norms = np.sqrt(np.where(bound, squares, 1.0))
+    matrix = scale_rows((matrix / norms).tocsr(), 1 / norms)
+    diagonal = diagonal[bound[diagonal]]
+    if matrix[diagonal][:, diagonal].count_nonzero() > len(diagonal):  # a prior ties the dummies together
+        diagonal = NOWHERE
+    rest = np.setdiff1d(np.flatnonzero(bound), diagonal)
+    coupling = matrix[diagonal][:, rest]
+    schur = dense(matrix[rest][:, rest] - coupling.T @ coupling)
+    rng = np.random.default_rng(0)
+    null = rng.uniform(1, 2, (len(squares), 3)) * rng.choice([-1, 1], (len(squares), 3))
+    if schur.max(initial=0) > NULL_TOLERANCE:
+        upper, order, rank, _ = lapack.dpstrf(schur, tol=NULL_TOLERANCE)
+        pivots, free = rest[order[:rank] - 1], rest[order[rank:] - 1]
+        null[pivots] = -solve_triangular(upper[:rank, :rank], upper[:rank, rank:] @ null[free])
+    null[diagonal] = -coupling @ null[rest]
+    return null / norms[:, None]

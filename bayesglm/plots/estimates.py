@@ -1,0 +1,161 @@
+"""The parameters with their uncertainty. ArviZ plots draws; a fit has none, and gives its Wald distribution."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
+from numpy.typing import NDArray
+
+from bayesglm.errors import BayesGLMError
+from bayesglm.plots.canvas import GREY, INK, PALE, WholeTicks, left_out, panels, plain, sheet, short, tidy
+from bayesglm.plots.facets import collection, most_panels, numbered, on_panels
+from bayesglm.plots.parameters import Parameters, choose
+from bayesglm.results.base import Estimate, Result, require_probability
+from bayesglm.results.posterior import BasePosterior
+from bayesglm.results.trace import tree
+from bayesglm.results.wording import number, percent
+
+MOST_ROWS = 150
+
+
+def _inner(prob: float) -> float:
+    """The probability of a forest's thick interval."""
+    return 0.5 if prob > 0.6 else prob / 2
+
+
+def is_prior(result: Result) -> bool:
+    return isinstance(result, BasePosterior) and result.diagnostics.method == "prior"
+
+
+def _centre(result: Result) -> str:
+    return (
+        "Prior means" if is_prior(result) else "Posterior means" if isinstance(result, BasePosterior) else "Estimates"
+    )
+
+
+def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: bool = False) -> Figure:
+    require_probability(prob)
+    chosen = choose(result, terms, aux=False)
+    note = left_out(MOST_ROWS, len(chosen), "coefficients", "; terms= picks others")
+    chosen = chosen[:MOST_ROWS]
+    if exponentiate:
+        result.model.require_ratios()
+    # An intercept is seldom on the slopes' scale, so each role has its own axis.
+    groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
+    heights = [len(group) + 0.4 for group in groups]
+    reading = f"{_centre(result)} with {percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals."
+    if why := result._without_uncertainty:
+        reading = f"There are no intervals, as {why}."
+    title = f"Coefficients for {short(result.model.spec.plan.response_name)}" + ", exponentiated" * exponentiate
+    figure = sheet((0.26 if len(chosen) < 40 else 0.18) * sum(heights) + 0.45 * len(groups), title, reading, note)
+    for axes, group in zip(figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0], groups):
+        _forest_panel(tidy(axes), result, group, prob, exponentiate and group.roles[0] != "aux")
+    return figure
+
+
+def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, exponentiate: bool) -> None:
+    values, scale = (np.exp(group.values), "log") if exponentiate else (group.values, "identity")
+    outer, rows = result._summarize(values, prob, scale), np.arange(len(group))
+    if isinstance(result, BasePosterior):
+        _forest_of_draws(axes, values, prob)
+    else:
+        inner = result._summarize(values, _inner(prob), scale)
+        axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
+        axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
+        axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
+    if group.roles[0] == "slope":
+        axes.axvline(int(exponentiate), color=GREY, linewidth=0.8, linestyle="--", zorder=0)
+    if exponentiate:
+        _ratio_scale(axes)
+    axes.set_yticks(rows, [short(name, 38) for name in group.names], **plain(9))
+    axes.set_ylim(len(group) - 0.3, -0.7)
+    axes.grid(axis="y", color=PALE, linewidth=0.4)
+    axes.set_axisbelow(True)
+    axes.spines["left"].set_visible(False)
+    axes.tick_params(axis="y", length=0)
+    for row in range(len(group)):
+        place: Any = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points", "va": "center"}
+        axes.annotate(_in_figures(outer, row), (1, row), (6, 0), color=GREY, **place, **plain(8.5))
+
+
+def _forest_of_draws(axes: Axes, values: NDArray, prob: float) -> None:
+    from arviz_plots import plot_forest
+
+    draws, rows = numbered(values), np.arange(values.shape[1])
+    visuals: Any = {name: {"color": INK} for name in ("twig", "trunk", "point_estimate")}
+    plot_forest(
+        tree({"posterior": draws}),
+        combined=True,
+        point_estimate="mean",
+        ci_kind="eti",
+        ci_probs=(_inner(prob), prob),
+        labels=[],
+        plot_collection=collection(
+            draws.expand_dims(column=["forest"]), [axes], "column", aes={"y": ["parameter"]}, y=rows
+        ),
+        visuals=visuals | {"ticklabels": False, "remove_axis": False},
+        stats={"point_estimate": {"round_to": "none"}},
+    )
+
+
+def _ratio_scale(axes: Axes) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    if high < 1000 * low:
+        locator = MaxNLocator(5, steps=[1, 2, 5, 10]) if high < 8 * low else LogLocator(subs=(1, 2, 5))
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(WholeTicks())
+    axes.minorticks_off()
+
+
+def _in_figures(found: Estimate, i: int) -> str:
+    """With enough digits to tell the interval's ends apart."""
+    if np.isnan(found.lower[i]):
+        return number(found.estimate[i], 3)
+    ratio = abs(found.estimate[i]) / found.se[i]
+    digits = int(np.clip(np.log10(ratio) + 2, 3, 9)) if np.isfinite(ratio) else 3
+    return "{} [{}, {}]".format(*(number(part[i], digits) for part in (found.estimate, found.lower, found.upper)))
+
+
+def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
+    require_probability(prob)
+    chosen, most = choose(result, terms), most_panels(terms)
+    note = left_out(most, len(chosen), "parameters", "; terms= picks others, and 'forest' shows more")
+    chosen = chosen[:most]
+    values = chosen.values
+    found, sampled = result._summarize(values, prob), isinstance(result, BasePosterior)
+    if not (np.isfinite(found.se) & (found.se > 0)).all():
+        raise BayesGLMError("this result has no finite spread, and so no density to plot; use plot('forest')")
+    title = "Prior" if is_prior(result) else "Posterior" if sampled else "Approximate (Wald)"
+    reading = f"{_centre(result)} with {percent(prob)} intervals."
+    low, high = np.quantile(values, [0.025, 0.975], axis=0)
+    far = sampled & (abs(values - (low + high) / 2) > 1.5 * (high - low))  # they would squeeze the rest into a spike
+    trimmed = f"Far tails, with at most {far.mean(0).max():.1%} of the draws, are left out." * bool(
+        far.mean(0).max() > 1e-3
+    )
+    figure, axes = panels(chosen.names, f"{title} distributions", reading, trimmed, note, height=1.9)
+    if sampled:
+        from arviz_plots import plot_dist
+
+        hidden = dict.fromkeys(("title", "credible_interval", "point_estimate", "point_estimate_text"), False)
+        visuals = hidden | {"remove_axis": False, "dist": {"color": INK}, "face": {"color": INK, "alpha": 0.15}}
+        on_panels(plot_dist, numbered(np.where(far, np.nan, values)), axes, kind="kde", visuals=visuals)
+    else:
+        _wald_densities(axes, found, result._uncertainty.df)  # type: ignore[attr-defined]
+    for i, panel in enumerate(axes):
+        panel.plot([found.lower[i], found.upper[i]], [0, 0], color="black", linewidth=2, solid_capstyle="butt")
+        panel.plot(found.estimate[i], 0, "o", color="black", markerfacecolor="white")
+        panel.set_xlabel(_in_figures(found, i), color=GREY, **plain(8.5))
+        panel.set_yticks([])
+        panel.spines["left"].set_visible(False)
+    return figure
+
+
+def _wald_densities(axes: list[Axes], found: Estimate, df: float) -> None:
+    for panel, centre, se, upper in zip(axes, found.estimate, found.se, found.upper):
+        t = np.linspace(-1, 1, 201) * max(4, 1.3 * (upper - centre) / se)
+        height = np.exp(-(t**2) / 2) if df == np.inf else (1 + t**2 / df) ** (-(df + 1) / 2)
+        panel.plot(centre + se * t, height, color=INK)
+        panel.fill_between(centre + se * t, height, color=INK, alpha=0.15, linewidth=0)

@@ -1,0 +1,83 @@
+"""The training rows as figures need them, and replicates of their responses."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.errors import BayesGLMError
+from bayesglm.plots.canvas import left_out
+from bayesglm.results.base import Result
+from bayesglm.results.cases import Cases, cases_for
+from bayesglm.results.trained import Trained
+
+MOST_OUTCOMES = 12
+MOST_OBSERVATIONS = 30_000
+REPLICATES = 200
+
+
+def training_cases(model: Trained, kind: str) -> Cases:
+    model.table(f"plot({kind!r})")
+    return cases_for(model, None, {}, "", sized=True)
+
+
+def some_cases(cases: Cases, rows: NDArray) -> Cases:
+    size = None if cases.size is None else cases.size[rows]
+    return replace(cases, table=cases.table[rows], index=cases.index[rows], size=size)
+
+
+def of_rows(model: Trained, function: Any) -> NDArray:
+    """A function of each block of rows, joined along its last axis."""
+    return np.concatenate(list(model.observations("").rows.map(function)), axis=-1)
+
+
+def outcomes_shown(outcomes: tuple[Any, ...]) -> tuple[tuple[Any, ...], str]:
+    return outcomes[:MOST_OUTCOMES] or ("",), left_out(MOST_OUTCOMES, len(outcomes), "outcomes")
+
+
+def binned(x: NDArray, weights: NDArray, bins: int) -> NDArray:
+    """A bin for each x: one for each value if they are few, and otherwise about equal weights, with ties together."""
+    values, position = np.unique(x, return_inverse=True)
+    if len(values) <= bins:
+        return position
+    mass = np.bincount(position, weights)
+    middle = (np.cumsum(mass) - mass / 2) / mass.sum()
+    return np.unique((middle * bins).astype(int), return_inverse=True)[1][position]
+
+
+def bin_means(bins: NDArray, values: NDArray, weights: NDArray) -> NDArray:
+    return np.bincount(bins, weights * values) / np.bincount(bins, weights)
+
+
+@dataclass(frozen=True)
+class Replicates:
+    observed: NDArray  # (outcomes, observations); labels are codes
+    simulated: NDArray  # (outcomes, replicates, observations)
+    weights: NDArray  # sampling weights with a mean of one, or else ones
+    note: str
+
+
+def why_no_replicates(result: Result) -> str:
+    return result._without_uncertainty or "a quasi-likelihood states no distribution" * result._lacks_distribution
+
+
+def replicate(result: Result, kind: str) -> Replicates:
+    """Simulate the data again. Frequency weights repeat their rows, and large data is checked on a random part."""
+    model, rng = result.model, np.random.default_rng(0)
+    cases, family = training_cases(model, kind), model.family
+    if why := why_no_replicates(result):
+        raise BayesGLMError(f"plot({kind!r}) simulates data, but {why}; use plot('residuals')")
+    counts, surveyed = of_rows(model, lambda block: block.counts), "sampling_weights" in model.spec.plan.roles
+    ends = np.cumsum(np.ones(model.n) if surveyed else counts)
+    total, most = int(ends[-1]), 3 * MOST_OBSERVATIONS // max(len(family.means), 3)
+    picked = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
+    rows = np.searchsorted(ends, picked, side="right")
+    observed = of_rows(model, lambda block: np.atleast_2d(family.recorded(block.y, block.sizes).T)[:MOST_OUTCOMES])
+    points = result._draw_parameters(REPLICATES, rng)
+    parts = some_cases(cases, rows).map(
+        lambda coded: result._draw_observations(points, coded)[:MOST_OUTCOMES].astype(float), len(points)
+    )
+    weights = counts[rows] / counts[rows].mean() if surveyed else np.ones(len(rows))
+    note = left_out(len(rows), total, "observations", ", chosen at random")
+    return Replicates(observed[:, rows], np.concatenate(parts, axis=-1), weights, note)

@@ -1,0 +1,95 @@
+"""Which parameters a figure shows, and under what names."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.errors import BayesGLMError, show, suggestion
+from bayesglm.results.base import Result
+from bayesglm.results.posterior import BasePosterior
+
+
+@dataclass(frozen=True)
+class Parameters:
+    result: Result
+    auxiliary: dict[str, NDArray]  # draws, by name
+    positions: NDArray  # among the coefficients and then `auxiliary`
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, chosen: Any) -> "Parameters":
+        return replace(self, positions=self.positions[chosen])
+
+    @property
+    def names(self) -> list[str]:
+        every = [*self.result.model.names, *self.auxiliary]
+        return [every[i] for i in self.positions]
+
+    @property
+    def roles(self) -> NDArray:
+        """For each, "intercept", "slope" or "aux"."""
+        model = self.result.model
+        constant, columns = model.spec.predictors.constant, ["slope"] * len(model.columns)
+        if constant is not None and np.count_nonzero(constant) == 1:
+            columns[np.flatnonzero(constant)[0]] = "intercept"
+        return np.array(columns * model.family.width + ["aux"] * len(self.auxiliary))[self.positions]
+
+    @property
+    def values(self) -> NDArray:
+        """At the result's points (points, parameters)."""
+        result, first = self.result, len(self.result.model.names)
+        if isinstance(result, BasePosterior):
+            columns = [*result._points.T[:first], *self.auxiliary.values()]
+            return np.column_stack([columns[i] for i in self.positions])
+        return np.hstack([result._combine(np.eye(1, first, i)[0]) for i in self.positions])
+
+
+def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
+    """The parameters that `terms` names; by default, every estimated coefficient and perhaps the family's own."""
+    model = result.model
+    auxiliary = _auxiliary(result) if isinstance(result, BasePosterior) else {}
+    estimated = np.r_[model.estimated, np.ones(len(auxiliary), bool)]
+    if terms is None:
+        chosen = np.arange(len(estimated) if aux or not model.names else len(model.names))
+    else:
+        chosen = _positions(result, [*model.names, *auxiliary], terms)
+    if not estimated[chosen].any():
+        why = "terms= names no estimated coefficient" if terms is not None else "the model has no coefficient"
+        raise BayesGLMError(f"there is nothing to plot: {why}")
+    return Parameters(result, auxiliary, chosen[estimated[chosen]])
+
+
+def _auxiliary(posterior: BasePosterior) -> dict[str, NDArray]:
+    found = {}
+    for name, draws in posterior._reported().items():
+        if name == "coef":
+            continue
+        values = draws.values.reshape(-1, *draws.shape[2:])
+        for index in np.ndindex(values.shape[1:]):
+            if list(index) == sorted(index):  # a covariance matrix is symmetric
+                labels = ", ".join(str(draws[dim].values[i]) for dim, i in zip(draws.dims[2:], index))
+                found[f"{name}[{labels}]" if index else name] = values[(slice(None), *index)]
+    return found
+
+
+def _positions(result: Result, names: list[str], terms: Any) -> NDArray:
+    """A key is a parameter's name, or else stands for a whole term, a column in every outcome, or a vector."""
+    model = result.model
+    p, first = len(model.columns), len(model.names)
+    columns = {name: [j] for j, name in enumerate(model.columns)} | model.spec.predictors.columns_of_term
+    keys = {name: [k * p + j for k in range(model.family.width) for j in own] for name, own in columns.items()}
+    for i, name in enumerate(names):
+        keys.setdefault(name, [i])
+    for i, name in enumerate(names[first:], first):
+        if "[" in name:
+            keys.setdefault(name.partition("[")[0], []).append(i)
+    positions = []
+    for term in terms if pd.api.types.is_list_like(terms) else [terms]:
+        if not isinstance(term, str) or term not in keys:
+            raise BayesGLMError(f"terms= names {show(term)}, which is no term or coefficient; {suggestion(term, keys)}")
+        positions += keys[term]
+    return np.array(list(dict.fromkeys(positions)), int)

@@ -1,0 +1,1 @@
+"""Draws from the posterior or the prior, and their diagnostics."""

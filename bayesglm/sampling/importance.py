@@ -1,0 +1,96 @@
+"""Draws from the Laplace approximation, corrected by Pareto-smoothed importance sampling (Vehtari et al., 2024)."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.data.rows import Block, Rows
+from bayesglm.density import likelihood
+from bayesglm.errors import BayesGLMError
+from bayesglm.families import Family
+from bayesglm.optimize.mode import Mode
+from bayesglm.optimize.problem import Problem
+from bayesglm.priors.distributions import log_density
+from bayesglm.sampling.diagnostics import Diagnostics
+from bayesglm.sampling.nuts import Draws
+from bayesglm.sampling.whitening import Whitening, tail_probes
+from bayesglm.threads import in_parallel
+
+LARGEST_K_HAT = 0.7
+SMALLEST_ESS_SHARE = 0.1
+STEADY_DRAWS, CHEAP_SCORES = 4000, 200_000_000  # the latter counts rows × draws
+PROBE_DROP = 7.5  # of the log density at a tail probe: a normal's is 12.5, and a Student t(12)'s is 7.3
+
+
+def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generator) -> Draws:
+    root = mode.root(problem)
+    if root is None:
+        raise BayesGLMError("the model has too many coefficients for a Laplace approximation; use sample()")
+    # From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap.
+    scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
+    whitening, u = Whitening(mode.parameters, root), rng.standard_normal((scored, root.size))
+    with np.errstate(all="ignore"):
+        values = _log_posterior(mode, whitening, np.vstack([np.zeros(root.size), tail_probes(problem, root), u]))
+        weights, k_hat = smooth(values[-scored:] - values[0] + (u * u).sum(1) / 2)
+    counts = resample(weights, draws, rng)
+    # Taken from the counts, it includes the noise that resampling adds.
+    ess = draws**2 / float(counts @ counts)
+    reasons = {
+        f"k-hat is {k_hat:.2f}": not k_hat <= LARGEST_K_HAT,
+        f"the effective sample size is {ess:.0f} of {draws}": ess < SMALLEST_ESS_SHARE * draws,
+        "the posterior's tails are far heavier than a normal's": values[0] - values[1:-scored].max() < PROBE_DROP,
+    }
+    if any(reasons.values()):
+        found = " and ".join(reason for reason, holds in reasons.items() if holds)
+        raise BayesGLMError(f"the Laplace approximation cannot be corrected reliably here ({found}); use sample()")
+    parameters = problem.basis.parameters(whitening.parameters(rng.permutation(u.repeat(counts, axis=0))))
+    return Draws(parameters[None], {}, Diagnostics("importance", draws, ess, k_hat=k_hat))
+
+
+def smooth(log_weights: NDArray) -> tuple[NDArray, float]:
+    """Pareto-smoothed weights that sum to one, and k-hat."""
+    from arviz_stats.base import array_stats
+
+    bounded = np.maximum(log_weights, log_weights.max() - 500)
+    if np.mean(log_weights > log_weights.max() - 500) < 0.25:  # too few draws have any weight for a tail to be fitted
+        return np.eye(1, len(bounded), int(bounded.argmax()))[0], np.inf
+    # ArviZ takes the log-likelihoods of LOO, which are minus the logarithms of its weights.
+    smoothed, k_hat = array_stats.psislw(-bounded)
+    weights = np.exp(smoothed - smoothed.max()) * np.isfinite(log_weights)
+    return weights / weights.sum(), float(k_hat)
+
+
+def resample(weights: NDArray, draws: int, rng: np.random.Generator) -> NDArray:
+    """How often each draw is kept, by systematic resampling, which adds the least noise."""
+    total = np.cumsum(weights)
+    return np.diff(np.floor(total / total[-1] * draws + rng.random()).astype(int), prepend=0)
+
+
+def _log_posterior(mode: Mode, whitening: Whitening, u: NDArray) -> NDArray:
+    family, rows, prior = mode.objective.family, mode.objective.rows, mode.objective.prior
+    if type(rows) is Rows and len(rows.sources) == 1:  # one block would leave the other cores idle
+        (block,) = rows.map(lambda block: block)
+        values = np.concatenate(
+            list(in_parallel(lambda part: _scores(family, whitening, part, block), np.array_split(u, 2)))
+        )
+    else:
+        values = rows.reduce(partial(_scores, family, whitening, u))
+    parameters = whitening.parameters(u)
+    aux = parameters[:, parameters.shape[1] - family.aux.size :]
+    values += aux @ prior.slope
+    if len(prior):
+        v = prior.linear @ parameters.T + prior.exponential @ family.aux.values(aux.T)
+        values += log_density(prior.shapes[..., None], v)[0].sum(0)
+    return np.where(np.isfinite(values), values, -np.inf)
+
+
+def _scores(family: Family, whitening: Whitening, u: NDArray, block: Block) -> NDArray:
+    """One block's log-likelihood at every point, while the block is in the cache."""
+    from bayesglm.sampling.kernel.kernel import Kernel, row_loop
+    from bayesglm.sampling.merging import merge_equal_rows
+
+    block = merge_equal_rows(family, block)
+    if row_loop(family, len(block.y), scores=False) is None:
+        return np.array([likelihood.gradient(family, point, block)[0] for point in whitening.parameters(u)])
+    return Kernel(family, block, whitening, None, scores=False).values(u)

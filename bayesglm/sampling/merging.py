@@ -1,0 +1,35 @@
+"""Rows with the same predictors become one, where the family's density is linear in its statistics."""
+
+import numpy as np
+import pandas as pd
+
+from bayesglm.data.rows import Block
+from bayesglm.families import Family
+
+
+def merge_equal_rows(family: Family, block: Block) -> Block:
+    # Equal rows have equal random projections. A clash between unequal rows is caught below.
+    rng = np.random.default_rng(0)
+    X, n = block.X, len(block)
+    key = X @ (rng.uniform(1, 2, X.shape[1]) / np.sqrt(np.ones(n) @ (X * X) / n + 1e-300))
+    extra = [] if block.offset is None else [block.offset]
+    for column in (*extra, *([] if family.mergeable else block.y)):
+        key += column * (rng.uniform(1, 2) / (abs(column).max() + 1e-300))
+    group, distinct = pd.factorize(key.round(11))
+    if len(distinct) > 0.9 * n:
+        return block
+    first = np.empty(len(distinct), int)
+    first[group[::-1]] = np.arange(n)[::-1]
+    leader = first[group]
+    differs = (X[leader] != X).sum(1) > 0
+    for column in (*extra, *([] if family.mergeable else block.y)):
+        differs |= column != column[leader]
+    group[differs] = len(first) + np.arange(differs.sum())
+    first = np.r_[first, np.flatnonzero(differs)]
+    weight = np.bincount(group, block.weights)
+    y = (
+        np.stack([np.bincount(group, block.weigh(line)) / weight for line in block.y])
+        if family.mergeable
+        else block.y[:, first]
+    )
+    return Block(X[first], y, weight, None, None if block.offset is None else block.offset[first], block.tally)

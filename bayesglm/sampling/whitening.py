@@ -1,0 +1,96 @@
+"""Coordinates in which the posterior is nearly a standard normal."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.density.objective import PriorTerms
+from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.iterative import Operator
+from bayesglm.linalg.root import Root
+from bayesglm.optimize.mode import Mode
+from bayesglm.optimize.problem import Problem
+
+PROBE, PROBED = 5.0, 20  # standard deviations, past where any draw falls; and how many coefficients
+FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too well to matter
+
+
+class Funnel(NamedTuple):
+    """How the coefficients' posterior follows the precision τ = exp(rate · u[-1]), relative to the centre's.
+
+    Where the curvatures of the data and of the prior are diagonal, `shares` and 1 − `shares`, coefficient j given τ
+    has the precision ρ = 1 + shares[j] (τ − 1) and the mean pulls[j] (τ − 1)/ρ. Sampling what is left after
+    standardizing by these removes the dependence, exactly so for a linear model with normal priors.
+    """
+
+    rate: float
+    shares: NDArray
+    pulls: NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    """The internal parameters are centre + root w, where w is u unless there is a funnel."""
+
+    centre: NDArray
+    root: Root
+    funnel: Funnel | None = None
+
+    def parameters(self, u: NDArray) -> NDArray:
+        if self.funnel:
+            rate, shares, pulls = self.funnel
+            excess = np.expm1(rate * u[..., -1:])
+            precision = 1 + shares * excess
+            u = np.concatenate([pulls * excess / precision + u[..., :-1] / np.sqrt(precision), u[..., -1:]], axis=-1)
+        return self.centre + self.root.apply(u)
+
+    @property
+    def is_diagonal(self) -> bool:
+        return not self.root.panel.size
+
+
+def whiten(problem: Problem, mode: Mode) -> Whitening:
+    assert mode.point is not None
+    curvature, size = mode.point.curvature, len(mode.parameters)
+    if isinstance(curvature, Operator):
+        # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
+        return Whitening(mode.parameters, Root.diagonal(abs(curvature.diagonal) ** -0.5))
+    if problem.family.has_dispersion and not len(problem.diagonal) and problem.nobs < FUNNEL_ROWS * size:
+        return _with_funnel(problem, mode)
+    return Whitening(mode.parameters, curvature.root)
+
+
+def tail_probes(problem: Problem, root: Root) -> NDArray:
+    """Whitened points far out on both sides of `aux` and of the coefficients that the rows determine least.
+
+    Draws say nothing about tails that they never reach. A normal's log density falls by 12.5 at each of these.
+    """
+    first = len(root.panel) - problem.family.aux.size
+    inflation = root.variances[:first] * np.tile(problem.squares, problem.family.width)
+    chosen = np.r_[np.argsort(-inflation)[:PROBED], first : len(root.panel)].astype(int)
+    directions = root[chosen].dense()
+    directions *= PROBE / np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.vstack([directions, -directions])
+
+
+def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
+    centre, power = mode.parameters, problem.family.aux.power  # type: ignore[attr-defined]
+    given_aux = replace(mode.objective, fixed_aux=True)
+    curvature = given_aux.evaluate(centre).curvature
+    assert isinstance(curvature, Factorization)
+    root = curvature.root.panel[:-1, :-1]
+    shares, pulls = np.ones(len(root)), np.zeros(len(root))
+    terms: PriorTerms = mode.objective.prior
+    _, slope, jacobian, bends, _ = terms.expand(centre)
+    if jacobian is not None:
+        spread = jacobian[:, :-1] @ root
+        from_prior, rotation = np.linalg.eigh(spread.T @ (spread * bends[:, None]))
+        root = root @ rotation
+        shares, pulls = np.clip(1 - from_prior, 0, 1), -slope[:-1] @ root
+    # The dispersion is left with the rows that the coefficients do not use up.
+    sd = min(np.sqrt(2 / max(problem.nobs - (2 * shares - shares**2).sum(), 1e-9)), 2.0) / abs(power)
+    panel = np.zeros((len(centre), len(centre)))
+    panel[:-1, :-1], panel[-1, -1] = root, sd
+    return Whitening(centre, Root.of(panel), Funnel(power * sd, shares, pulls))

@@ -1,0 +1,41 @@
+"""Saving a result as one netCDF file, and loading it. The manual's page on the file format states the layout.
+
+Every version of the format must stay readable, so each field is named here and none follows from a class's layout.
+"""
+
+import os
+from typing import Any
+
+from bayesglm.families import FamilyLike
+from bayesglm.results.fit import BaseFit
+from bayesglm.storage import fit, netcdf, posterior, specification, training
+from bayesglm.storage.netcdf import Document, Variables
+
+
+def save(result: Any, path: str | os.PathLike[str], include_data: bool) -> None:
+    document: Document = {}
+    groups: dict[str, Variables] = {}
+    if include_data:
+        document["data"], groups["data"] = training.describe(result.model)
+    document["model"], groups["collinearity"] = specification.describe(result.model)
+    if isinstance(result, BaseFit):
+        document["fit"], groups["fit"] = fit.describe(result)
+    else:
+        document["posterior"], draws = posterior.describe(result)
+        groups |= draws
+    netcdf.write(path, document, groups)
+
+
+def load(
+    path: str | os.PathLike[str],
+    family: FamilyLike | None,
+    as_fit: type[fit.Restored],
+    as_posterior: type[posterior.Restored],
+) -> fit.Restored | posterior.Restored:
+    with netcdf.reading(path) as (document, arrays):
+        model = specification.restore(document["model"], arrays, family)
+        if "data" in document:
+            model = training.restore(document["data"], arrays, model)
+        if "fit" in document:
+            return fit.restore(document["fit"], arrays, model, as_fit)
+        return posterior.restore(document["posterior"], arrays, model, as_posterior)

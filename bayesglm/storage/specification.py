@@ -1,0 +1,146 @@
+"""A result's model as plain data: what the user asked for, and what training learned about coding the columns."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from bayesglm import priors
+from bayesglm.errors import BayesGLMError, show
+from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
+from bayesglm.formula.expression import Expression
+from bayesglm.formula.factor import Factor
+from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.formula.predictors import FormulaPredictors
+from bayesglm.formula.spec import Plan, Selection, Spec
+from bayesglm.linalg.rank import NullSpace
+from bayesglm.model.observations import bind, plan_for
+from bayesglm.priors.distributions import Conjugate, Prior
+from bayesglm.results.trained import Trained
+from bayesglm.storage.netcdf import Arrays, Document, Variables
+
+
+def describe(model: Trained) -> tuple[Document, Variables]:
+    family, selection = model.family, model.selection
+    document = {
+        "family": {"name": family.name, "link": family.link.name, "built_in": type(family) in FAMILIES.values()},
+        "outcomes": model.spec.outcomes,
+        "design": _describe_design(model.spec),
+        "terms": model.columns,
+        "aliased": model.aliased,
+        "priors": {"given": _describe_priors(model.priors), "resolved": model.prior_lines, "flat": model.is_flat},
+        "rows": {
+            "given": selection.total,
+            "used": model.n,
+            "observations": model.nobs,
+            "incomplete": selection.incomplete,
+            "missing": dict(selection.missing),
+            "signature": model.signature,
+        },
+    }
+    if (null := model.null) is None:
+        return document, {}
+    return document, {
+        "vectors": (("term", "aliased"), null.vectors),
+        "level": (("aliased",), null.level),
+        "typical": (("aliased",), null.typical),
+    }
+
+
+def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None) -> Trained:
+    kind, given, rows = _family(document["family"], own_family), document["priors"], document["rows"]
+    spec = _restore_design(document["design"], document["terms"], tuple(document["outcomes"]), kind)
+    aliased, vectors = np.array(document["aliased"], int), arrays.get("collinearity/vectors")
+    null = None if vectors is None else NullSpace(vectors, arrays["collinearity/level"], arrays["collinearity/typical"])
+    return Trained(
+        spec=spec,
+        family=bind(kind, document["family"]["link"], spec),
+        priors=_restore_priors(given["given"]),
+        prior_lines=given["resolved"],
+        is_flat=given["flat"],
+        n=rows["used"],
+        nobs=rows["observations"],
+        selection=Selection(rows["given"], None, rows["missing"], rows["incomplete"]),
+        aliased=aliased,
+        null=null,
+        data=None,
+        known={"signature": rows["signature"]},
+    )
+
+
+def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
+    name = saved["name"]
+    if own_family is None and not saved["built_in"]:
+        raise BayesGLMError(
+            f"its family {show(name)} is your own, and a file holds no code; pass the class, as in "
+            "bg.load(path, family=...)"
+        )
+    kind = lookup(name if own_family is None else own_family)
+    if kind.name != name:
+        raise BayesGLMError(f"it was fitted with the family {show(name)}, not {show(kind.name)}")
+    return kind
+
+
+def _describe_design(spec: Spec) -> Document:
+    plan, predictors = spec.plan, spec.predictors
+    # The trials of cbind(successes, failures) are no column, and follow from the formula.
+    keywords = {keyword: role.name for keyword, role in plan.roles.items() if isinstance(role.tree, ast.Name)}
+    if isinstance(predictors, MatrixPredictors):
+        return {
+            "response": [y.name for y in plan.response],
+            "keywords": keywords,
+            "named": predictors.named,
+            "sparse": predictors.is_sparse,
+            "bytes_per_row": predictors.bytes_per_row,
+            "constant": predictors.constant,
+        }
+    assert plan.formula is not None
+    used, factors = set(plan.columns()), predictors.factors.values()
+    return {
+        "formula": plan.formula.text,
+        "columns": [name for name in plan.header if name in used or name in plan.formula.text],
+        "keywords": keywords,
+        "levels": {factor.expression.name: factor.levels for factor in factors if factor.levels is not None},
+        "bases": {factor.expression.name: factor.fields for factor in factors if factor.fields is not None},
+        "transforms": spec.state,
+    }
+
+
+def _restore_design(design: Document, terms: list[str], outcomes: tuple[Any, ...], kind: type[Family]) -> Spec:
+    labelled = kind.response == "labels"
+    if "formula" not in design:
+        roles = {keyword: Expression.of_column(name) for keyword, name in design["keywords"].items()}
+        plan = Plan(tuple(map(Expression.of_column, design["response"])), roles)
+        constant = None if design["constant"] is None else np.array(design["constant"], float)
+        matrix = MatrixPredictors(terms, design["named"], constant, design["sparse"], design["bytes_per_row"])
+        return Spec(plan, matrix, outcomes, labelled, {})
+    plan, _ = plan_for(Plan.of_formula(design["formula"], design["columns"], design["keywords"]), kind)
+    assert plan.formula is not None
+    levels, bases = ({name: tuple(items) for name, items in design[key].items()} for key in ("levels", "bases"))
+    factors = {factor: Factor(factor, levels.get(factor.name), bases.get(factor.name)) for factor in plan.factors}
+    predictors = FormulaPredictors(plan.formula.terms, factors, drop_intercept=kind.needs_order)
+    if sum(predictors.widths) != len(terms) or predictors.names != terms:
+        raise ValueError("the formula does not give the stored coefficients")
+    return Spec(plan, predictors, outcomes, labelled, design["transforms"])
+
+
+def _describe_priors(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {"by_key": {key: _describe_priors(prior) for key, prior in given.items()}}
+    if isinstance(given, str):
+        return given
+    numbers = {name: np.asarray(value, float) for name, value in asdict(given).items()}
+    return {"distribution": type(given).__name__, "arguments": numbers}
+
+
+def _restore_priors(saved: Any) -> Any:
+    if isinstance(saved, str):
+        return saved
+    if "by_key" in saved:
+        return {key: _restore_priors(prior) for key, prior in saved["by_key"].items()}
+    distribution = getattr(priors, saved["distribution"])
+    if not issubclass(distribution, Prior | Conjugate):
+        raise ValueError("not a prior")
+    return distribution(**saved["arguments"])

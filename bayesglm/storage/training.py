@@ -1,0 +1,89 @@
+"""The training rows as plain data, for `include_data=True`. Only the columns that the model reads are kept."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesglm.data.columns import Column, Labels, plain_labels
+from bayesglm.data.table import Table
+from bayesglm.linalg.matrices import is_sparse
+from bayesglm.model.observations import assemble
+from bayesglm.results.trained import Trained
+from bayesglm.storage.netcdf import Arrays, Document, Variables
+
+
+def describe(model: Trained) -> tuple[Document, Variables]:
+    data, table = model.observations("include_data=True"), model.table("include_data=True")
+    variables: Variables = {}
+    columns, index = [], []
+    for j, (name, column) in enumerate(table.columns.items()):
+        if isinstance(column, Labels):
+            # A label that only rows left out had, or that was only declared, still sets the codes.
+            columns.append({"name": name, "labels": column.levels, "origin": column.origin})
+        else:
+            columns.append({"name": name})
+        variables[f"column_{j}"] = ("row",), column.codes if isinstance(column, Labels) else column
+    for j in range(data.index.nlevels):
+        level, values = _describe_level(data.index.get_level_values(j))
+        index.append(level | {"name": data.index.names[j] and plain_labels(data.index.names)[j]})
+        if values is not None:
+            variables[f"index_{j}"] = ("given_row",), values
+    if data.selection.used is not None:
+        variables["used"] = ("given_row",), data.selection.used
+    if is_sparse(X := table.matrix):
+        variables["matrix_values"] = ("entry",), X.data
+        variables["matrix_columns"] = ("entry",), X.indices
+        variables["matrix_row_starts"] = ("row_start",), X.indptr
+    elif X is not None:
+        variables["matrix"] = ("row", "term"), X
+    return {"columns": columns, "index": index}, variables
+
+
+def restore(document: Document, arrays: Arrays, model: Trained) -> Trained:
+    columns: dict[str, Column] = {}
+    for j, column in enumerate(document["columns"]):
+        values = arrays[f"data/column_{j}"]
+        labelled = "labels" in column
+        columns[column["name"]] = Labels(values, tuple(column["labels"]), column["origin"]) if labelled else values
+    levels = [_restore_level(level, arrays.get(f"data/index_{j}")) for j, level in enumerate(document["index"])]
+    index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    used, matrix = arrays.get("data/used"), arrays.get("data/matrix")
+    if (entries := arrays.get("data/matrix_values")) is not None:
+        from scipy import sparse
+
+        parts = entries, arrays["data/matrix_columns"], arrays["data/matrix_row_starts"]
+        matrix = sparse.csr_array(parts, (model.n, len(model.columns)))
+        matrix.check_format(full_check=True)
+    selection, table = (
+        replace(model.selection, used=used),
+        Table(columns, index if used is None else index[used], matrix),
+    )
+    data = assemble(model.spec, model.family, table, selection, None, index)
+    return replace(model, selection=selection, data=data)
+
+
+def _describe_level(level: Any) -> tuple[Document, Any]:
+    if isinstance(level, pd.RangeIndex):
+        return {"range": [level.start, level.stop, level.step]}, None
+    if isinstance(level, pd.DatetimeIndex) and level.tz is not None:
+        return {"ticks": f"datetime64[{level.unit}, {getattr(level.tz, 'key', 'UTC')}]"}, level.asi8
+    if isinstance(level, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return {"ticks": str(level.dtype)}, level.asi8
+    if isinstance(level, pd.PeriodIndex):
+        return {"period": level.freqstr}, level.asi8
+    if isinstance(level.dtype, np.dtype) and level.dtype.kind in "biuf":
+        return {}, level.to_numpy()
+    codes, labels = pd.factorize(level)
+    return {"labels": plain_labels(labels.tolist())}, codes
+
+
+def _restore_level(level: Document, values: Any) -> Any:
+    if "range" in level:
+        values = range(*level["range"])
+    elif "period" in level:
+        values = pd.PeriodIndex.from_ordinals(values, freq=level["period"])
+    elif "labels" in level:
+        values = np.array([*level["labels"], np.nan], object)[values].tolist()
+    return pd.Index(values, level.get("ticks"), name=level["name"])
