@@ -29,6 +29,10 @@ class SeparationError(BayesGLMError):
         self.columns = list(columns)
 
 
+class ResponseError(BayesGLMError):
+    """A family's refusal of its outcomes. The message continues "the response 'y' …", which the caller knows."""
+
+
 class BayesGLMWarning(UserWarning):
     """Something about a result that its reader should know."""
 

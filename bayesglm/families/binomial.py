@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, logit
 
 from bayesglm.data.cells import Cells
-from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.errors import ResponseError, listing, show
 from bayesglm.families.base import Family
 from bayesglm.families.canonical import Canonical
 from bayesglm.families.links import TO_LOGIT
@@ -103,7 +103,7 @@ class Bernoulli(Binomial):
                 if len(outcomes) < 2
                 else "for successes use family='binomial' with trials=, for shares 'beta', for classes 'categorical'"
             )
-            raise BayesGLMError(
+            raise ResponseError(
                 f"must hold two labels for family='bernoulli', but holds {listing(outcomes, 6)}; {advice}"
             )
         super().__init__(link, outcomes)

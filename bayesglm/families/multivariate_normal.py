@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.cells import Cells
-from bayesglm.errors import BayesGLMError
+from bayesglm.errors import ResponseError
 from bayesglm.families.auxiliary import Covariance
 from bayesglm.families.base import Curvature, Expansion, Family
 from bayesglm.families.links import unchanged
@@ -45,7 +45,7 @@ class MultivariateNormal(Family):
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ("y1", "y2")) -> None:
         if len(outcomes) < 2:
-            raise BayesGLMError("must name several columns, as in 'y1 + y2 ~ x'; for one, use family='normal'")
+            raise ResponseError("must name several columns, as in 'y1 + y2 ~ x'; for one, use family='normal'")
         super().__init__(link, outcomes)
         self.aux = Covariance(self.outcomes)
 

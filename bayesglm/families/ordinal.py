@@ -9,7 +9,7 @@ from numpy import exp, log, maximum, where
 from numpy.typing import NDArray
 
 from bayesglm.data.cells import Cells
-from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.errors import ResponseError, listing, show
 from bayesglm.families.auxiliary import Cutpoints
 from bayesglm.families.base import Constraint, Curvature, Expansion, Family, RowFunction
 from bayesglm.families.links import TO_LOGIT, Reparametrization
@@ -70,7 +70,7 @@ class Ordinal(Family):
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = (0, 1, 2)) -> None:
         if len(outcomes) < 2:
-            raise BayesGLMError(f"must hold two labels or more for family='ordinal', but has only {listing(outcomes)}")
+            raise ResponseError(f"must hold two labels or more for family='ordinal', but has only {listing(outcomes)}")
         super().__init__(link, outcomes)
         self.aux = Cutpoints(self.outcomes)
         self.row = compose(self.reparametrize)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import exp, maximum
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.errors import ResponseError, listing, show
 from bayesglm.families.base import Family
 from bayesglm.families.links import unchanged
 from bayesglm.families.special import Real
@@ -38,7 +38,7 @@ class Softmax(Family):
                 if self.response == "columns"
                 else "hold two labels or more"
             )
-            raise BayesGLMError(f"must {form} for family={self.name!r}, but has only {listing(outcomes)}")
+            raise ResponseError(f"must {form} for family={self.name!r}, but has only {listing(outcomes)}")
         super().__init__(link, outcomes)
 
     @property
