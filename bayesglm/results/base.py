@@ -92,6 +92,11 @@ class Result(ABC):
         """Whether the model states only the mean and the variance of an observation."""
         return False
 
+    @property
+    def notes(self) -> list[str]:
+        """What the printed result says under ``note:``, such as that the data is over-dispersed."""
+        return []
+
     def __repr__(self) -> str:
         return as_plain_text(*self._sections())
 

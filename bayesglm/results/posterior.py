@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.classical.uncertainty import pearson
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.results import checks, loo
 from bayesglm.results.base import Estimate, Result, generator, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
 from bayesglm.results.labelling import as_draws, require_room
+from bayesglm.results.notes import may_be_overdispersed, overdispersion
 from bayesglm.results.population import Population
 from bayesglm.results.summary import equal_tails, flattened, size_for_mean, summary_table
 from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
@@ -75,6 +77,19 @@ class BasePosterior(Result):
     def coef(self) -> Any:
         """The posterior means of the coefficients, laid out as `Fit.coef`."""
         return self.model.labelled(self._points.mean(0), "coef")
+
+    @property
+    def notes(self) -> list[str]:
+        """What the printed result says under ``note:``, such as that the data is over-dispersed."""
+        return overdispersion(self.model, self._points.mean(0), self._pearson)
+
+    @property
+    def _pearson(self) -> float:
+        """Pearson's statistic at the posterior mean. It is NaN if no note needs it, or if the rows are gone."""
+        model, known = self.model, self.model.known
+        if "pearson" not in known and model.data and may_be_overdispersed(model) and self.diagnostics.method != "prior":
+            known["pearson"] = model.data.rows.reduce(partial(pearson, model.family, self._points.mean(0)))
+        return float(known.get("pearson", np.nan))
 
     @property
     def _points(self) -> NDArray:
@@ -236,4 +251,5 @@ class BasePosterior(Result):
         )
         table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
         problems = [f"warning: {problem}" for problem in self.diagnostics.problems]
-        return heading(self.model), table, [*captions(options), str(self.diagnostics), *problems]
+        notes = [f"note: {note}" for note in self.notes]
+        return heading(self.model), table, [*captions(options), str(self.diagnostics), *problems, *notes]
