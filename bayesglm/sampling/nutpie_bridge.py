@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow
 from numpy.typing import NDArray
 
-from bayesglm.sampling.kernel import driver
 from bayesglm.sampling.kernel.kernel import Kernel
+from bayesglm.sampling.kernel.native import compiled
 from bayesglm.sampling.progress import ProgressBar
 from bayesglm.sampling.target import Density
 
@@ -68,8 +68,8 @@ def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> t
     if not isinstance(density, Kernel):
         model = _lib.PyModel(lambda: density, lambda *seeds: lambda u: {"u": u}, *layout, init_point_func=start)
         return _lib.PySampler.from_pyfunc, model
-    log_density = _lib.LogpFunc(density.address, density.header.ctypes.data, density)
-    expand = _lib.ExpandFunc(size, size, driver.compiled()[1].address, 0, density)
+    log_density = _lib.LogpFunc(density.address, density.struct.address, density)
+    expand = _lib.ExpandFunc(size, size, compiled().store_draw.address, 0, density)
     return _lib.PySampler.from_pymc, _lib.PyMcModel(log_density, expand, *layout, start, None)
 
 
@@ -106,7 +106,7 @@ def _quarter_turn(density: Density, depth: int) -> tuple[Density, float, dict[st
         return value, factor * gradient
 
     settings = {"maxdepth": depth, "step_size_adapt_method": str(step), "step_size_jitter": 0.0}
-    return density.kicked(factor) if isinstance(density, Kernel) else kicked, factor, settings
+    return density.with_gradient_scale(factor) if isinstance(density, Kernel) else kicked, factor, settings
 
 
 def run_nuts(

@@ -18,16 +18,17 @@ FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too
 
 
 class Funnel(NamedTuple):
-    """How the coefficients' posterior follows the precision τ = exp(rate · u[-1]), relative to the centre's.
+    """How the coefficients' posterior follows the precision τ = exp(rate · u[dispersion]), relative to the centre's.
 
     Where the curvatures of the data and of the prior are diagonal, `shares` and 1 − `shares`, coefficient j given τ
-    has the precision ρ = 1 + shares[j] (τ − 1) and the mean pulls[j] (τ − 1)/ρ. Sampling what is left after
+    has the precision ρ = 1 + shares[j] (τ − 1) and the mean scores[j] (τ − 1)/ρ. Sampling what is left after
     standardizing by these removes the dependence, exactly so for a linear model with normal priors.
     """
 
+    dispersion: int  # the position of its coordinate
     rate: float
     shares: NDArray
-    pulls: NDArray
+    scores: NDArray  # the likelihood's, at the centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +41,10 @@ class Whitening:
 
     def parameters(self, u: NDArray) -> NDArray:
         if self.funnel:
-            rate, shares, pulls = self.funnel
-            excess = np.expm1(rate * u[..., -1:])
-            precision = 1 + shares * excess
-            u = np.concatenate([pulls * excess / precision + u[..., :-1] / np.sqrt(precision), u[..., -1:]], axis=-1)
+            dispersion, rate, shares, scores = self.funnel
+            excess, u = np.expm1(rate * u[..., dispersion, None]), u.copy()
+            precision, coef = 1 + shares * excess, u[..., : len(shares)]
+            coef[...] = scores * excess / precision + coef / np.sqrt(precision)
         return self.centre + self.root.apply(u)
 
     @property
@@ -76,21 +77,22 @@ def tail_probes(problem: Problem, root: Root) -> NDArray:
 
 
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
+    coef, (dispersion,) = problem.layout.coef, problem.layout.positions("aux")
     centre, power = mode.parameters, problem.family.aux.power  # type: ignore[attr-defined]
     given_aux = replace(mode.objective, fixed_aux=True)
     curvature = given_aux.evaluate(centre).curvature
     assert isinstance(curvature, Factorization)
-    root = curvature.root.panel[:-1, :-1]
-    shares, pulls = np.ones(len(root)), np.zeros(len(root))
+    root = curvature.root.panel[coef, coef]
+    shares, scores = np.ones(len(root)), np.zeros(len(root))
     terms: PriorTerms = mode.objective.prior
-    _, slope, jacobian, bends, _ = terms.expand(centre)
+    _, slope, jacobian, curvatures, _ = terms.expand(centre)
     if jacobian is not None:
-        spread = jacobian[:, :-1] @ root
-        from_prior, rotation = np.linalg.eigh(spread.T @ (spread * bends[:, None]))
+        spread = jacobian[:, coef] @ root
+        from_prior, rotation = np.linalg.eigh(spread.T @ (spread * curvatures[:, None]))
         root = root @ rotation
-        shares, pulls = np.clip(1 - from_prior, 0, 1), -slope[:-1] @ root
+        shares, scores = np.clip(1 - from_prior, 0, 1), -slope[coef] @ root
     # The dispersion is left with the rows that the coefficients do not use up.
     sd = min(np.sqrt(2 / max(problem.nobs - (2 * shares - shares**2).sum(), 1e-9)), 2.0) / abs(power)
     panel = np.zeros((len(centre), len(centre)))
-    panel[:-1, :-1], panel[-1, -1] = root, sd
-    return Whitening(centre, Root.of(panel), Funnel(power * sd, shares, pulls))
+    panel[coef, coef], panel[dispersion, dispersion] = root, sd
+    return Whitening(centre, Root.of(panel), Funnel(dispersion, power * sd, shares, scores))

@@ -32,7 +32,10 @@ def gradient(contestant: str, workload: Workload) -> Record:
     kernel = make_target(mode.objective, whiten(problem, mode))
     point = np.random.default_rng(0).standard_normal(kernel.size)
     seconds, _ = timed(lambda: kernel(point), budget=1)
-    same_size = np.ones(kernel.bytes_per_pass // 8)
+    likelihood = kernel.record.likelihood
+    design = likelihood.terms[0]  # the predictors share it
+    size = sum(array.nbytes for array in (likelihood.table.data, design.dense, design.entries, design.indices))
+    same_size = np.ones(size // 8)
     with single_threaded_blas():
         reading, _ = timed(lambda: same_size @ same_size, budget=1)
     loop = row_loop(problem.family, problem.rows.reduce(lambda block: len(block.y), max))
@@ -42,8 +45,8 @@ def gradient(contestant: str, workload: Workload) -> Record:
     packed, scalar = (sum(word.endswith(ending) for word in arithmetic) for ending in ("pd", "sd"))
     return {
         "rows": workload.rows / seconds / 1e6,
-        "bytes": kernel.bytes_per_pass / seconds / 1e9,
-        "bandwidth": kernel.bytes_per_pass / reading / 1e9,
+        "bytes": size / seconds / 1e9,
+        "bandwidth": size / reading / 1e9,
         "packed": 100 * packed / max(packed + scalar, 1),
     }
 

@@ -65,9 +65,9 @@ def test_threads_share_the_rows(monkeypatch):
 
 SCRIPT = """
 import bayesglm as bg
-from bayesglm.sampling.kernel import driver
+from bayesglm.sampling.kernel import native
 posterior = bg.GLM("y ~ 1", {"y": [95, 105] * 50}, "poisson").sample(seed=1)
-print(posterior.coef.iloc[0], driver.compiled()[0].cache_hits)
+print(posterior.coef.iloc[0], native.compiled().log_density.cache_hits)
 """
 
 

@@ -1,53 +1,135 @@
-"""The part of the kernel that every model shares: whitening, the products with the design, and the sums.
+"""The part of the kernel that every model shares: a chain of steps, and the same chain backwards for the gradient.
 
-It imports nothing from this package, so numba's cache, which watches this file alone, cannot go stale.
+    u ──funnel──▶ w ──linear map──▶ x ──terms──▶ η ──row loop──▶ log-likelihood
+                                    ├──▶ aux
+                                    └──▶ the priors' arguments ──▶ log prior
+
+u holds the sampler's coordinates, and x is a change from the centre. Each step reads its own record. In compiled code
+an array in a record is a bare pointer, so records also state their lengths, and a step of length zero does nothing.
+
+This file imports nothing from the package, so numba's cache, which watches this file alone, cannot go stale.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba import float32, float64, int32, int64
-from numba.core.compiler_lock import global_compiler_lock
+from numba import float32, float64, int64
 from numba.extending import intrinsic, register_jitable
 from numba.types import CPointer
+from numpy.typing import NDArray
 
 BLOCK = 256  # rows; a block of the design stays in the first-level cache between its two products
-
-# A model is a header of integers: sizes, then addresses of code, then addresses of arrays.
-FIELDS = (
-    *("blocks", "last_rows", "columns", "width", "statistics", "aux_size", "keys", "priors", "segments", "scores"),
-    *("row_loop", "normalizer_loop", "prior_loop"),
-    *("design", "row_starts", "indices", "row_data", "key_data", "prior_data", "segment_table", "segment_data"),
-    *("aux_data", "prior_exponential", "funnel", "kick"),
-)
-BLOCKS, LAST_ROWS, COLUMNS, WIDTH, STATISTICS, AUX_SIZE, KEYS, PRIORS, SEGMENTS, SCORES = range(10)
-ROW_LOOP, NORMALIZER_LOOP, PRIOR_LOOP = range(10, 13)
-DESIGN, ROW_STARTS, INDICES, ROW_DATA, KEY_DATA, PRIOR_DATA, SEGMENT_TABLE, SEGMENT_DATA = range(13, 21)
-AUX_DATA, PRIOR_EXPONENTIAL, FUNNEL, KICK = range(21, 25)
-
-# Kernels hold only addresses, so code that two threads compiled at once, and one of them dropped, would be freed.
-COMPILING = global_compiler_lock
+CACHE_LINE = 64  # bytes
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
-inlined = register_jitable(**OPTIONS, _nrt=False)
+
+Doubles: TypeAlias = NDArray[np.float64]
+Singles: TypeAlias = NDArray[np.float32]
+Integers: TypeAlias = NDArray[np.int64]
+Indices: TypeAlias = NDArray[np.int32]
+NOTHING: NDArray = np.zeros(0)
+
+
+class Funnel(NamedTuple):
+    """`whitening.Funnel`, for the first `size` coordinates."""
+
+    size: int = 0
+    dispersion: int = 0
+    rate: float = 0.0
+    shares: Doubles = NOTHING
+    scores: Doubles = NOTHING
+    jacobian_weight: float = 0.0  # where threads share the rows, only one counts the Jacobian
+
+
+class LinearMap(NamedTuple):
+    """A matrix as runs of consecutive entries within a row, which suits triangles and diagonals alike."""
+
+    size: int  # its rows
+    runs: int
+    rows: Integers
+    columns: Integers  # where each run begins
+    starts: Integers  # of each run in `entries`, and then their end
+    entries: Doubles
+
+
+class Term(NamedTuple):
+    """A design, whose product with some of x is added to one linear predictor. It is dense or in CSR form."""
+
+    predictor: int
+    first: int  # of its coefficients in x
+    columns: int
+    is_sparse: int
+    dense: Singles = NOTHING  # (blocks, columns, BLOCK)
+    starts: Integers = NOTHING
+    indices: Indices = NOTHING
+    entries: Doubles = NOTHING
+
+
+class Table(NamedTuple):
+    """The address of a compiled loop, with its rows."""
+
+    loop: int = 0
+    rows: int = 0
+    data: Doubles = NOTHING
+
+
+class Likelihood(NamedTuple):
+    table: Table  # (blocks, table_columns, BLOCK)
+    table_columns: int
+    predictors: int
+    unit: float  # of the terms' products, which keeps them within the range of single precision
+    term_count: int
+    terms: list[Term]
+
+
+class Aux(NamedTuple):
+    first: int  # in x
+    size: int
+    centre: Doubles
+    logged: Integers
+    slope: Doubles  # of the prior's linear part
+    normalizer: Table
+
+
+class Prior(NamedTuple):
+    first: int = 0  # of its arguments in x
+    table: Table = Table()
+    exponentials: int = 0  # how many `aux` values enter the arguments: all or none
+    exponential: Doubles = NOTHING  # (rows, exponentials)
+
+
+class Posterior(NamedTuple):
+    funnel: Funnel
+    linear_map: LinearMap
+    aux: Aux
+    likelihood: Likelihood
+    prior: Prior
+    with_gradient: int
+    gradient_scale: float = 1.0  # for short trees
+
+
+step = register_jitable(**OPTIONS, _nrt=False)
 
 
 @intrinsic
-def at(typing: Any, address: Any, element: Any, offset: Any) -> Any:
-    """A pointer to the `offset`-th `element` after an address. Pointers index with no checks and no counting."""
+def after(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements further on."""
+    return pointer(pointer, int64), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
 
+
+@intrinsic
+def pointer_to(typing: Any, element: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.gep(builder.inttoptr(args[0], context.get_value_type(signature.return_type)), [args[2]])
+        return builder.inttoptr(args[1], context.get_value_type(signature.return_type))
 
-    return CPointer(element.dtype)(int64, element, int64), generate
+    return CPointer(element.dtype)(element, int64), generate
 
 
 @intrinsic
 def call(typing: Any, loop: Any, rows: Any, stride: Any, columns: Any, work: Any, aux: Any, aux_score: Any) -> Any:
+    """Run a compiled loop. `loop.py` states its arguments."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.DoubleType(), [arg.type for arg in args[1:]])
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
@@ -55,23 +137,83 @@ def call(typing: Any, loop: Any, rows: Any, stride: Any, columns: Any, work: Any
     return float64(int64, int64, int64, columns, work, aux, aux_score), generate
 
 
-@inlined
-def dense_forward(X: Any, p: int, rows: int, coef: Any, out: Any) -> None:
-    for i in range(rows):
-        out[i] = 0
+@step
+def funnel_forward(funnel: Funnel, u: Doubles, w: Doubles) -> float:
+    """Rescale w, which arrives as a copy of u, and return the log Jacobian."""
+    excess, log_jacobian = math.expm1(funnel.rate * u[funnel.dispersion]), 0.0
+    for j in range(funnel.size):
+        variance = 1 / (1 + funnel.shares[j] * excess)
+        w[j] = funnel.scores[j] * excess * variance + u[j] * math.sqrt(variance)
+        log_jacobian += 0.5 * math.log(variance)
+    return funnel.jacobian_weight * log_jacobian
+
+
+@step
+def funnel_backward(funnel: Funnel, u: Doubles, gradient: Doubles) -> None:
+    """Turn the gradient in w into that in u. With V the variance, ∂V/∂τ = −share V²."""
+    excess = math.expm1(funnel.rate * u[funnel.dispersion])
+    for j in range(funnel.size):
+        share = funnel.shares[j]
+        variance = 1 / (1 + share * excess)
+        sd = math.sqrt(variance)
+        through_w = gradient[j] * (funnel.scores[j] * variance - 0.5 * share * u[j] * sd)
+        through_jacobian = -0.5 * share * funnel.jacobian_weight
+        gradient[funnel.dispersion] += funnel.rate * (1 + excess) * variance * (through_w + through_jacobian)
+        gradient[j] *= sd
+
+
+@step
+def map_forward(matrix: LinearMap, w: Doubles, x: Doubles) -> None:
+    for run in range(matrix.runs):
+        entries, part, total = after(matrix.entries, matrix.starts[run]), after(w, matrix.columns[run]), 0.0
+        for j in range(matrix.starts[run + 1] - matrix.starts[run]):
+            total += entries[j] * part[j]
+        x[matrix.rows[run]] += total
+
+
+@step
+def map_backward(matrix: LinearMap, dx: Doubles, dw: Doubles) -> None:
+    for run in range(matrix.runs):
+        entries, part = after(matrix.entries, matrix.starts[run]), after(dw, matrix.columns[run])
+        slope = dx[matrix.rows[run]]
+        for j in range(matrix.starts[run + 1] - matrix.starts[run]):
+            part[j] += entries[j] * slope
+
+
+@step
+def term_forward(term: Term, block: int, rows: int, coef: Doubles, eta: Singles) -> None:
+    """η += X coef in one block. Four columns at a time spare loads and stores of η."""
+    if term.is_sparse:
+        starts = after(term.starts, block * BLOCK)
+        for i in range(rows):
+            change, entry = 0.0, starts[i]
+            while entry < starts[i + 1]:  # LLVM would vectorize a `for`, which is slower for a few entries
+                change += term.entries[entry] * coef[term.indices[entry]]
+                entry += 1
+            eta[i] += change
+        return
+    p, X = term.columns, after(term.dense, block * term.columns * BLOCK)
     for j in range(0, p - 3, 4):
         a, b, c, d = float32(coef[j]), float32(coef[j + 1]), float32(coef[j + 2]), float32(coef[j + 3])
         for i in range(rows):
             k = j * BLOCK + i
-            out[i] += X[k] * a + X[k + BLOCK] * b + X[k + 2 * BLOCK] * c + X[k + 3 * BLOCK] * d
-    for j in range(p & ~3, p):
+            eta[i] += X[k] * a + X[k + BLOCK] * b + X[k + 2 * BLOCK] * c + X[k + 3 * BLOCK] * d
+    for j in range(p - p % 4, p):
         a = float32(coef[j])
         for i in range(rows):
-            out[i] += X[j * BLOCK + i] * a
+            eta[i] += X[j * BLOCK + i] * a
 
 
-@inlined
-def dense_backward(X: Any, p: int, rows: int, score: Any, out: Any) -> None:
+@step
+def term_backward(term: Term, block: int, rows: int, score: Singles, gradient: Doubles) -> None:
+    """gradient += Xᵀ score in one block."""
+    if term.is_sparse:
+        starts = after(term.starts, block * BLOCK)
+        for i in range(rows):
+            for entry in range(starts[i], starts[i + 1]):
+                gradient[term.indices[entry]] += term.entries[entry] * score[i]
+        return
+    p, X = term.columns, after(term.dense, block * term.columns * BLOCK)
     for j in range(0, p - 3, 4):
         a = b = c = d = float32(0)
         for i in range(rows):
@@ -80,159 +222,116 @@ def dense_backward(X: Any, p: int, rows: int, score: Any, out: Any) -> None:
             b += X[k + BLOCK] * score[i]
             c += X[k + 2 * BLOCK] * score[i]
             d += X[k + 3 * BLOCK] * score[i]
-        out[j] += a
-        out[j + 1] += b
-        out[j + 2] += c
-        out[j + 3] += d
-    for j in range(p & ~3, p):
+        gradient[j] += a
+        gradient[j + 1] += b
+        gradient[j + 2] += c
+        gradient[j + 3] += d
+    for j in range(p - p % 4, p):
         a = float32(0)
         for i in range(rows):
             a += X[j * BLOCK + i] * score[i]
-        out[j] += a
+        gradient[j] += a
 
 
-@inlined
-def likelihood(h: Any, x: int, dx: int, aux: Any, aux_score: Any, work: int) -> float:
-    """Sum the rows. `x` and `dx` are the addresses of the coefficients' change and of its gradient."""
-    p, width, total = h[COLUMNS], h[WIDTH], 0.0
-    entries, indices = at(h[DESIGN], float64, 0), at(h[INDICES], int32, 0)
-    for block in range(h[BLOCKS]):
-        rows = BLOCK if block + 1 < h[BLOCKS] else h[LAST_ROWS]
-        X, starts = at(h[DESIGN], float32, block * p * BLOCK), at(h[ROW_STARTS], int64, block * BLOCK)
-        for k in range(width):
-            coef, out = at(x, float64, k * p), at(work, float32, k * BLOCK)
-            if not h[ROW_STARTS]:
-                dense_forward(X, p, rows, coef, out)
-                continue
-            for i in range(rows):
-                change, entry = 0.0, starts[i]
-                while entry < starts[i + 1]:
-                    change += entries[entry] * coef[indices[entry]]
-                    entry += 1
-                out[i] = change
-        data = at(h[ROW_DATA], float64, block * (h[STATISTICS] + 1 + width) * BLOCK)
-        total += call(h[ROW_LOOP], rows, BLOCK, data, at(work, float32, 0), aux, aux_score)
-        for k in range(width * h[SCORES]):
-            slope, score = at(dx, float64, k * p), at(work, float32, k * BLOCK)
-            if not h[ROW_STARTS]:
-                dense_backward(X, p, rows, score, slope)
-                continue
-            for i in range(rows):
-                for entry in range(starts[i], starts[i + 1]):
-                    slope[indices[entry]] += entries[entry] * score[i]
+class Workspace(NamedTuple):
+    w: Doubles
+    x: Doubles
+    dx: Doubles  # the gradient in x
+    aux: Doubles  # the values of `aux`, and then the unit of η
+    arguments: Doubles  # the `aux` of a loop other than the rows': at most one value, and then a unit of 1
+    eta: Singles  # (predictors, BLOCK); the row loop replaces it with the score
+
+
+@step
+def add_aux(aux: Aux, work: Workspace) -> float:
+    """Set the values of `aux`, and sum what depends on them alone: the normalizer, and the prior's linear part."""
+    table, total = aux.normalizer, 0.0
+    for k in range(aux.size):
+        unconstrained, slope = aux.centre[k] + work.x[aux.first + k], after(work.dx, aux.first + k)
+        work.aux[k] = math.exp(unconstrained) if aux.logged[k] else unconstrained
+        total += aux.slope[k] * unconstrained
+        slope[0] += aux.slope[k]
+        if aux.logged[k]:
+            work.arguments[0], work.arguments[1] = work.aux[k], 1.0
+            total += call(table.loop, table.rows, table.rows, table.data, work.arguments, work.arguments, slope)
     return total
 
 
-@inlined
-def linear_map(h: Any, u: int, x: Any, transposed: bool) -> None:
-    """x += L u, or u += Lᵀ x. L is stored as runs of consecutive entries, which suits triangles and diagonals alike."""
-    table = at(h[SEGMENT_TABLE], int64, 0)
-    for s in range(h[SEGMENTS]):
-        row, run, length = table[4 * s], at(u, float64, table[4 * s + 1]), table[4 * s + 2]
-        entries = at(h[SEGMENT_DATA], float64, table[4 * s + 3])
-        if transposed:
-            factor = x[row]
-            for j in range(length):
-                run[j] += entries[j] * factor
-        else:
-            total = 0.0
-            for j in range(length):
-                total += entries[j] * run[j]
-            x[row] += total
-
-
-@inlined
-def prior(h: Any, v: Any, aux: Any, aux_score: Any, unit: Any) -> float:
-    """The priors at `v` plus their share of the `aux` values. Their slopes replace `v`."""
-    q, exponential = h[AUX_SIZE], at(h[PRIOR_EXPONENTIAL], float64, 0)
-    for cell in range(h[PRIORS] * q if h[PRIOR_EXPONENTIAL] else 0):
-        v[cell // q] += exponential[cell] * aux[cell % q]
-    total = call(h[PRIOR_LOOP], h[PRIORS], h[PRIORS], at(h[PRIOR_DATA], float64, 0), v, unit, aux_score)
-    for cell in range(h[PRIORS] * q if h[PRIOR_EXPONENTIAL] else 0):
-        aux_score[cell % q] += exponential[cell] * aux[cell % q] * v[cell // q]
+@step
+def add_rows(likelihood: Likelihood, aux: Aux, with_gradient: int, work: Workspace) -> float:
+    """Block by block: from the terms to η, through the family's loop, and back from its scores to the terms."""
+    table, total = likelihood.table, 0.0
+    work.aux[aux.size] = likelihood.unit
+    for block in range((table.rows + BLOCK - 1) // BLOCK):
+        rows = min(BLOCK, table.rows - block * BLOCK)
+        for i in range(likelihood.predictors * BLOCK):
+            work.eta[i] = 0
+        for t in range(likelihood.term_count):
+            term = likelihood.terms[t]
+            term_forward(term, block, rows, after(work.x, term.first), after(work.eta, term.predictor * BLOCK))
+        data = after(table.data, block * likelihood.table_columns * BLOCK)
+        total += call(table.loop, rows, BLOCK, data, work.eta, work.aux, after(work.dx, aux.first))
+        for t in range(likelihood.term_count if with_gradient else 0):
+            term = likelihood.terms[t]
+            term_backward(term, block, rows, after(work.eta, term.predictor * BLOCK), after(work.dx, term.first))
     return total
 
 
-def log_density(size: int, u: Any, gradient: Any, result: Any, h: Any) -> int:
+@step
+def add_prior(prior: Prior, aux: Aux, work: Workspace) -> float:
+    """Sum the priors, whose arguments are x plus multiples of the values of `aux`."""
+    table, q = prior.table, prior.exponentials
+    if not table.rows:
+        return 0.0
+    slopes = after(work.dx, prior.first)  # the loop replaces the arguments with their slopes
+    for i in range(table.rows):
+        slopes[i] = work.x[prior.first + i]
+    for cell in range(table.rows * q):
+        slopes[cell // q] += prior.exponential[cell] * work.aux[cell % q]
+    work.arguments[0] = 1.0
+    total = call(table.loop, table.rows, table.rows, table.data, slopes, work.arguments, work.arguments)
+    for cell in range(table.rows * q):
+        work.dx[aux.first + cell % q] += prior.exponential[cell] * work.aux[cell % q] * slopes[cell // q]
+    return total
+
+
+@step
+def evaluate(posterior: Posterior, size: int, u: Doubles, gradient: Doubles, scratch: NDArray) -> float:
+    """The whole chain. `scratch` is an argument so that the caller keeps it alive."""
+    w = pointer_to(float64, int64(scratch.ctypes.data))
+    x = after(w, size)
+    dx = after(x, posterior.linear_map.size)
+    aux = after(dx, posterior.linear_map.size)
+    eta_address = int64(scratch.ctypes.data) + scratch.nbytes - posterior.likelihood.predictors * BLOCK * 4
+    work = Workspace(w, x, dx, aux, after(aux, posterior.aux.size + 1), pointer_to(float32, eta_address & -CACHE_LINE))
+    for j in range(size):
+        w[j], gradient[j] = u[j], 0.0
+
+    total = funnel_forward(posterior.funnel, u, w)
+    map_forward(posterior.linear_map, w, x)
+    total += add_aux(posterior.aux, work)
+    total += add_rows(posterior.likelihood, posterior.aux, posterior.with_gradient, work)
+    total += add_prior(posterior.prior, posterior.aux, work)
+    if posterior.with_gradient:
+        map_backward(posterior.linear_map, dx, gradient)
+        funnel_backward(posterior.funnel, u, gradient)
+    return total
+
+
+def log_density(size: int, u: Doubles, gradient: Doubles, result: Doubles, record: list[Posterior]) -> int:
     """nutpie's contract: fill `gradient` and `result`, and return 0, or 1 where the density is not finite."""
-    n, q, first = int64(size), h[AUX_SIZE], h[WIDTH] * h[COLUMNS]
-    outputs = first + q + h[PRIORS]
-    scratch = np.empty(2 * n + 2 * outputs + q + 3 + h[WIDTH] * BLOCK + 8)
-    w_at = int64(scratch.ctypes.data)
-    dw_at, x_at = w_at + 8 * n, w_at + 16 * n
-    dx_at = x_at + 8 * outputs
-    aux_at = dx_at + 8 * outputs
-    w, dw, x, dx = at(w_at, float64, 0), at(dw_at, float64, 0), at(x_at, float64, 0), at(dx_at, float64, 0)
-    aux, one, aux_score = at(aux_at, float64, 0), at(aux_at, float64, q + 1), at(dx_at, float64, first)
-    for j in range(2 * n + 2 * outputs):
-        w[j] = u[j] if j < n else 0.0
-
-    # The funnel: see `Whitening`. Its data is the rate of the precision in the last coordinate, then shares and pulls.
-    funnel, total, precision = at(h[FUNNEL], float64, 0), 0.0, 1.0
-    if h[FUNNEL]:
-        precision = math.exp(funnel[0] * u[n - 1])
-        for j in range(n - 1):
-            variance = 1 / (1 + funnel[1 + j] * (precision - 1))
-            w[j] = funnel[n + j] * (precision - 1) * variance + u[j] * math.sqrt(variance)
-            total += 0.5 * funnel[2 * n - 1] * math.log(variance)
-
-    linear_map(h, w_at, x, False)
-    about = at(h[AUX_DATA], float64, 0)  # the centres, which are logarithms, the prior's slopes, and η's unit
-    for k in range(q):
-        a = about[k] + x[first + k]
-        aux[k], aux_score[k] = math.exp(a) if about[q + k] else a, about[2 * q + k]
-        total += about[2 * q + k] * a
-        if about[q + k] and h[KEYS]:
-            one[0], one[1] = aux[k], 1.0
-            keys, slot = at(h[KEY_DATA], float64, 0), at(dx_at, float64, first + k)
-            total += call(h[NORMALIZER_LOOP], h[KEYS], h[KEYS], keys, one, one, slot)
-    aux[q], one[0] = about[3 * q], 1.0
-    total += likelihood(h, x_at, dx_at, aux, aux_score, (aux_at + 8 * (q + 3) + 63) & ~63)
-    if h[PRIORS]:
-        total += prior(h, at(x_at, float64, first + q), aux, aux_score, one)
-        for j in range(first + q, outputs):
-            dx[j] = x[j]
-    if h[SCORES]:
-        linear_map(h, dw_at, dx, True)
-
-    for j in range(n - 1 if h[FUNNEL] else 0):
-        share = funnel[1 + j]
-        variance = 1 / (1 + share * (precision - 1))
-        sd = math.sqrt(variance)
-        moved = dw[j] * (funnel[n + j] * variance - 0.5 * share * u[j] * sd) - 0.5 * share * funnel[2 * n - 1]
-        dw[n - 1] += funnel[0] * precision * variance * moved
-        dw[j] *= sd
-    check, kick = total, at(h[KICK], float64, 0)[0] if h[KICK] else 1.0
-    for j in range(n):
-        gradient[j] = kick * scratch[n + j]
-        check += 1e-100 * gradient[j]
-    result[0] = total
+    posterior = record[0]
+    doubles = size + 2 * posterior.linear_map.size + (posterior.aux.size + 1) + 2  # `Workspace`, up to η
+    scratch = np.zeros(doubles + (posterior.likelihood.predictors * BLOCK * 4 + CACHE_LINE) // 8)
+    check = result[0] = evaluate(posterior, size, u, gradient, scratch)
+    for j in range(size):
+        gradient[j] *= posterior.gradient_scale
+        check += 1e-100 * gradient[j]  # scaled so that only a slope that is not finite can spoil the sum
     return 0 if math.isfinite(check) else 1
 
 
-def copy(size: int, expanded: int, u: Any, out: Any, h: Any) -> int:
+def store_draw(size: int, expanded: int, u: Doubles, out: Doubles, unused: Doubles) -> int:
     """nutpie's hook for what to store of a draw: the point itself."""
-    for j in range(int64(size)):
+    for j in range(size):
         out[j] = u[j]
     return 0
-
-
-def _compile(function: Callable[..., int], signature: Any) -> Any:
-    try:
-        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return numba.cfunc(signature, **OPTIONS)(function)
-
-
-def compiled() -> tuple[Any, Any]:
-    with COMPILING:
-        return _compiled()
-
-
-@cache
-def _compiled() -> tuple[Any, Any]:
-    reals, header = CPointer(float64), CPointer(int64)
-    return (
-        _compile(log_density, int64(numba.uint64, reals, reals, reals, header)),
-        _compile(copy, int64(numba.uint64, numba.uint64, reals, reals, header)),
-    )

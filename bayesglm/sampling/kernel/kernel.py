@@ -4,27 +4,32 @@ import copy
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.rows import Block
-from bayesglm.density import likelihood
 from bayesglm.density.objective import PriorTerms
 from bayesglm.families import Family
 from bayesglm.families.base import RowFunction
 from bayesglm.families.special import Real
-from bayesglm.linalg.matrices import dense, is_sparse
+from bayesglm.linalg.matrices import Matrix, dense, triangle
+from bayesglm.linalg.root import Root
+from bayesglm.model.layout import Layout, layout_of
 from bayesglm.priors import distributions
 from bayesglm.sampling.kernel import driver
-from bayesglm.sampling.kernel.driver import BLOCK
+from bayesglm.sampling.kernel.driver import BLOCK, CACHE_LINE
+from bayesglm.sampling.kernel.lanes import WIDTH
 from bayesglm.sampling.kernel.loop import Loop, compile_loop
+from bayesglm.sampling.kernel.native import Struct, compiled
 from bayesglm.sampling.whitening import Whitening
 
-PADDING = 32  # rows; the loops then have no remainder
+PADDING = 32  # rows; the products' vectorized loops then have no remainder
 SPARSE_DENSITY = 0.04  # above this, dense single-precision products are faster than sparse ones
+UNIT_ROWS = 200  # the unit of η need only be right to a few orders of magnitude
+PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 4)
 
 
 def _prior_row(shape: Real, v: Real, aux: Real, score: Real) -> Real:
@@ -33,7 +38,7 @@ def _prior_row(shape: Real, v: Real, aux: Real, score: Real) -> Real:
 
 
 @cache
-def _normalizer_row(normalizer: Callable[..., Any]) -> RowFunction:
+def _normalizer_row(normalizer: Callable[[Real, Real], tuple[Real, Real, Real]]) -> RowFunction:
     def row(key: Real, eta: Real, aux: Real, score: Real) -> Real:
         value, score[0], _ = normalizer(key[0], aux[0])
         return value
@@ -59,139 +64,131 @@ class Kernel:
     def __init__(
         self, family: Family, block: Block, whitening: Whitening, prior: PriorTerms | None, scores: bool = True
     ) -> None:
-        loop = row_loop(family, len(block.y), scores)
-        assert loop is not None
-        q, self.size = family.aux.size, len(whitening.centre)
-        first = self.size - q
-        eta = block.eta(likelihood.split(family, whitening.centre)[0])
-        root = whitening.root.as_sparse()
-        fields, to_design, unit = _design(block, family.width, whitening, root)
-        maps = [to_design, root[first:]]
-        fields |= {
-            "blocks": -(-len(block) // BLOCK),
-            "last_rows": _round_up((len(block) - 1) % BLOCK + 1),
-            "columns": to_design.shape[0] // family.width,
-            "width": family.width,
-            "statistics": len(block.y),
-            "aux_size": q,
-            "scores": scores,
-            "row_loop": loop.address,
-            "row_data": _blocked(_padded(block.y, block.weights, eta, multiple=BLOCK), float),
-            "aux_data": np.r_[
-                whitening.centre[first:], family.aux.logged, np.zeros(q) if prior is None else prior.slope, unit
-            ],
-        }
-        if family.aux.logged.any():
-            fields["key_data"] = _padded(block.tally[0][None], block.tally[1], multiple=8)
-            fields["keys"] = fields["key_data"].shape[1]
-            fields["normalizer_loop"] = compile_loop(_normalizer_row(family.normalizer), 1, 0, 1, False).address
-        if prior is not None and len(prior):
-            fields["prior_data"] = _padded(
-                prior.shapes, np.ones(len(prior)), (prior.linear @ whitening.centre)[None], multiple=8
-            )
-            fields["priors"] = count = fields["prior_data"].shape[1]
-            fields["prior_loop"] = compile_loop(_prior_row, len(prior.shapes), 1, 0, False).address
-            # The padding repeats the last prior at its centre, with no weight.
-            maps += [sparse.csr_array(prior.linear) @ root, sparse.csr_array((count - len(prior), self.size))]
-            if prior.exponential.any():
-                fields["prior_exponential"] = np.pad(prior.exponential, ((0, count - len(prior)), (0, 0)))
-        if funnel := whitening.funnel:
-            fields["funnel"] = np.r_[funnel.rate, funnel.shares, funnel.pulls, prior is not None]
-        fields["segment_table"], fields["segment_data"] = _segments(sparse.vstack(maps, format="csr"))
-        fields["segments"] = len(fields["segment_table"])
-        self._arrays, self.header = fields, _header(fields)
-        self.address = driver.compiled()[0].address
-        self._call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(self.address)
+        layout, outputs = layout_of(family, block.X.shape[1]), _Outputs()
+        likelihood = _likelihood(layout, block, whitening, scores, outputs)
+        aux = _aux(layout, block, whitening, prior, outputs)
+        priors = _prior(prior, whitening, outputs) if prior else driver.Prior()
+        funnel = driver.Funnel()
+        if whitening.funnel:
+            funnel = driver.Funnel(len(whitening.funnel.shares), *whitening.funnel, float(prior is not None))
+        self.record = driver.Posterior(funnel, outputs.linear_map(), aux, likelihood, priors, scores)
+        self.size, self.struct, self.address = layout.size, Struct(self.record), compiled().log_density.address
+        self._call = PROTOTYPE(self.address)
 
-    def kicked(self, factor: float) -> "Kernel":
-        """The same density, with its gradient multiplied by `factor`."""
+    def with_gradient_scale(self, factor: float) -> "Kernel":
         other = copy.copy(self)
-        other._arrays = self._arrays | {"kick": np.array([factor])}
-        other.header = _header(other._arrays)
+        other.struct = Struct(self.record._replace(gradient_scale=factor))
         return other
-
-    @property
-    def bytes_per_pass(self) -> int:
-        return sum(self._arrays[name].nbytes for name in ("design", "indices", "row_data") if name in self._arrays)
 
     def __call__(self, u: NDArray) -> tuple[float, NDArray]:
         """The value and the gradient. The call releases the interpreter's lock."""
-        u, out = np.ascontiguousarray(u, float), np.empty(self.size + 1)
-        address = out.ctypes.data
-        failed = self._call(self.size, u.ctypes.data, address + 8, address, self.header.ctypes.data)
+        u, out = np.ascontiguousarray(u, float), np.empty(1 + self.size)
+        value = out.ctypes.data
+        failed = self._call(self.size, u.ctypes.data, value + out.itemsize, value, self.struct.address)
         return -np.inf if failed else out[0], out[1:]
 
     def values(self, points: NDArray) -> NDArray:
-        points, values, gradient = np.ascontiguousarray(points, float), np.empty(len(points)), np.empty(self.size)
-        point, value, rest, header = (array.ctypes.data for array in (points, values, gradient, self.header))
+        points, values, unused = np.ascontiguousarray(points, float), np.empty(len(points)), np.empty(self.size)
+        point, value, gradient = (array.ctypes.data for array in (points, values, unused))
         for i in range(len(points)):
-            self._call(self.size, point + 8 * self.size * i, rest, value + 8 * i, header)
+            offset = i * values.itemsize
+            self._call(self.size, point + offset * self.size, gradient, value + offset, self.struct.address)
         return values
 
 
-def _header(fields: dict[str, Any]) -> NDArray:
-    values = [fields.get(name, 0) for name in driver.FIELDS]
-    return np.array([value.ctypes.data if isinstance(value, np.ndarray) else value for value in values], np.int64)
+class _Outputs:
+    """The linear map from w to x, to which each step adds the rows that it reads."""
 
+    def __init__(self) -> None:
+        self.parts: list[sparse.csr_array] = []
 
-def _design(block: Block, width: int, whitening: Whitening, root: Any) -> tuple[dict[str, Any], Any, float]:
-    """The design as the driver holds it, the map from u to its coefficients, and the unit of their product."""
-    X, p = block.X, block.X.shape[1]
-    coefficients = root[: width * p]
-    typical = np.sqrt(whitening.root[:p].mapped(X[:: len(block) // 200 + 1]).variances.mean())
-    unit = float(typical) if 0 < typical < np.inf else 1.0
-    if is_sparse(X) and (X.nnz < SPARSE_DENSITY * len(block) * p or not whitening.root.is_dense):
-        starts = np.pad(X.indptr.astype(np.int64), (0, BLOCK), mode="edge")
-        return (
-            {"design": X.data / unit, "row_starts": starts, "indices": X.indices.astype(np.int32)},
-            coefficients,
-            unit,
+    def add(self, matrix: Matrix) -> int:
+        """Where these rows begin in x."""
+        first = sum(part.shape[0] for part in self.parts)
+        self.parts.append(sparse.csr_array(matrix))
+        return first
+
+    def linear_map(self) -> driver.LinearMap:
+        matrix = sparse.vstack(self.parts, format="csr").sorted_indices()
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        starts = np.flatnonzero((np.diff(matrix.indices, prepend=-2) != 1) | (np.diff(rows, prepend=-1) != 0))
+        return driver.LinearMap(
+            matrix.shape[0], len(starts), rows[starts], matrix.indices[starts], np.r_[starts, matrix.nnz], matrix.data
         )
+
+
+def _likelihood(
+    layout: Layout, block: Block, whitening: Whitening, scores: bool, outputs: _Outputs
+) -> driver.Likelihood:
+    loop = row_loop(layout.family, len(block.y), scores)
+    assert loop is not None
+    roots = [whitening.root[positions] for positions in layout.positions("coef")]
+    typical = np.sqrt(roots[0].mapped(block.X[:: len(block) // UNIT_ROWS + 1]).variances.mean())
+    unit = float(typical) if 0 < typical < np.inf else 1.0
+    term, maps = _design(block.X, roots, unit)
+    terms = [term._replace(predictor=k, first=outputs.add(matrix)) for k, matrix in enumerate(maps)]
+    columns = _padded(block.y, block.weights, block.eta(layout.read("coef", whitening.centre)), multiple=BLOCK)
+    table = driver.Table(loop.address, len(block) + -len(block) % PADDING, _blocked(columns))
+    return driver.Likelihood(table, len(columns), len(roots), unit, len(terms), terms)
+
+
+def _aux(layout: Layout, block: Block, whitening: Whitening, prior: PriorTerms | None, outputs: _Outputs) -> driver.Aux:
+    family, normalizer = layout.family, driver.Table()
+    if family.aux.logged.any():
+        keys, counts = block.tally
+        columns = _padded(keys[None], counts, multiple=WIDTH)
+        loop = compile_loop(_normalizer_row(family.normalizer), 1, 0, 1, False)
+        normalizer = driver.Table(loop.address, columns.shape[1], columns)
+    first = outputs.add(whitening.root[layout.aux].as_sparse())
+    slope = np.zeros(family.aux.size) if prior is None else prior.slope
+    return driver.Aux(first, family.aux.size, whitening.centre[layout.aux], family.aux.logged, slope, normalizer)
+
+
+def _prior(prior: PriorTerms, whitening: Whitening, outputs: _Outputs) -> driver.Prior:
+    columns = _padded(prior.shapes, np.ones(len(prior)), prior.linear @ whitening.centre, multiple=WIDTH)
+    table = driver.Table(compile_loop(_prior_row, len(prior.shapes), 1, 0, False).address, columns.shape[1], columns)
+    first, padding = outputs.add(whitening.root.mapped(prior.linear).as_sparse()), table.rows - len(prior)
+    outputs.add(sparse.csr_array((padding, whitening.root.size)))
+    exponentials = prior.exponential.shape[1] if prior.exponential.any() else 0
+    return driver.Prior(first, table, exponentials, np.pad(prior.exponential, ((0, padding), (0, 0))))
+
+
+class _Design(NamedTuple):
+    term: driver.Term
+    maps: list[Matrix]  # for each predictor, from w to the term's coefficients
+
+
+def _design(X: Matrix, roots: list[Root], unit: float) -> _Design:
+    """X as the driver holds it, given the whitening of each predictor's coefficients."""
+    (n, p), root = X.shape, roots[0]
+    if not isinstance(X, np.ndarray) and (X.nnz < SPARSE_DENSITY * n * p or not root.is_dense):
+        starts, indices = np.pad(X.indptr.astype(np.int64), (0, BLOCK), mode="edge"), X.indices.astype(np.int32)
+        term = driver.Term(0, 0, p, True, starts=starts, indices=indices, entries=X.data / unit)
+        return _Design(term, [each.as_sparse() for each in roots])
     # Rounding to single precision is harmless only in columns that are nearly orthogonal under the posterior.
-    if not whitening.root.is_dense:
-        scales = np.sqrt(whitening.root.variances[:p])
-        Z, to_design = X * (scales / unit), sparse.diags_array(np.tile(1 / scales, width)) @ coefficients
-    elif width == 1:
-        Z, to_design = X @ (whitening.root.panel[:p] / unit), sparse.eye_array(root.shape[1], format="csr")
-    else:
-        panels = whitening.root.panel[: width * p].reshape(width, p, -1)
-        R = np.linalg.qr(np.hstack(list(panels / np.linalg.norm(panels, axis=(1, 2))[:, None, None])).T, mode="r").T
-        R *= np.linalg.norm(panels[0])
-        Z, to_design = X @ (R / unit), sparse.csr_array(np.linalg.solve(R, panels).reshape(width * p, -1))
-    return (
-        {"design": _blocked(np.pad(dense(Z).astype(np.float32).T, ((0, 0), (0, -len(block) % BLOCK))), np.float32)},
-        to_design,
-        unit,
-    )
-
-
-def _round_up(n: int) -> int:
-    return n + -n % PADDING
+    if not root.is_dense:
+        scales = np.sqrt(root.variances)
+        Z, maps = X * (scales / unit), [each.scaled(1 / scales).as_sparse() for each in roots]
+    elif len(roots) == 1:
+        Z, maps = X @ (root.panel / unit), [sparse.eye_array(root.size)]
+    else:  # the predictors share one design, whitened by the sum of their normalized covariances
+        R = triangle(*(each.panel.T / np.linalg.norm(each.panel) for each in roots)).T * np.linalg.norm(root.panel)
+        Z, maps = X @ (R / unit), [np.linalg.solve(R, each.panel) for each in roots]
+    columns = np.pad(dense(Z).astype(np.float32).T, ((0, 0), (0, -n % BLOCK)))
+    return _Design(driver.Term(0, 0, len(columns), False, _blocked(columns)), maps)
 
 
 def _padded(y: NDArray, weights: NDArray, *more: NDArray, multiple: int) -> NDArray:
     """The columns of a loop. Padding repeats the last row, so that it is valid, and gives it no weight."""
     columns = np.pad(np.vstack([y, weights, *more]), ((0, 0), (0, -len(weights) % multiple)), mode="edge")
     columns[len(y), len(weights) :] = 0
-    return np.ascontiguousarray(columns)
+    return columns
 
 
-def _blocked(columns: NDArray, dtype: Any) -> NDArray:
-    """Rearranged block by block, on a cache line's boundary."""
-    memory = np.empty(columns.size + 64, dtype)
-    blocks = (
-        memory[-memory.ctypes.data % 64 // memory.itemsize :][: columns.size].reshape(-1, len(columns), BLOCK)
-        if len(columns)
-        else memory[:0]
-    )
-    blocks[:] = columns.reshape(len(columns), -1, BLOCK).swapaxes(0, 1) if len(columns) else 0
-    return blocks
-
-
-def _segments(matrix: Any) -> tuple[NDArray, NDArray]:
-    """A CSR matrix as runs of consecutive entries: (row, first column, length, first entry)."""
-    matrix.sort_indices()
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    starts = np.flatnonzero((np.diff(matrix.indices, prepend=-2) != 1) | (np.diff(rows, prepend=-1) != 0))
-    table = np.column_stack([rows[starts], matrix.indices[starts], np.diff(starts, append=matrix.nnz), starts])
-    return np.ascontiguousarray(table, np.int64), np.ascontiguousarray(matrix.data, float)
+def _blocked(columns: NDArray) -> NDArray:
+    """Rearranged to (blocks, columns, BLOCK), from the start of a cache line."""
+    count, blocks = len(columns), columns.shape[1] // BLOCK
+    memory = np.empty(columns.size + CACHE_LINE, columns.dtype)
+    aligned = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :][: columns.size]
+    aligned.reshape(blocks, count, BLOCK)[:] = columns.reshape(count, blocks, BLOCK).swapaxes(0, 1)
+    return aligned

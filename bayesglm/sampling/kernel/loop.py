@@ -15,8 +15,8 @@ from llvmlite import binding, ir
 
 from bayesglm.families.base import RowFunction
 from bayesglm.sampling.kernel import elementary  # noqa: F401  (it registers the elementary functions)
-from bayesglm.sampling.kernel.driver import COMPILING
 from bayesglm.sampling.kernel.lanes import REAL, WIDTH, Lanes
+from bayesglm.sampling.kernel.native import COMPILING
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 
