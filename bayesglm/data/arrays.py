@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm import limits
 from bayesglm.data.cells import Cells
 from bayesglm.data.columns import Column, as_numbers, read_column
+from bayesglm.data.fill_values import GAP, refuse_fill_values
 from bayesglm.data.table import as_frame, as_series, column_names, read
 from bayesglm.errors import BayesGLMError, show
-from bayesglm.linalg.matrices import dense, is_sparse
+from bayesglm.linalg.matrices import Matrix, dense, is_sparse, row_products
 from bayesglm.threads import in_parallel, shares
 
 
@@ -20,7 +22,11 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "columns") or (isinstance(X, dict) and not is_sparse(X))
 
 
-def read_matrix(X: Any, names: Sequence[str] | None = None) -> tuple[Any, list[str], Any]:
+def is_huge(X: NDArray) -> bool:
+    return X.nbytes > limits.KEEP_BYTES
+
+
+def read_matrix(X: Any, names: Sequence[str] | None = None) -> tuple[Matrix, list[str], pd.Index]:
     """X in floats (a copy, unless huge), its names and its index. From a frame, `names` picks the columns."""
     if is_frame(X):
         frame = as_frame(X)
@@ -40,20 +46,18 @@ def read_matrix(X: Any, names: Sequence[str] | None = None) -> tuple[Any, list[s
     return matrix, [f"x{j}" for j in range(matrix.shape[1])], pd.RangeIndex(matrix.shape[0])
 
 
-def _floats(X: Any) -> Any:
+def _floats(X: Any) -> Matrix:
     array = X if is_sparse(X) else _unmasked(X)
     if array.dtype.kind not in "biufO":
         raise TypeError(f"its type is {array.dtype}")
     if not is_sparse(array):
         array = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
-        if array.dtype == float and array.nbytes > limits.KEEP_BYTES:
+        if array.dtype == float and is_huge(array):
             return array
         copy = np.empty_like(array, float)
         pairs = list(zip(shares(copy), shares(array)))
         list(in_parallel(lambda pair: np.copyto(pair[0], pair[1], "unsafe"), pairs, blas=False))
         return copy
-    from scipy import sparse
-
     matrix = sparse.csr_array(array, dtype=float, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -66,15 +70,24 @@ def _unmasked(values: Any) -> NDArray:
     return np.where(values.mask, np.nan, values.data if values.dtype.kind in "biuf" else values.data.astype(object))
 
 
-def missing_in_matrix(X: Any, names: Sequence[str], rows: Sequence[Any]) -> dict[str, NDArray]:
-    """Where each incomplete column has no value. An infinite value is refused."""
+def _large_columns(X: Matrix, bound: float) -> list[int]:
+    """The columns whose sum of squares is NaN or reaches the bound. One fast pass shows that there are none."""
+    entries = X.ravel("K") if isinstance(X, np.ndarray) else X.data
     with np.errstate(all="ignore"):
-        entries = X.data if is_sparse(X) else X.ravel("K")
-        if np.isfinite(sum(in_parallel(lambda part: np.dot(part, part), shares(entries)))):
-            return {}
-        suspects = np.flatnonzero(~np.isfinite(np.ones(X.shape[0]) @ X))
+        if sum(in_parallel(lambda part: np.dot(part, part), shares(entries))) < bound:
+            return []
+        return np.flatnonzero(~(row_products(X.T, X.T) < bound)).tolist()
+
+
+def refuse_fill_values_in_matrix(X: Matrix, names: Sequence[str], rows: Sequence[Any]) -> None:
+    for j in _large_columns(X, GAP**2):
+        refuse_fill_values(names[j], dense(X[:, j : j + 1])[:, 0], rows)
+
+
+def missing_in_matrix(X: Matrix, names: Sequence[str], rows: Sequence[Any]) -> dict[str, NDArray]:
+    """Where each incomplete column has no value. An infinite value is refused."""
     missing = {}
-    for j in suspects.tolist():
+    for j in _large_columns(X, np.inf):
         column = dense(X[:, j : j + 1])[:, 0]
         Cells(names[j], column, rows).require(~np.isinf(column), "be finite", "correct it, or mark it as missing")
         if (gaps := np.isnan(column)).any():
@@ -82,7 +95,7 @@ def missing_in_matrix(X: Any, names: Sequence[str], rows: Sequence[Any]) -> dict
     return missing
 
 
-def read_vectors(name: str, values: Any, index: Any, aligned: bool = False) -> dict[str, Column]:
+def read_vectors(name: str, values: Any, index: pd.Index, aligned: bool = False) -> dict[str, Column]:
     """The columns of an array that has a row for each row of X. If `aligned`, a pandas index must be X's."""
     given, values = values, as_series(values)
     if is_frame(values):
@@ -94,7 +107,7 @@ def read_vectors(name: str, values: Any, index: Any, aligned: bool = False) -> d
         columns = {name: pd.Series(values)}
     else:
         parts = _parts(name, values, len(index))
-        columns = {name + str(j) * (len(parts) > 1): part for j, part in enumerate(parts)}
+        columns = {f"{name}{j}" if len(parts) > 1 else name: part for j, part in enumerate(parts)}
     if not columns:
         raise BayesGLMError(f"{name} has no column")
     for column in columns.values():

@@ -17,7 +17,8 @@ from bayesglm import limits
 from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, show
 
-NUMBER_AS_TEXT = re.compile(r"[\s(<>=≤≥~$€£¥₹+\-−]*+(\d[\d\s.,'’]*+|[.,]\d+)([eE][-+]?\d+)?[\s)%$€£¥₹]*+")
+# A bound such as "<5" is no number: a column of them names ranges.
+NUMBER_AS_TEXT = re.compile(r"[\s(=~$€£¥₹+\-−]*+(\d[\d\s.,'’]*+|[.,]\d+)([eE][-+]?\d+)?[\s)%$€£¥₹]*+")
 DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T]\d\d?:\d\d.*|\s*)")
 DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period, pd.DateOffset)
 INSPECTED_LEVELS = 2000  # enough to tell what a column mostly holds
@@ -39,6 +40,11 @@ class Labels:
 
     def counts(self) -> NDArray:
         return np.bincount(self.codes, minlength=len(self.levels))
+
+    def trimmed(self) -> "Labels":
+        """Without the labels that no row has. No value may be missing."""
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Labels(codes, tuple(self.levels[code] for code in used), self.origin)
 
     def cell(self, code: int, rows: Sequence[Any]) -> str:
         return f"row {show(rows[int(np.argmax(self.codes == code))])} is {show(self.levels[code])}"
@@ -173,6 +179,11 @@ def quoted(name: str) -> str:
     return name if name.replace(".", "_").isidentifier() else f"`{name}`"
 
 
+def folded(label: str) -> str:
+    """What two spellings share if they differ only in case or spaces."""
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
 def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None:
     """Refuse text that was probably not meant as the levels of a factor."""
     if labels.origin in ("declared", "sorted"):
@@ -191,7 +202,7 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
     seen: dict[str, int] = {}
     # The commonest spelling comes first, so that the message blames the rarer.
     for code in used[np.argsort(-counts[used], kind="stable")][: limits.COLUMNS].tolist():
-        first = seen.setdefault("".join(unicodedata.normalize("NFKC", labels.levels[code]).casefold().split()), code)
+        first = seen.setdefault(folded(labels.levels[code]), code)
         if first != code:
             raise BayesGLMError(
                 f"column {show(name)} has labels that differ only in case or spaces: {labels.cell(code, rows)} and "

@@ -5,12 +5,13 @@ import io
 import operator
 import pickle
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from bayesglm.data.fingerprints import sum_of_row_hashes
 from bayesglm.data.rows import Block, Rows, add
+from bayesglm.data.table import Table
 from bayesglm.errors import BayesGLMError
 from bayesglm.threads import quietly, single_threaded_blas
 
@@ -78,8 +79,7 @@ def reduce_partitions(function: Callable[[Any], T], combine: Callable[[T, T], T]
     tasks = [dask.delayed(_attempt)(function, partition.delayed, partition.place) for partition in partitions]
     while len(tasks) > 1:
         tasks = [dask.delayed(_fold)(combine, *tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
-    with warnings.catch_warnings(), single_threaded_blas():
-        warnings.filterwarnings("ignore", "Sending large graph")
+    with single_threaded_blas():
         result = tasks[0].compute()
     if isinstance(result, BayesGLMError):
         raise result
@@ -106,26 +106,36 @@ class DaskRows(Rows):
     No partition is kept between passes, so the data may exceed the cluster's memory, and a lost worker loses nothing.
     """
 
-    split: Callable[[Any], Sequence[Any]] = list
+    split: Callable[[Any], Sequence[Table]] = list
+    digest: int = 0  # the sum of the rows' hashes when the model was built
 
     def map(self, function: Callable[[Block], T]) -> Iterable[T]:
         return self.reduce(lambda block: [function(block)], operator.add)
 
     def reduce(self, function: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        if not self.sources:
+            raise BayesGLMError(
+                "this needs the rows of the Dask frame, which a pickle does not hold; build the model again"
+            )
         split, load = self.split, self.load
 
         def of_partition(partition: Any) -> tuple[int, T]:
             if not (tables := split(partition)):
                 raise _changed()
-            return sum(map(len, tables)), functools.reduce(combine, (function(load(table)) for table in tables))
+            digest = sum(map(sum_of_row_hashes, tables))
+            return digest, functools.reduce(combine, (function(load(table)) for table in tables))
 
-        n, result = reduce_partitions(of_partition, lambda a, b: (a[0] + b[0], combine(a[1], b[1])), self.sources)
-        if n != self.n:
+        digest, result = reduce_partitions(of_partition, lambda a, b: (a[0] + b[0], combine(a[1], b[1])), self.sources)
+        if (digest - self.digest) % 2**64:
             raise _changed()
         return result
 
     def held(self, bytes_per_row: int) -> Rows:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A frame's graph may hold every column and row that it was made from, so a pickle leaves it out."""
+        return DaskRows, ((), self.n)
 
 
 def _changed() -> BayesGLMError:

@@ -57,6 +57,11 @@ class Block:
         eta = (self.X @ coef.T).T if is_sparse(self.X) else coef @ self.X.T
         return eta if self.offset is None else eta + self.offset
 
+    def detached(self) -> "Block":
+        """With copies of the vectors that may be views of a table's columns."""
+        size, count = (None if part is None else part.copy() for part in (self.size, self.count))
+        return replace(self, y=self.y.copy(), size=size, count=count)
+
     def take(self, rows: Any, share: float | None = None) -> "Block":
         """Some of the rows, with the tally scaled to their share."""
         size, count, offset = (None if part is None else part[rows] for part in (self.size, self.count, self.offset))

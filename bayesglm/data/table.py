@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bayesglm.data.columns import Column, read_column, whole_numbers
+from bayesglm.data.columns import Column, Labels, read_column, whole_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 
 
@@ -32,6 +32,18 @@ class Table:
         columns = {name: column[rows] for name, column in self.columns.items()}
         columns |= {name: x[rows] for name, x in self.exact.items() if not pd.isna(columns[name]).any()}
         return Table(columns, self.index[rows], None if self.matrix is None else self.matrix[rows])
+
+    def trimmed(self) -> "Table":
+        """Complete rows with no trace of any others, whose labels would stay among the levels of a column or index."""
+        columns = {name: x.trimmed() if isinstance(x, Labels) else x for name, x in self.columns.items()}
+        return Table(columns, _trimmed_index(self.index), self.matrix)
+
+
+def _trimmed_index(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+        return index.set_levels([_trimmed_index(level) for level in index.levels])
+    return index.remove_unused_categories() if isinstance(index, pd.CategoricalIndex) else index
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -3,20 +3,28 @@
 import ast
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm import limits
 from bayesglm.data.cells import Cells
-from bayesglm.data.columns import Labels, as_labels, as_numbers, refuse_dates
+from bayesglm.data.columns import Labels, as_labels, as_numbers, folded, refuse_dates
 from bayesglm.data.table import Table
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.formula.expression import Expression, column_of, function_of
-from bayesglm.formula.functions import BASES, ELEMENTWISE, FACTOR_FUNCTIONS, MOMENTS, Basis, expand_basis, standardize
+from bayesglm.formula.functions import (
+    BASES,
+    ELEMENTWISE,
+    FACTOR_FUNCTIONS,
+    MOMENTS,
+    Expansion,
+    expand_basis,
+    standardize,
+)
 
 State = dict[str, dict[str, Any]]  # what each stateful call learned, by its text
 
@@ -38,7 +46,7 @@ class Evaluator:
     state: State
     frequencies: NDArray | None = None
 
-    def __call__(self, expression: Expression) -> NDArray | Labels | Basis:
+    def __call__(self, expression: Expression) -> NDArray | Labels | Expansion:
         if isinstance(expression.tree, ast.Name):
             return self.table.columns[expression.name]
         try:
@@ -46,16 +54,16 @@ class Evaluator:
                 value = self._value(expression.tree)
         except (ValueError, TypeError, ArithmeticError, LookupError, AttributeError, RecursionError) as error:
             raise BayesGLMError(f"cannot evaluate {show(expression.name)}: {error}") from None
-        if isinstance(value, Labels):
+        if isinstance(value, Labels | Expansion):
             return value
-        if not isinstance(value, Basis) and not (isinstance(value, np.ndarray) and value.ndim == 1):
+        if not (isinstance(value, np.ndarray) and value.ndim == 1):
             raise BayesGLMError(f"{show(expression.name)} must give one number or label for each row")
-        self._require_finite(expression.tree, value.values if isinstance(value, Basis) else value)
+        self._require_finite(expression.tree, value)
         return value
 
     def numbers(self, expression: Expression) -> Cells:
         value = self(expression)
-        if isinstance(value, Basis):
+        if isinstance(value, Expansion):
             raise BayesGLMError(f"{show(expression.name)} must be one column")
         return Cells(expression.name, as_numbers(expression.name, value, self.table.index), self.table.index)
 
@@ -91,7 +99,7 @@ class Evaluator:
                 return reduce(OPERATORS[type(node.op)], map(self._finite, node.values))
             case ast.Compare():
                 sides = [self._comparable(side) for side in (node.left, *node.comparators)]
-                return reduce(np.logical_and, map(_compare, node.ops, sides, sides[1:]))
+                return reduce(np.logical_and, map(self._compare, node.ops, sides, sides[1:]))
         assert isinstance(node, ast.Call)
         return self._call(node)
 
@@ -105,7 +113,7 @@ class Evaluator:
         value = self._value(node)
         if isinstance(value, Labels):
             return as_numbers(Expression.of_tree(node).name, value, self.table.index)
-        if isinstance(value, str | list | Basis | None):
+        if isinstance(value, str | list | Expansion | None):
             raise BayesGLMError(f"{ast.unparse(node)} is not a number")
         return np.asarray(value, float)
 
@@ -116,13 +124,27 @@ class Evaluator:
 
     def _comparable(self, node: ast.expr) -> Any:
         value = self._value(node)
-        if isinstance(value, Basis | None):
+        if isinstance(value, Expansion | None):
             raise BayesGLMError(f"{ast.unparse(node)} cannot be compared")
         if isinstance(value, Labels) and value.origin == "dates":
             refuse_dates(Expression.of_tree(node).name, value)
         if isinstance(value, np.ndarray | np.floating) and np.isnan(value).any():  # which would compare as false
             self._finite(node)
         return value
+
+    def _compare(self, comparison: ast.cmpop, left: Any, right: Any) -> NDArray:
+        """Text is refused where a difference of case or spaces alone decides the answer."""
+        holds = _compare(comparison, left, right)
+        if _may_be_misspelt(left, right) or _may_be_misspelt(right, left):
+            differs = holds != _compare(comparison, _folded(left), _folded(right))
+            if differs.any():
+                row = int(np.argmax(differs))
+                first, second = (x.levels[x.codes[row]] if isinstance(x, Labels) else x for x in (left, right))
+                raise BayesGLMError(
+                    f"in row {show(self.table.index[row])}, {show(first)} and {show(second)} differ only in case or "
+                    "spaces; spell them alike, or put the column in C() if these really are different labels"
+                )
+        return holds
 
     def _labels(self, node: ast.expr) -> Labels:
         value = self._value(node)
@@ -169,7 +191,7 @@ class Evaluator:
             raise BayesGLMError(f"{name}() takes a column first")
         args = [self._value(argument) for argument in node.args[1:]]
         options = {str(keyword.arg): self._value(keyword.value) for keyword in node.keywords}
-        if any(isinstance(argument, np.ndarray | Labels | Basis) for argument in (*args, *options.values())):
+        if any(isinstance(argument, np.ndarray | Labels | Expansion) for argument in (*args, *options.values())):
             raise BayesGLMError(f"{name}() takes one column, and constants after it")
         if name in MOMENTS:
             if key not in self.state:
@@ -180,14 +202,40 @@ class Evaluator:
             limits.require_within(self.frequencies.sum(), limits.REPEATED_ROWS, what, "compute the basis as columns")
             expand_basis(name, x.repeat(self.frequencies.astype(int)), self.state.setdefault(key, {}), *args, **options)
         state = self.state.setdefault(key, {})
-        if name == "bs" and state and "extrapolation" not in options:
-            low, high = state["lower_bound"], state["upper_bound"]
-            Cells(ast.unparse(node.args[0]), x, self.table.index).require(
-                (x >= low) & (x <= high),
-                f"lie between {low:g} and {high:g}, the range of the spline",
-                "to go beyond it, fit with cr() or with bs(..., extrapolation='extend')",
-            )
-        return expand_basis(name, x, state, *args, **options)
+        outside = np.zeros(len(x), bool)
+        if state and is_bounded(node):
+            outside = (x < state["lower_bound"]) | (x > state["upper_bound"])
+            x = np.clip(x, state["lower_bound"], state["upper_bound"])
+        basis = expand_basis(name, x, state, *args, **options)
+        self._require_finite(node, basis.values)
+        return replace(basis, values=np.where(outside[:, None], np.nan, basis.values)) if outside.any() else basis
+
+
+def stateful_calls(tree: ast.expr) -> list[ast.Call]:
+    """The calls that learn from the training rows."""
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [call for call in calls if function_of(call) in (*MOMENTS, *BASES) and call.args]
+
+
+def is_bounded(call: ast.Call) -> bool:
+    """Whether it is a spline that is NaN outside the range of the training rows."""
+    return function_of(call) == "bs" and all(keyword.arg != "extrapolation" for keyword in call.keywords)
+
+
+def _may_be_misspelt(side: Any, other: Any) -> bool:
+    """Declared labels stand as they are. So do a categorical's, unless it lacks the label that is sought."""
+    if not isinstance(side, Labels) or side.origin == "declared":
+        return False
+    return side.origin != "sorted" or not set(_sample(other)) <= set(side.levels)
+
+
+def _folded(side: Any) -> Any:
+    if isinstance(side, Labels):
+        side = side.trimmed() if len(side.levels) > len(side.codes) else side
+        return replace(side, levels=tuple(map(_folded, side.levels)))
+    if isinstance(side, list):
+        return list(map(_folded, side))
+    return folded(side) if isinstance(side, str) else side
 
 
 def _compare(comparison: ast.cmpop, left: Any, right: Any) -> NDArray:
@@ -209,14 +257,19 @@ def _sample(value: Any) -> Any:
     return value.levels if isinstance(value, Labels) else value if isinstance(value, list) else [value]
 
 
-def moments(x: NDArray, frequencies: NDArray | None) -> tuple[float, float, float]:
-    """The count, the mean and the variance about it."""
+class Moments(NamedTuple):
+    rows: float
+    mean: float
+    variance: float  # with the divisor n
+
+
+def moments(x: NDArray, frequencies: NDArray | None) -> Moments:
     mean = np.average(x, weights=frequencies)
     count = len(x) if frequencies is None else frequencies.sum()
-    return float(count), float(mean), float(np.average((x - mean) ** 2, weights=frequencies))
+    return Moments(float(count), float(mean), float(np.average((x - mean) ** 2, weights=frequencies)))
 
 
-def pooled_moments(parts: list[tuple[float, float, float]]) -> dict[str, float]:
+def pooled_moments(parts: list[Moments]) -> dict[str, float]:
     counts, means, variances = np.array(parts).T
     total, mean, between = moments(means, counts)
     return {"mean": mean, "sd": float(np.sqrt((counts @ variances + total * between) / max(total - 1, 1)))}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, show, suggestion
-from bayesglm.formula.functions import CONTRASTS, FACTOR_FUNCTIONS, FUNCTION_NAMES, POINTERS, plain_name
+from bayesglm.formula.functions import BOUNDING, CONTRASTS, FACTOR_FUNCTIONS, FUNCTION_NAMES, POINTERS, plain_name
 
 # Any letter of any script may follow the first, combining marks too, which \w leaves out.
 NAME = r"\.?[^\W\d](?:[\w.]|[^\x00-\x7f\s])*+"
@@ -86,6 +86,16 @@ def _columns(node: ast.AST) -> list[str]:
         return [str(argument.value) for argument in node.args if isinstance(argument, ast.Constant)]
     arguments = node.args[:1] if function_of(node) in FACTOR_FUNCTIONS else [*node.args, *node.keywords]
     return [name for argument in arguments for name in _columns(argument)]
+
+
+def measured_columns(node: ast.AST) -> list[str]:
+    """The columns whose magnitude reaches the value, since no comparison, bound or C() stands in between."""
+    if isinstance(node, ast.Compare) or function_of(node) in BOUNDING:
+        return []
+    if isinstance(node, ast.Name) or function_of(node) == "Q":
+        return _columns(node)
+    children = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    return [name for child in children for name in measured_columns(child)]
 
 
 def parse_expression(text: str, columns: Collection[str]) -> Expression:

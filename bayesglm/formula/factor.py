@@ -15,7 +15,7 @@ from bayesglm.data.columns import Labels, as_labels, as_numbers, require_clean_l
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression, function_of
-from bayesglm.formula.functions import CONTRASTS, FACTOR_FUNCTIONS, Basis
+from bayesglm.formula.functions import CONTRASTS, FACTOR_FUNCTIONS, Expansion
 
 Orders = Mapping[str, Sequence[Any]]
 
@@ -29,7 +29,7 @@ class Factor:
     @classmethod
     def learn(cls, expression: Expression, evaluate: Evaluator, orders: Orders) -> "Factor":
         value = evaluate(expression)
-        if isinstance(value, Basis):
+        if isinstance(value, Expansion):
             return cls(expression, fields=value.fields)
         if not isinstance(value, Labels) and not (orders and declared_order(expression, orders)):
             return cls(expression)
@@ -83,7 +83,7 @@ class Factor:
     def evaluate(self, evaluate: Evaluator) -> NDArray:
         """Codes of the levels, or numbers with a column for each field."""
         value, rows = evaluate(self.expression), evaluate.table.index
-        if isinstance(value, Basis):
+        if isinstance(value, Expansion):
             return value.values
         if self.levels is None:
             return as_numbers(self.expression.name, value, rows)[:, None]

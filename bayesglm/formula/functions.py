@@ -38,6 +38,7 @@ SYNONYMS = {
 MOMENTS = ("center", "scale")
 BASES = ("bs", "cr", "cc", "poly")
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
+BOUNDING = ("where", "clip", "minimum", "maximum", "sign", *FACTOR_FUNCTIONS)  # these can tame any value
 CONTRASTS = {
     spelling: kind
     for kind in ("treatment", "sum", "helmert", "diff", "poly")
@@ -70,8 +71,8 @@ def plain_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Basis:
-    """Several columns made from one."""
+class Expansion:
+    """The columns that a spline or a polynomial makes of one."""
 
     values: NDArray
     fields: tuple[Any, ...]
@@ -87,13 +88,14 @@ def standardize(name: str, x: NDArray, state: dict[str, Any], center: Any = True
     return (x - (state["mean"] if center is True else center)) / (state["sd"] if scale is True else scale or 1.0)
 
 
-def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **options: Any) -> Basis:
+def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **options: Any) -> Expansion:
     """A spline or polynomial basis from formulaic, which learns its knots into `state` if that is empty."""
     from formulaic.transforms import TRANSFORMS
 
     if any(option.startswith("_") for option in options):
         raise BayesGLMError("an argument's name cannot begin with an underscore")
-    for size in (*args[:1], *args[2:3] * (name == "bs"), options.get("df"), options.get("degree")):
+    stated = args[:3:2] if name == "bs" else args[:1]  # bs(x, df, knots, degree)
+    for size in (*stated, options.get("df"), options.get("degree")):
         if isinstance(size, int | float):
             limits.require_within(size, limits.BASIS_COLUMNS, "its size", "use a smaller one")
     if name == "poly":
@@ -110,5 +112,5 @@ def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **opt
         )
     raw = getattr(result, "__wrapped__", result)
     if isinstance(raw, dict):
-        return Basis(np.column_stack(list(raw.values())), tuple(raw))
-    return Basis(raw, tuple(range(raw.shape[1]) if raw is result else range(1, raw.shape[1] + 1)))
+        return Expansion(np.column_stack(list(raw.values())), tuple(raw))
+    return Expansion(raw, tuple(range(raw.shape[1]) if raw is result else range(1, raw.shape[1] + 1)))

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.formula.evaluation import Evaluator
-from bayesglm.linalg.matrices import dense, is_sparse
+from bayesglm.linalg.matrices import Matrix, dense, is_sparse
 from bayesglm.threads import in_parallel, shares
 
 
@@ -21,7 +20,7 @@ class MatrixPredictors:
     bytes_per_row: int
 
     @classmethod
-    def learn(cls, X: Any, names: list[str], named: bool) -> "MatrixPredictors":
+    def learn(cls, X: Matrix, names: list[str], named: bool) -> "MatrixPredictors":
         first, last = dense(X[:1])[0], dense(X[-1:])[0]
         constant = None
         for j in np.flatnonzero((first == last) & (first != 0)).tolist():
@@ -29,9 +28,8 @@ class MatrixPredictors:
             if all(list(in_parallel(partial(_holds_only, j, first[j]), parts, blas=False))):
                 constant = np.where(np.arange(len(names)) == j, 1 / first[j], 0.0)
                 break
-        return cls(
-            names, named, constant, is_sparse(X), 12 * X.nnz // X.shape[0] + 1 if is_sparse(X) else 8 * len(names)
-        )
+        row_bytes = 8 * len(names) if isinstance(X, np.ndarray) else 12 * X.nnz // X.shape[0] + 1
+        return cls(names, named, constant, is_sparse(X), row_bytes)
 
     @property
     def parts(self) -> list[tuple[str, ...]]:
@@ -45,9 +43,9 @@ class MatrixPredictors:
     def variables(self) -> list[str]:
         return []
 
-    def matrix(self, evaluate: Evaluator) -> Any:
+    def matrix(self, evaluate: Evaluator) -> Matrix:
         return evaluate.table.matrix
 
 
-def _holds_only(column: int, value: float, X: Any) -> bool:
+def _holds_only(column: int, value: float, X: Matrix) -> bool:
     return bool((dense(X[:, column : column + 1]) == value).all())

@@ -26,6 +26,7 @@ class Formula:
     terms: tuple[Term, ...]  # by degree, so the intercept comes first
     offsets: tuple[Expression, ...]
     paired: bool  # whether the response was written cbind(...)
+    removed: frozenset[str]  # the columns that follow a minus
 
 
 def term_name(term: Term) -> str:
@@ -61,7 +62,8 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     for y in response:
         if (y,) in kept:
             raise BayesGLMError(f"{show(y.name)} is the response, so it cannot be a predictor too")
-    return Formula(text, response, tuple(kept), offsets, paired)
+    removed = frozenset(name for factor in parser.removed for name in factor.columns)
+    return Formula(text, response, tuple(kept), offsets, paired, removed)
 
 
 def _check_removed(removed: set[Expression], text: str, columns: Sequence[str]) -> None:

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, show
@@ -19,12 +20,22 @@ from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor, Orders
 from bayesglm.formula.functions import BASES
 from bayesglm.formula.parser import Term, term_name
+from bayesglm.linalg.matrices import Matrix
 
 Piece = dict[Expression, bool]  # a product of factors, each marked if it leaves out a reference
 Coding = tuple[tuple[Factor, bool], ...]  # the same, with what training learned of each
 
 SPARSE_FROM = 60  # columns; below this, dense products win at any density
 SPARSE_DENSITY = 0.12
+IDENTIFIER_FROM, IDENTIFIER_SHARE = 1000, 0.9  # so many levels, for such a share of the rows, only name the rows
+
+
+class Entries(NamedTuple):
+    """What a product of factors puts in each row of the design."""
+
+    span: slice  # its columns
+    columns: NDArray | None  # each entry's column within the span; None for all, in order
+    values: NDArray
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,9 @@ class FormulaPredictors:
         With each factor of labels split into a constant and contrasts, a term is a sum of pieces, one for each subset.
         """
         spanned: set[frozenset[Expression]] = set()
-        pieces: dict[Term, list[Piece]] = {term: [] for term in ((),) * self.drop_intercept + self.terms}
+        pieces: dict[Term, list[Piece]] = {
+            term: [] for term in (((), *self.terms) if self.drop_intercept else self.terms)
+        }
         for term, own in pieces.items():
             labelled = [factor for factor in term if self.factors[factor].levels]
             for dropped in itertools.product((False, True), repeat=len(labelled)):
@@ -71,6 +84,11 @@ class FormulaPredictors:
         return [math.prod(factor.width(reduced) for factor, reduced in coding) for _, coding in self.codings]
 
     @cached_property
+    def spans(self) -> list[slice]:
+        """The columns of each of the `codings`."""
+        return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate([0, *self.widths]))))
+
+    @cached_property
     def entries_per_row(self) -> int:
         return sum(math.prod(f.entries_per_row(reduced) for f, reduced in coding) for _, coding in self.codings)
 
@@ -90,7 +108,7 @@ class FormulaPredictors:
                 raise BayesGLMError(
                     f"{show(name)} has the single level {show((factor.levels or [0])[0])}; leave it out"
                 )
-            if count > limits.COLUMNS or (count > 1000 and count > 0.9 * rows):
+            if count > limits.COLUMNS or (count > IDENTIFIER_FROM and count > IDENTIFIER_SHARE * rows):
                 raise BayesGLMError(
                     f"{show(name)} has {count:,} levels in {rows:,} rows, past the limit for a factor; it looks like "
                     "an identifier, so leave it out or group its levels"
@@ -125,8 +143,8 @@ class FormulaPredictors:
     @cached_property
     def columns_of_term(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
-        for (term, _), start, width in zip(self.codings, itertools.accumulate([0, *self.widths]), self.widths):
-            columns.setdefault(term_name(term), []).extend(range(start, start + width))
+        for (term, _), span in zip(self.codings, self.spans):
+            columns.setdefault(term_name(term), []).extend(range(span.start, span.stop))
         return columns
 
     @property
@@ -136,31 +154,28 @@ class FormulaPredictors:
     @cached_property
     def constant(self) -> NDArray | None:
         """c with Xc = 1, if the design has an intercept or a full set of dummies."""
-        for (_, coding), start, width in zip(self.codings, itertools.accumulate([0, *self.widths]), self.widths):
+        for (_, coding), span in zip(self.codings, self.spans):
             if all(factor.levels and not reduced for factor, reduced in coding):
-                return np.r_[np.zeros(start), np.ones(width), np.zeros(len(self.names) - start - width)]
+                return np.repeat([0.0, 1.0, 0.0], np.diff([0, span.start, span.stop, len(self.names)]))
         return None
 
     @property
     def variables(self) -> list[str]:
         return list(dict.fromkeys(name for factor in self.factors for name in factor.columns))
 
-    def matrix(self, evaluate: Evaluator) -> Any:
+    def matrix(self, evaluate: Evaluator) -> Matrix:
         values = {expression: factor.evaluate(evaluate) for expression, factor in self.factors.items()}
         n = len(evaluate.table)
-        blocks = (
-            (start, width, *_product(coding, values, n))
-            for (_, coding), start, width in zip(self.codings, itertools.accumulate([0, *self.widths]), self.widths)
-        )
+        blocks = (Entries(span, *_product(coding, values, n)) for (_, coding), span in zip(self.codings, self.spans))
         if self.is_sparse:
             return _sparse(list(blocks), n, sum(self.widths))
         X = np.empty((n, sum(self.widths)), order="F")
-        for start, width, columns, entries in blocks:
+        for span, columns, entries in blocks:
             if columns is None:
-                X[:, start : start + width] = entries
+                X[:, span] = entries
             else:
-                X[:, start : start + width] = 0
-                X.ravel("F")[(start + columns) * n + np.arange(n)[:, None]] = entries
+                X[:, span] = 0
+                X.ravel("F")[(span.start + columns) * n + np.arange(n)[:, None]] = entries
         return X
 
 
@@ -213,11 +228,9 @@ def _explicit(columns: NDArray | None, entries: NDArray) -> NDArray:
     return np.broadcast_to(np.arange(entries.shape[1]), entries.shape) if columns is None else columns
 
 
-def _sparse(blocks: Sequence[tuple[int, int, NDArray | None, NDArray]], n: int, p: int) -> Any:
-    from scipy import sparse
-
-    columns = np.hstack([start + _explicit(columns, entries) for start, _, columns, entries in blocks], dtype=np.int32)
-    entries = np.hstack([block[3] for block in blocks])
+def _sparse(blocks: Sequence[Entries], n: int, p: int) -> sparse.csr_array:
+    columns = np.hstack([span.start + _explicit(columns, values) for span, columns, values in blocks], dtype=np.int32)
+    entries = np.hstack([block.values for block in blocks])
     X = sparse.csr_array(
         (entries.ravel(), columns.ravel(), np.arange(n + 1, dtype=np.int32) * columns.shape[1]), (n, p)
     )

@@ -1,4 +1,8 @@
-"""Everything that training learns about turning a table into numbers, so that new data is coded the same way."""
+"""From a table to numbers, in three records.
+
+A `Plan` is what the user asked for, and needs no row. A `Selection` says which rows of one table can be used. A `Spec`
+is the plan with what those rows taught it (levels, knots, means), so that new data is coded the same way.
+"""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -9,15 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm import limits
-from bayesglm.data.arrays import missing_in_matrix
+from bayesglm.data.arrays import missing_in_matrix, refuse_fill_values_in_matrix
 from bayesglm.data.cells import Cells
 from bayesglm.data.columns import Labels, as_labels, missing_cells, plain_labels
+from bayesglm.data.fill_values import refuse_fill_values
 from bayesglm.data.table import Table
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
-from bayesglm.formula.evaluation import Evaluator, State
-from bayesglm.formula.expression import Expression
+from bayesglm.formula.evaluation import Evaluator, State, is_bounded, stateful_calls
+from bayesglm.formula.expression import Expression, measured_columns
 from bayesglm.formula.factor import Orders, declared_order, learn_levels, recode
-from bayesglm.formula.functions import Basis
+from bayesglm.formula.functions import Expansion
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.parser import Formula, parse_formula
 from bayesglm.formula.predictors import FormulaPredictors
@@ -45,7 +50,7 @@ class Plan:
     response: tuple[Expression, ...]
     roles: Mapping[str, Expression]  # by the model's keyword
     formula: Formula | None = None
-    header: tuple[str, ...] = ()  # the columns against which the formula was parsed
+    header: tuple[str, ...] = ()  # the data's columns that it takes to parse the formula again, and no others
 
     @classmethod
     def of_formula(cls, text: str, header: Sequence[str], keywords: Mapping[str, Any]) -> "Plan":
@@ -54,7 +59,9 @@ class Plan:
                 raise BayesGLMError(f"with a formula, {keyword}= names a column of the data; add the values as one")
         formula = parse_formula(text, header, list(keywords.values()))
         roles = {keyword: Expression.of_column(column) for keyword, column in keywords.items()}
-        return cls(formula.response, roles, formula, tuple(header))
+        plan = cls(formula.response, roles, formula)
+        needed = {*plan.columns(), *formula.removed}
+        return replace(plan, header=tuple(name for name in header if name in needed))
 
     def with_paired_trials(self) -> "Plan":
         """Read cbind(successes, failures) as successes out of their sum."""
@@ -74,6 +81,11 @@ class Plan:
             *(self.formula.offsets if self.formula else ()),
             *(self.roles[k] for k in ("offset",) if k in self.roles),
         ]
+
+    @property
+    def measured_columns(self) -> list[str]:
+        """The columns whose magnitude reaches η."""
+        return list(dict.fromkeys(name for x in (*self.factors, *self.offsets) for name in measured_columns(x.tree)))
 
     @property
     def response_name(self) -> str:
@@ -118,9 +130,11 @@ def training_rows(plan: Plan, table: Table, rules: ResponseRules, names: Sequenc
     evaluate, empty = Evaluator(table, {}), []
     for keyword in (keyword for keyword in (*WEIGHTS, "trials") if keyword in plan.roles):
         cells = evaluate.numbers(plan.roles[keyword])
-        if keyword in ("trials", "frequency_weights"):
-            other = "use sampling_weights for survey weights, or variance_weights for precisions"
-            cells.require_counts(f"as {keyword}", other * (keyword != "trials"))
+        if keyword == "trials":
+            cells.require_counts("as trials")
+        elif keyword == "frequency_weights":
+            advice = "use sampling_weights for survey weights, or variance_weights for precisions"
+            cells.require_counts("as frequency_weights", advice)
         cells.require(cells.values >= 0, f"not be negative as {keyword}")
         empty.append(cells.values == 0)
     if rules.size_keyword == "trials":
@@ -154,11 +168,24 @@ def check_orders(levels: Any, plan: Plan) -> Orders:
 
 @dataclass(frozen=True)
 class Spec:
+    """A plan with what training learned, which codes any table as the training rows were coded."""
+
     plan: Plan
     predictors: FormulaPredictors | MatrixPredictors
     outcomes: tuple[Any, ...]  # the labels of the response, or the names of its columns
     labelled: bool
     state: State
+
+    @property
+    def outside_range(self) -> list[str]:
+        """For each spline that gives NaN beyond its training rows, that cause in words."""
+        calls = [call for factor in self.plan.factors for call in stateful_calls(factor.tree) if is_bounded(call)]
+        return [
+            f"{show(ast.unparse(call.args[0]))} is outside the range of the spline, {state['lower_bound']:g} to "
+            f"{state['upper_bound']:g} (to go beyond it, fit with cr() or with bs(..., extrapolation='extend'))"
+            for call in calls
+            for state in [self.state[ast.unparse(call)]]
+        ]
 
     def offset(self, evaluate: Evaluator) -> NDArray | None:
         parts = [evaluate.numbers(offset).values for offset in self.plan.offsets]
@@ -176,7 +203,8 @@ class Spec:
         if not self.labelled:
             return [evaluate.numbers(y) for y in self.plan.response]
         (y,), rows = self.plan.response, evaluate.table.index
-        value: Any = evaluate(y)
+        value = evaluate(y)
+        assert not isinstance(value, Expansion)
         return [Cells(y.name, recode(y, as_labels(value), self.outcomes, rows).astype(float), rows)]
 
 
@@ -190,6 +218,10 @@ def learn_spec(
 ) -> Spec:
     """Learn levels and transforms from complete rows, which stand for `rows` in all."""
     predictors: FormulaPredictors | MatrixPredictors
+    table = evaluate.table
+    for name in plan.measured_columns:
+        if not isinstance(column := table.columns[name], Labels) and name not in orders:
+            refuse_fill_values(name, column, table.index)
     outcomes = _outcomes(plan, evaluate, rules, orders)
     advice = "group them, or choose a family for measurements or counts"
     limits.require_within(
@@ -201,6 +233,7 @@ def learn_spec(
     else:
         assert matrix is not None
         predictors = matrix
+        refuse_fill_values_in_matrix(table.matrix, matrix.names, table.index)
     for expression in plan.offsets:
         evaluate(expression)
     return Spec(plan, predictors, outcomes, rules.response == "labels", evaluate.state)
@@ -222,7 +255,7 @@ def _outcomes(plan: Plan, evaluate: Evaluator, rules: ResponseRules, orders: Ord
         if y.name in orders:
             raise BayesGLMError(f"levels= orders labels, but family={rules.name!r} takes {show(y.name)} as numbers")
         return ()
-    if isinstance(value, Basis):
+    if isinstance(value, Expansion):
         raise BayesGLMError(f"the response {show(y.name)} must be one column")
     order = declared_order(y, orders)
     if rules.needs_order and order is None and isinstance(value, Labels):

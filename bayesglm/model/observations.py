@@ -1,6 +1,6 @@
 """The user's data joined to a family: checked rows, and the specification that coded them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,31 +10,58 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm import limits
-from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
+from bayesglm.data.arrays import is_frame, is_huge, read_matrix, read_vectors
 from bayesglm.data.cells import Cells
-from bayesglm.data.columns import as_labels
+from bayesglm.data.columns import Column, as_labels
+from bayesglm.data.fingerprints import SealedFrame, SealedTable
 from bayesglm.data.rows import Block, Rows, slices, tally
 from bayesglm.data.table import Table, as_frame, column_names, read
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, ResponseError, show, warn
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
+from bayesglm.threads import in_parallel
 
 COPIED_CELLS = 10_000_000  # a larger table is shared with the frame, since a copy would double the memory
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
+    """A pickle of these holds the columns that the model reads, in the rows that it uses, and nothing else."""
+
     spec: Spec
     family: Family
     rows: Rows
     selection: Selection
     nobs: float  # the rows used, each counted as often as its frequency weight says
     table: Table | None  # the rows used; None when they are spread over a cluster
-    frame: Any  # the data as given, with its other columns; None for arrays
-    index: Any = None  # of all the rows given
+    index: pd.Index | None = None  # of all the rows given; None if the labels of those left out are gone
+    source: Any = None  # a SealedFrame of all the data given, or a Dask frame of the rows used
+    shared: Sequence[SealedTable] = ()  # the table's runs of rows, if it lies in the caller's arrays
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        table = None if self.table is None else self.local_table("a pickle").trimmed()
+        index = table.index if table and self.selection.used is None else self.numbering
+        return Observations, (self.spec, self.family, self.rows, self.selection, self.nobs, table, index)
+
+    def __deepcopy__(self, memo: object) -> "Observations":
+        return self
+
+    @property
+    def numbering(self) -> pd.RangeIndex | None:
+        """The index of the rows given, if it only counts them and so tells nothing of those left out."""
+        return self.index if isinstance(self.index, pd.RangeIndex) else None
+
+    @property
+    def frame(self) -> Any:
+        """The data, if it was a frame. Its columns are read through `other_columns`, which checks them."""
+        if isinstance(self.source, SealedFrame):
+            return self.source.frame
+        if self.source is not None:
+            self.rows.reduce(len)  # a pass refuses files that have changed
+        return self.source
 
     def local_table(self, purpose: str) -> Table:
         if self.table is None:
@@ -42,27 +69,46 @@ class Observations:
                 f"{purpose} needs the rows in one process, and a Dask frame is never gathered; "
                 "use fit() or approximate(), or build the model on frame.compute()"
             )
+        list(in_parallel(SealedTable.open, self.shared, blas=False))
         return self.table
 
     def rows_used(self) -> pd.Series:
-        self.local_table("rows_used")
-        return pd.Series(True if self.selection.used is None else self.selection.used.copy(), self.index, name="used")
+        table, used = self.local_table("rows_used"), self.selection.used
+        if self.index is None or used is None:
+            return pd.Series(True, table.index, name="used")
+        return pd.Series(used.copy(), self.index, name="used")
+
+    def other_columns(self, names: Sequence[str], purpose: str, advice: str) -> dict[str, Column]:
+        """Columns of the data in the rows used, whether or not the model reads them."""
+        table, used = self.local_table(purpose), self.selection.used
+        columns = {name: table.columns[name] for name in names if name in table.columns}
+        if rest := [name for name in names if name not in columns]:
+            if self.source is None:
+                raise BayesGLMError(
+                    f"{purpose} names {show(rest[0])}, but a model that was made from arrays, pickled or saved holds "
+                    f"only the columns that it reads; {advice}"
+                )
+            self.source.require_unchanged(rest)
+            found = read(self.source.frame, rest)
+            columns |= (found if used is None else found[used]).columns
+        return columns
 
     def clusters(self, cluster: Any) -> NDArray:
         """A code for each row used, from a column's name or from a label for each row given."""
-        table, name = self.local_table("cluster="), cluster if isinstance(cluster, str) else "cluster"
-        if isinstance(cluster, str) and self.frame is None:
-            raise BayesGLMError("a model from arrays takes cluster= as an array, with a label for each row")
-        columns = (
-            read(self.frame, [name]).columns
-            if isinstance(cluster, str)
-            else read_vectors(name, cluster, self.index, self.frame is not None)
-        )
+        name, used = cluster if isinstance(cluster, str) else "cluster", self.selection.used
+        if isinstance(cluster, str):
+            columns = self.other_columns([name], "cluster=", "give cluster= as an array, with a label for each row")
+        else:
+            self.local_table("cluster=")
+            index = pd.RangeIndex(self.selection.total) if self.index is None else self.index
+            given = read_vectors(name, cluster, index, self.index is not None and self.spec.plan.formula is not None)
+            columns = {key: column if used is None else column[used] for key, column in given.items()}
         if len(columns) != 1:
             raise BayesGLMError("cluster= takes one column; to cluster by several, join their labels")
         (column,) = columns.values()
-        codes = as_labels(column if self.selection.used is None else column[self.selection.used]).codes
-        Cells(name, np.where(codes < 0, np.nan, 0), table.index).require(
+        codes = as_labels(column).codes
+        assert self.table is not None
+        Cells(name, np.where(codes < 0, np.nan, 0), self.table.index).require(
             codes >= 0, "give each row's cluster", "fill it in, or leave out the row"
         )
         return pd.factorize(codes)[0]
@@ -73,13 +119,14 @@ def from_formula(
 ) -> Observations:
     frame = as_frame(data)
     plan, kind = plan_for(Plan.of_formula(formula, column_names(frame), keywords), family)
-    return from_table(plan, detached(read(frame, plan.columns())), kind, link_of(family, link), levels, frame)
+    table = read(frame, plan.columns())
+    is_shared = len(table) * len(table.columns) > COPIED_CELLS
+    data = from_table(plan, table if is_shared else detached(table), kind, link_of(family, link), levels, is_shared)
+    return replace(data, source=SealedFrame(frame, table.columns))
 
 
 def detached(table: Table) -> Table:
     """Copy-on-write shields a table from changes to the frame, but not from those to an array that it wraps."""
-    if len(table) * len(table.columns) > COPIED_CELLS:
-        return table
     reals = [name for name, x in table.columns.items() if isinstance(x, np.ndarray) and x.dtype == float]
     # One large allocation gets large pages, and is filled several times faster than many small ones.
     copies = dict(zip(reals, np.array([table.columns[name] for name in reals])))
@@ -108,9 +155,8 @@ def from_arrays(
         order = levels.get("y") if isinstance(levels, Mapping) and set(levels) == {"y"} else levels
         levels = order if isinstance(order, Mapping) else {response[0].name: order}
     plan, kind = plan_for(Plan(response, {keyword: Expression.of_column(keyword) for keyword in keywords}), family)
-    return from_table(
-        plan, Table(columns, index, matrix), kind, link_of(family, link), levels, None, names, is_frame(X)
-    )
+    table, is_shared = Table(columns, index, matrix), isinstance(matrix, np.ndarray) and is_huge(matrix)
+    return from_table(plan, table, kind, link_of(family, link), levels, is_shared, names, is_frame(X))
 
 
 def link_of(family: FamilyLike, link: str | None) -> str | None:
@@ -141,7 +187,7 @@ def from_table(
     kind: type[Family],
     link: str | None,
     levels: Any,
-    frame: Any,
+    is_shared: bool,
     names: list[str] | None = None,
     named: bool = False,
 ) -> Observations:
@@ -151,45 +197,49 @@ def from_table(
     frequencies = frequencies_in(plan, table)
     matrix = None if names is None else MatrixPredictors.learn(table.matrix, names, named)
     spec = learn_spec(plan, Evaluator(table, {}, frequencies), rules, check_orders(levels, plan), len(table), matrix)
-    observations = assemble(spec, bind(kind, link, spec), table, selection, frame, given.index)
+    is_shared &= selection.used is None  # leaving out a row copies the rest
+    observations = assemble(spec, bind(kind, link, spec), table, selection, given.index, is_shared)
     report_missing(selection)
     return observations
 
 
-def assemble(spec: Spec, family: Family, table: Table, selection: Selection, frame: Any, index: Any) -> Observations:
+def assemble(
+    spec: Spec, family: Family, table: Table, selection: Selection, index: pd.Index | None, is_shared: bool = False
+) -> Observations:
     row_bytes = spec.predictors.bytes_per_row
     limits.require_design_within(len(table) * row_bytes)
-    parts = slices(len(table), row_bytes, spec.predictors.is_sparse)
-    lazy = Rows(
-        [table[part] for part in parts] if len(parts) > 1 else [table], len(table), partial(code_block, spec, family)
-    )
-    rows = lazy.held(row_bytes)
-    if rows is lazy:
+    runs = slices(len(table), row_bytes, spec.predictors.is_sparse)
+    parts, code = [table[run] for run in runs] if len(runs) > 1 else [table], partial(code_block, spec, family)
+    if len(table) * row_bytes > limits.KEEP_BYTES:
+        sealed = list(in_parallel(SealedTable, parts, blas=False))
+        rows = Rows(sealed, len(table), partial(_code_sealed, spec, family))
         rows.reduce(len)  # bad cells are refused now, not in the first fit
+    elif is_shared:  # each run is sealed while it is in the cache
+        sealed, blocks = map(list, zip(*in_parallel(lambda part: (SealedTable(part), code(part).detached()), parts)))
+        rows = Rows.of(*blocks)
+    else:
+        rows = Rows.of(*in_parallel(code, parts))
     if weights := spec.role("sampling_weights", Evaluator(table, {})):
         rows = rows.transform(partial(rescale_counts, 1 / weights.values.mean()))
     frequencies = frequencies_in(spec.plan, table)
     nobs = len(table) if frequencies is None else frequencies.sum()
-    return Observations(spec, family, rows, selection, float(nobs), table, frame, index)
+    return Observations(spec, family, rows, selection, float(nobs), table, index, shared=sealed if is_shared else ())
 
 
 def rescale_counts(factor: float, block: Block) -> Block:
     return replace(block, count=block.counts * factor, tally=(block.tally[0], block.tally[1] * factor))
 
 
-def frequencies_in(plan: Plan, table: Table) -> Any:
+def frequencies_in(plan: Plan, table: Table) -> NDArray | None:
     role = plan.roles.get("frequency_weights")
-    return role and Evaluator(table, {}).numbers(role).values
+    return Evaluator(table, {}).numbers(role).values if role else None
 
 
 def bind(kind: type[Family], link: str | None, spec: Spec) -> Family:
     try:
         family = kind(link, spec.outcomes)
-    except BayesGLMError as error:
-        about_response = str(error).startswith("must")
-        raise BayesGLMError(
-            f"the response {show(spec.plan.response_name)} {error}" if about_response else str(error)
-        ) from None
+    except ResponseError as error:
+        raise BayesGLMError(f"the response {show(spec.plan.response_name)} {error}") from None
     if "exposure" in spec.plan.roles and family.link.name not in ("log", "cloglog"):
         raise BayesGLMError(
             f"exposure= multiplies a rate, so it needs the log link, not {family.link.name!r}; "
@@ -212,6 +262,10 @@ def code_block(spec: Spec, family: Family, table: Table) -> Block:
     keys = family.normalizer_key(y, 1.0 if size is None else size)
     X = spec.predictors.matrix(evaluate)
     return Block(X, np.ascontiguousarray(y), size, count, spec.offset(evaluate), tally(keys, count, len(table)))
+
+
+def _code_sealed(spec: Spec, family: Family, sealed: SealedTable) -> Block:
+    return code_block(spec, family, sealed.open())
 
 
 def describe_missing(selection: Selection) -> str:

@@ -1,12 +1,13 @@
 """Observations from a Dask frame.
 
-One pass surveys the partitions for sums and for *witnesses*: a few rows that show every level of every factor and the
-ends of every spline. The code that learns from a table in memory then learns the same from these.
+One pass surveys the partitions for sums and for *witnesses*: a few rows that show every level of every factor, the
+ends of every spline and each predictor's largest values. The code that learns from a table in memory then learns the
+same from these.
 """
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,11 +18,13 @@ import pandas as pd
 from bayesglm import limits
 from bayesglm.data.columns import Column, Labels, as_labels
 from bayesglm.data.distributed import DaskRows, map_rows, partitions_of, reduce_partitions
+from bayesglm.data.fill_values import largest_rows
+from bayesglm.data.fingerprints import sum_of_row_hashes
 from bayesglm.data.rows import Rows, slices
 from bayesglm.data.table import Table, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import FamilyLike
-from bayesglm.formula.evaluation import Evaluator, moments, pooled_moments
+from bayesglm.formula.evaluation import Evaluator, Moments, State, moments, pooled_moments, stateful_calls
 from bayesglm.formula.expression import Expression, function_of
 from bayesglm.formula.factor import Orders, declared_order
 from bayesglm.formula.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
@@ -56,17 +59,17 @@ def from_dask(
     n, selection = sum(survey.sizes), Selection(survey.total, None, survey.missing, survey.incomplete)
     require_rows(n, selection)
     assert survey.witnesses is not None
-    state: Any = {key: pooled_moments([own[key] for own in survey.moments]) for key in survey.moments[0]}
+    state: State = {key: pooled_moments([own[key] for own in survey.moments]) for key in survey.moments[0]}
     spec = learn_spec(plan, Evaluator(survey.witnesses, state), surveyor.rules, surveyor.orders, n)
     bound = bind(kind, link_of(family, link), spec)
     occupied = [partition for partition, size in zip(partitions, survey.sizes) if size]
-    rows: Rows = DaskRows(occupied, n, partial(code_block, spec, bound), partial(surveyor.tables, spec))
+    rows: Rows = DaskRows(occupied, n, partial(code_block, spec, bound), partial(surveyor.tables, spec), survey.digest)
     rows.reduce(len)  # bad cells are refused now, not in the first fit
     if "sampling_weights" in plan.roles:
         rows = rows.transform(partial(rescale_counts, n / survey.sampling_weight))
     report_missing(selection)
     used = frame if n == survey.total else map_rows(frame, surveyor.used)
-    return Observations(spec, bound, rows, selection, survey.nobs, None, used)
+    return Observations(spec, bound, rows, selection, survey.nobs, None, source=used)
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,9 @@ class Survey:
     missing: Mapping[str, int]
     nobs: float = 0.0
     sampling_weight: float = 0.0
+    digest: int = 0
     witnesses: Table | None = None
-    moments: tuple[Mapping[str, tuple[float, float, float]], ...] = ()  # by partition, then by call
+    moments: tuple[Mapping[str, Moments], ...] = ()  # by partition, then by call
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,9 @@ class Surveyor:
 
     def refuse_unlearnable(self) -> None:
         for expression in self.expressions:
-            for call in _stateful_calls(expression.tree):
+            for call in stateful_calls(expression.tree):
                 name, options = function_of(call), {k.arg: ast.unparse(k.value) for k in call.keywords}
-                if self._is_labelled(expression) or any(_stateful_calls(call.args[0])):
+                if self._is_labelled(expression) or stateful_calls(call.args[0]):
                     remedy = "compute it as a column first"
                 elif name == "poly" and options.get("raw") != "True":
                     remedy = "give poly() raw=True, which makes the same predictions"
@@ -139,13 +143,14 @@ class Surveyor:
         own = {
             ast.unparse(call): moments(evaluate.numbers(Expression.of_tree(call.args[0])).values, frequencies)
             for expression in self.expressions
-            for call in _stateful_calls(expression.tree)
+            for call in stateful_calls(expression.tree)
             if function_of(call) in MOMENTS
         }
         return Survey(
             *counts,
             nobs=float(len(table) if frequencies is None else frequencies.sum()),
             sampling_weight=float(evaluate.numbers(weights).values.sum()) if weights else 0.0,
+            digest=sum_of_row_hashes(table),
             witnesses=self._witnesses(table),
             moments=(own,),
         )
@@ -153,13 +158,15 @@ class Surveyor:
     def _witnesses(self, table: Table) -> Table:
         evaluate, chosen = Evaluator(table, {}), [np.zeros(1, int)]
         for expression in self.expressions:
-            if calls := list(_stateful_calls(expression.tree)):
+            if calls := stateful_calls(expression.tree):
                 inputs = [evaluate.numbers(Expression.of_tree(call.args[0])).values for call in calls]
                 chosen += [np.array([x.argmin(), x.argmax()]) for x in inputs]
             elif isinstance(value := evaluate(expression), Labels) or self._is_labelled(expression):
                 # One level past the limit is enough for the refusal, and an identifier is then never gathered.
                 first = pd.Series(as_labels(value).codes).drop_duplicates()  # type: ignore[arg-type]
                 chosen.append(first.index.to_numpy()[: limits.COLUMNS + 1])
+        measured = (table.columns[name] for name in self.plan.measured_columns)
+        chosen += [np.array(largest_rows(x), int) for x in measured if not isinstance(x, Labels)]
         table = table[np.unique(np.concatenate(chosen))]
         return Table({name: _trimmed(column) for name, column in table.columns.items()}, table.index)
 
@@ -176,23 +183,15 @@ class Surveyor:
             {name: missing[name] for name in self.plan.columns() if name in missing},
             a.nobs + b.nobs,
             a.sampling_weight + b.sampling_weight,
+            a.digest + b.digest,
             witnesses and self._witnesses(witnesses),
             a.moments + b.moments,
         )
 
 
-def _stateful_calls(tree: ast.expr) -> Iterator[ast.Call]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and function_of(node) in (*MOMENTS, *BASES) and node.args:
-            yield node
-
-
 def _trimmed(column: Column) -> Column:
     """Without the text that no row has. A categorical keeps its unused labels, since they carry its order."""
-    if not isinstance(column, Labels) or column.origin in CATEGORICAL:
-        return column
-    used, codes = np.unique(column.codes, return_inverse=True)
-    return Labels(codes, tuple(column.levels[code] for code in used), column.origin)
+    return column.trimmed() if isinstance(column, Labels) and column.origin not in CATEGORICAL else column
 
 
 def _join(first: Column, second: Column) -> Column:

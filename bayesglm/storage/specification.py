@@ -97,10 +97,10 @@ def _describe_design(spec: Spec) -> Document:
             "constant": predictors.constant,
         }
     assert plan.formula is not None
-    used, factors = set(plan.columns()), predictors.factors.values()
+    factors = predictors.factors.values()
     return {
         "formula": plan.formula.text,
-        "columns": [name for name in plan.header if name in used or name in plan.formula.text],
+        "columns": plan.header,
         "keywords": keywords,
         "levels": {factor.expression.name: factor.levels for factor in factors if factor.levels is not None},
         "bases": {factor.expression.name: factor.fields for factor in factors if factor.fields is not None},

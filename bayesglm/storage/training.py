@@ -1,10 +1,12 @@
-"""The training rows as plain data, for `include_data=True`. Only the columns that the model reads are kept."""
+"""The training rows as plain data, for `include_data=True`. Only the columns and rows that it uses are kept."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.data.columns import Column, Labels, plain_labels
 from bayesglm.data.table import Table
@@ -15,22 +17,23 @@ from bayesglm.storage.netcdf import Arrays, Document, Variables
 
 
 def describe(model: Trained) -> tuple[Document, Variables]:
-    data, table = model.observations("include_data=True"), model.table("include_data=True")
+    data, table = model.observations("include_data=True"), model.table("include_data=True").trimmed()
     variables: Variables = {}
     columns, index = [], []
     for j, (name, column) in enumerate(table.columns.items()):
         if isinstance(column, Labels):
-            # A label that only rows left out had, or that was only declared, still sets the codes.
-            columns.append({"name": name, "labels": column.levels, "origin": column.origin})
+            columns.append({"name": name, "labels": column.levels})
         else:
             columns.append({"name": name})
         variables[f"column_{j}"] = ("row",), column.codes if isinstance(column, Labels) else column
-    for j in range(data.index.nlevels):
-        level, values = _describe_level(data.index.get_level_values(j))
-        index.append(level | {"name": data.index.names[j] and plain_labels(data.index.names)[j]})
+    # Plain row numbers tell nothing of the rows left out, so they are kept, and `rows_used` with them.
+    labels = table.index if data.numbering is None else data.numbering
+    for j, name in enumerate(labels.names):
+        level, values = _describe_level(labels.get_level_values(j))
+        index.append(level | {"name": name and plain_labels(labels.names)[j]})
         if values is not None:
-            variables[f"index_{j}"] = ("given_row",), values
-    if data.selection.used is not None:
+            variables[f"index_{j}"] = ("row",), values
+    if data.selection.used is not None and data.numbering is not None:
         variables["used"] = ("given_row",), data.selection.used
     if is_sparse(X := table.matrix):
         variables["matrix_values"] = ("entry",), X.data
@@ -45,26 +48,22 @@ def restore(document: Document, arrays: Arrays, model: Trained) -> Trained:
     columns: dict[str, Column] = {}
     for j, column in enumerate(document["columns"]):
         values = arrays[f"data/column_{j}"]
-        labelled = "labels" in column
-        columns[column["name"]] = Labels(values, tuple(column["labels"]), column["origin"]) if labelled else values
+        # The labels were checked before the fit, so they now stand as they are.
+        columns[column["name"]] = Labels(values, tuple(column["labels"]), "declared") if "labels" in column else values
     levels = [_restore_level(level, arrays.get(f"data/index_{j}")) for j, level in enumerate(document["index"])]
     index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
     used, matrix = arrays.get("data/used"), arrays.get("data/matrix")
     if (entries := arrays.get("data/matrix_values")) is not None:
-        from scipy import sparse
-
         parts = entries, arrays["data/matrix_columns"], arrays["data/matrix_row_starts"]
         matrix = sparse.csr_array(parts, (model.n, len(model.columns)))
         matrix.check_format(full_check=True)
-    selection, table = (
-        replace(model.selection, used=used),
-        Table(columns, index if used is None else index[used], matrix),
-    )
-    data = assemble(model.spec, model.family, table, selection, None, index)
+    selection = replace(model.selection, used=used)
+    table = Table(columns, index if used is None else index[used], matrix)
+    data = assemble(model.spec, model.family, table, selection, index)
     return replace(model, selection=selection, data=data)
 
 
-def _describe_level(level: Any) -> tuple[Document, Any]:
+def _describe_level(level: pd.Index) -> tuple[Document, NDArray | None]:
     if isinstance(level, pd.RangeIndex):
         return {"range": [level.start, level.stop, level.step]}, None
     if isinstance(level, pd.DatetimeIndex) and level.tz is not None:
@@ -79,7 +78,7 @@ def _describe_level(level: Any) -> tuple[Document, Any]:
     return {"labels": plain_labels(labels.tolist())}, codes
 
 
-def _restore_level(level: Document, values: Any) -> Any:
+def _restore_level(level: Document, values: Any) -> pd.Index:
     if "range" in level:
         values = range(*level["range"])
     elif "period" in level:

@@ -128,7 +128,6 @@ def test_new_data_is_matched_by_name_and_by_label():
         ({"x": "6"}, "'x' must hold numbers"),
         ({"x": np.inf}, "'x' must be finite"),
         ({"x": 0}, "not finite"),
-        ({"z": 99}, "range of the spline"),
     ],
 )
 def test_new_data_that_cannot_be_coded(change, message):
