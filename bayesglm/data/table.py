@@ -55,7 +55,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "to_arrow") and hasattr(data, "schema"):
         return _from_polars(data)
     if hasattr(data, "to_pandas") and hasattr(data, "schema"):
-        return data.to_pandas(types_mapper=pd.ArrowDtype)
+        return _from_arrow(data)
     if hasattr(data, "map_partitions"):
         raise BayesGLMError(
             "this call needs the rows in one process, and a Dask frame is never gathered; pass frame.compute(), or a "
@@ -64,6 +64,15 @@ def as_frame(data: Any) -> pd.DataFrame:
     raise BayesGLMError(
         f"data must be a pandas, polars or Dask frame or a dict of columns, not {type(data).__name__}; {_remedy(data)}"
     )
+
+
+def _from_arrow(data: pa.Table) -> pd.DataFrame:
+    """An unordered dictionary will be sorted, unless pandas wrote it: then it has a categorical's order."""
+    frame = data.to_pandas(types_mapper=pd.ArrowDtype)
+    for column in (data.schema.pandas_metadata or {}).get("columns", ()):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:
+            frame[column["name"]] = data[column["field_name"]].to_pandas().array
+    return frame
 
 
 def _from_polars(data: Any) -> pd.DataFrame:

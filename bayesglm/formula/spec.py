@@ -176,16 +176,18 @@ class Spec:
     labelled: bool
     state: State
 
-    @property
-    def outside_range(self) -> list[str]:
-        """For each spline that gives NaN beyond its training rows, that cause in words."""
-        calls = [call for factor in self.plan.factors for call in stateful_calls(factor.tree) if is_bounded(call)]
-        return [
-            f"{show(ast.unparse(call.args[0]))} is outside the range of the spline, {state['lower_bound']:g} to "
-            f"{state['upper_bound']:g} (to go beyond it, fit with cr() or with bs(..., extrapolation='extend'))"
-            for call in calls
-            for state in [self.state[ast.unparse(call)]]
-        ]
+    def beyond_range(self, table: Table) -> str:
+        """Why a spline makes some of these complete rows NaN in the design, or "" if none does."""
+        evaluate = Evaluator(table, self.state)
+        for call in (call for factor in self.plan.factors for call in stateful_calls(factor.tree) if is_bounded(call)):
+            x, state = evaluate.numbers(Expression.of_tree(call.args[0])), self.state[ast.unparse(call)]
+            low, high = state["lower_bound"], state["upper_bound"]
+            if ((x.values < low) | (x.values > high)).any():
+                return (
+                    f"{show(x.name)} is outside {low:g} to {high:g}, the range of the spline; to go beyond it, fit "
+                    "with cr() or with bs(..., extrapolation='extend')"
+                )
+        return ""
 
     def offset(self, evaluate: Evaluator) -> NDArray | None:
         parts = [evaluate.numbers(offset).values for offset in self.plan.offsets]

@@ -7,6 +7,7 @@ import pytest
 import samples
 
 import bayesglm as bg
+from bayesglm.data.table import read
 
 DATA = samples.small_table()
 
@@ -134,6 +135,16 @@ def test_new_data_that_cannot_be_coded(change, message):
     fit = bg.GLM("k ~ log(x) + g + C(t) + bs(z, df=3)", DATA.assign(t=[1, 4] * 6)).fit()
     with pytest.raises(bg.BayesGLMError, match=message):
         fit.predict({"x": 6, "g": "c", "t": 4, "z": 5} | change)
+
+
+@pytest.mark.parametrize("terms", ["bs(x, df=4)", "0 + bs(x, df=3):g", "I(bs(log(x), df=4))", "bs(x, df=3) + I(2 * x)"])
+@pytest.mark.filterwarnings("ignore:not estimated")
+def test_a_row_beyond_a_spline_is_nan_and_spares_the_others(terms):
+    fit, new = bg.GLM(f"z ~ {terms}", DATA).fit(), DATA.assign(x=[0.5, *range(2, 12), 13])
+    with pytest.warns(bg.BayesGLMWarning, match="2 of the rows give NaN"):
+        np.testing.assert_allclose(fit.predict(new), [np.nan, *fit.predict()[1:-1], np.nan])
+    spec = fit.model.spec
+    assert "range of the spline" in spec.beyond_range(read(new, ["x"])) and not spec.beyond_range(read(DATA, ["x"]))
 
 
 @pytest.mark.parametrize("container", [dict, pl.DataFrame, lambda columns: pd.DataFrame(columns, copy=False)])

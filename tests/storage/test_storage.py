@@ -219,7 +219,8 @@ def test_the_index_of_the_rows(index, path):
         result = bg.GLM("k ~ x", data, "poisson").fit()
     loaded = reloaded(result, path, True)
     pd.testing.assert_series_equal(loaded.residuals(), result.residuals(), check_freq=False)
-    pd.testing.assert_series_equal(loaded.rows_used, result.rows_used, check_freq=False)
+    known = result.rows_used if isinstance(index, pd.RangeIndex) else result.rows_used[result.rows_used]
+    pd.testing.assert_series_equal(loaded.rows_used, known, check_freq=False)
 
 
 @pytest.mark.parametrize("method", ["fit", "approximate"])
