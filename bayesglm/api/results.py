@@ -1,7 +1,7 @@
 """The results that users hold. They add to the numbers of `bayesglm.results` what is drawn or written from them."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesglm.families import FamilyLike
 from bayesglm.results.base import Result
@@ -11,8 +11,6 @@ from bayesglm.storage import file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-from typing import Any
 
 
 class Presentable(Result):

@@ -2,9 +2,7 @@
 
 import io
 import textwrap
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -15,18 +13,12 @@ from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import Formatter
 from numpy.typing import NDArray
 
+from bayesglm.errors import silenced
+
 WIDTH = 7.5  # inches
 INK, GREY, DOTS, PALE = "#1f5fa8", "#59636e", "#8c959f", "#c9d1d9"
 COLOURS = (INK, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#333333")
 WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
-
-
-@contextmanager
-def _without_font_warnings() -> Iterator[None]:
-    """matplotlib warns of each character that no installed font has, every time that it measures the text."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
 
 
 class Sheet(Figure):
@@ -38,11 +30,11 @@ class Sheet(Figure):
         return buffer.getvalue()
 
     def draw(self, renderer: Any) -> None:
-        with _without_font_warnings():
+        with silenced(UserWarning):  # of each character that no installed font has, whenever text is measured
             super().draw(renderer)
 
     def get_tightbbox(self, *args: Any, **options: Any) -> Any:
-        with _without_font_warnings():
+        with silenced(UserWarning):
             return super().get_tightbbox(*args, **options)
 
     def show(self, warn: bool = True) -> None:
@@ -114,7 +106,7 @@ def label(axes: Axes, x: Any = "", y: Any = "", shared: bool = True) -> None:
     """The axes' names. In a row of panels that share `y`, only the first shows it."""
     place: Any = axes.get_subplotspec()
     axes.set_xlabel(short(x, 78 // place.get_gridspec().ncols), **plain(9.5))
-    axes.set_ylabel(short(y, 40) * (place.is_first_col() or not shared), **plain(9.5))
+    axes.set_ylabel(short(y, 40) if place.is_first_col() or not shared else "", **plain(9.5))
 
 
 def name_ticks(axes: Axes, names: Sequence[Any], room: float = WIDTH) -> None:

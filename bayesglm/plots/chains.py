@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesglm.errors import BayesGLMError
-from bayesglm.plots.canvas import COLOURS, GREY, label, left_out, legend, panels, plain
+from bayesglm.plots.canvas import COLOURS, left_out, panels
 from bayesglm.plots.facets import collection, most_panels, numbered, on_panels
-from bayesglm.plots.parameters import choose
 from bayesglm.results.base import Result
+from bayesglm.results.figures import sampler_statistic
+from bayesglm.results.parameters import choose
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trace import dataset, tree
 from bayesglm.sampling.diagnostics import chain_statistics
@@ -25,14 +26,15 @@ def _sampled(result: Result, kind: str) -> BasePosterior:
             f"plot({kind!r}) shows Markov chains, which only sample() runs; "
             "for this result try 'forest', 'posterior' or 'predictive'"
         )
-    if result._parameters.shape[1] < FEWEST_DRAWS:
+    if sampler_statistic(result, "diverging").shape[1] < FEWEST_DRAWS:
         raise BayesGLMError(f"plot({kind!r}) needs {FEWEST_DRAWS} draws in each chain or more; sample() for longer")
     return result
 
 
 def _slowest(posterior: BasePosterior, terms: Any) -> tuple[Any, Any, str]:
     """The names and draws of the parameters to show, and a note. If there are too many, those that mix worst."""
-    chosen, chains, most = choose(posterior, terms), len(posterior._parameters), most_panels(terms)
+    chosen, most = choose(posterior, terms), most_panels(terms)
+    chains = len(sampler_statistic(posterior, "diverging"))
     note = left_out(most, len(chosen), "parameters", ", those with the fewest effective draws; terms= picks others")
     if note:
         sizes = chain_statistics(chosen.values.reshape(chains, -1, len(chosen)))[:2].min(0)
@@ -45,9 +47,9 @@ def trace(result: Result, terms: Any = None) -> Figure:
 
     posterior = _sampled(result, "trace")
     names, draws, note = _slowest(posterior, terms)
-    diverging = posterior._statistics["diverging"]
+    diverging = sampler_statistic(posterior, "diverging")
     reading = "Each colour is a chain. The chains should overlap and show no drift."
-    marks = "Black ticks mark divergences." * bool(diverging.any())
+    marks = "Black ticks mark divergences." if diverging.any() else ""
     figure, axes = panels(names, "Draws in the order they were made", reading, marks, note, height=1.6)
     visuals = {"title": False, "xlabel": False, "ticklabels": False, "trace": {"width": 0.5, "alpha": 0.7}}
     on_panels(plot_trace, draws, axes, {"sample_stats": dataset({"diverging": ((), diverging)}, {})}, visuals=visuals)
@@ -57,10 +59,9 @@ def trace(result: Result, terms: Any = None) -> Figure:
 def rank(result: Result, terms: Any = None) -> Figure:
     from arviz_plots import plot_rank
 
-    posterior = _sampled(result, "rank")
-    if len(posterior._parameters) < 2:
+    names, draws, note = _slowest(_sampled(result, "rank"), terms)
+    if draws.sizes["chain"] < 2:
         raise BayesGLMError("plot('rank') compares chains, and this run has one; use sample(chains=4)")
-    names, draws, note = _slowest(posterior, terms)
     draws = draws.thin(draw=-(-draws.sizes["draw"] // RANKED_DRAWS))
     reading = (
         "Each line is the distribution function of one chain's ranks among all draws, minus the uniform one. "
@@ -69,25 +70,17 @@ def rank(result: Result, terms: Any = None) -> Figure:
     figure, axes = panels(names, "Ranks of each chain's draws", reading, note, height=1.6)
     visuals = {"title": False, "xlabel": False, "remove_axis": False, "ecdf_lines": {"width": 0.9}}
     on_panels(plot_rank, draws, axes, visuals=visuals, stats={"ecdf_pit": {"n_simulations": 200}})
-    for text in (text for panel in axes for text in panel.texts):
-        text.set(color=GREY, **plain(8))
     return figure
 
 
 def energy(result: Result) -> Figure:
     from arviz_plots import plot_energy
 
-    statistics = dataset({"energy": ((), _sampled(result, "energy")._statistics["energy"])}, {})
+    statistics = dataset({"energy": ((), sampler_statistic(_sampled(result, "energy"), "energy"))}, {})
     reading = "The two densities should be alike, and each chain's BFMI should lie above the dashed line at 0.3."
     figure, axes = panels(["", ""], "Energy of the sampler", reading, height=2.8)
     coords = {"column": ["bfmi", "energy"], "energy": ["marginal", "transition"]}
     layout = dataset({"Energy": (("column", "energy"), np.zeros((2, 2)))}, coords, sampled=False)
     facets = collection(layout, axes, "column", aes={"color": ["energy"]}, color=COLOURS[:2])
-    visuals: Any = {"legend": False, "title": False, "ylabel": False}
-    plot_energy(tree({"sample_stats": statistics}), kind="kde", plot_collection=facets, visuals=visuals)
-    axes[0].set_yticks(range(statistics.sizes["chain"]))
-    axes[0].set_xlim(0, 1.1 * axes[0].get_xlim()[1])
-    label(axes[0], "BFMI", "chain")
-    label(axes[1], "energy, centred")
-    legend(figure, axes[1].lines, coords["energy"])
+    plot_energy(tree({"sample_stats": statistics}), kind="kde", plot_collection=facets)
     return figure

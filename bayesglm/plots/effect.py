@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from bayesglm.data.columns import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
-from bayesglm.formula.evaluation import Evaluator
 from bayesglm.plots.canvas import (
     COLOURS,
     DOTS,
@@ -25,13 +24,14 @@ from bayesglm.plots.canvas import (
     scatter,
     short,
 )
-from bayesglm.plots.estimates import is_prior
 from bayesglm.plots.observed import MOST_OUTCOMES, bin_means, binned, of_rows, outcomes_shown, training_cases
-from bayesglm.plots.standardized import standardized_means
-from bayesglm.results.base import Estimate, Result, require_probability
-from bayesglm.results.cases import Cases, why_undefined
-from bayesglm.results.effects import default_values, is_smooth, mean_scale
+from bayesglm.results.base import Result, require_probability
+from bayesglm.results.cases import Cases
+from bayesglm.results.effects import default_values, exposure_of, is_smooth
+from bayesglm.results.figures import is_prior, why_no_intervals
 from bayesglm.results.population import Population, column_of, groups_of, variables_of
+from bayesglm.results.standardized import standardized_means
+from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import number, percent
 
@@ -60,32 +60,28 @@ def effect(result: Result, term: str | None = None, by: str | None = None, prob:
     family, cases = model.family, training_cases(model, "effect")
     term = _term(cases, term, by)
     sweep, (keys, groups) = _sweep(cases, term), _groups(cases, by)
-    exposure = model.spec.role("exposure", Evaluator(cases.table, model.spec.state))
-    is_rate = exposure is not None and family.bounds[1] != 1 and term != exposure.name
-    per = exposure.values if exposure and is_rate else np.ones(model.n)
+    exposure = exposure_of(cases, term)
+    per = np.ones(model.n) if exposure is None else exposure
     # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
     weights = per * of_rows(model, lambda block: block.weights if family.discrete else block.counts)
     observed = of_rows(model, lambda block: family.observed(block.y)[:MOST_OUTCOMES]) / per
     population = Population(cases, [{}] * len(keys), groups, weights / np.bincount(groups, weights)[groups])
-    means = standardized_means(result, population, term, sweep.values, 1 / per)
-    found = result._summarize(means, prob, mean_scale(family))
-    if is_prior(result):  # through a link, a wide prior's mean is set by its few wildest draws
-        found = found._replace(estimate=np.median(means, axis=0))
+    found = standardized_means(result, population, term, sweep.values, 1 / per, prob, MOST_OUTCOMES)
     gaps = np.isnan(found.estimate)
     if gaps.mean() > 0.9:
-        raise BayesGLMError(f"the effect of {show(term)} is undefined: with it set, {why_undefined(model)}")
+        raise BayesGLMError(f"the effect of {show(term)} is undefined: with it set, {cases.why_undefined()}")
 
     names, omitted = outcomes_shown(family.means)
     labelled = family.response == "labels"
     figure, axes = panels(
         names,
         f"Expected {short(model.spec.plan.response_name, 30)} by {short(term, 30)}",
-        f"The average prediction{' in each group' * bool(by)} with {short(term)} set to each value,",
-        f"and its {percent(prob)} interval." if not result._without_uncertainty else "which has no interval.",
-        "The line is the prior's median." * is_prior(result),
-        f"There are gaps where {why_undefined(model)}." * bool(gaps.any()),
+        f"The average prediction{' in each group' if by else ''} with {short(term)} set to each value,",
+        "which has no interval." if why_no_intervals(result) else f"and its {percent(prob)} interval.",
+        "The line is the prior's median." if is_prior(result) else "",
+        f"There are gaps where {cases.why_undefined()}." if gaps.any() else "",
         "Dots: the shares observed." if labelled else "Dots: the data.",
-        left_out(MOST_POINTS, model.n, "rows", ", chosen at random") * (not labelled),
+        "" if labelled else left_out(MOST_POINTS, model.n, "rows", ", chosen at random"),
         sweep.note,
         omitted,
     )
@@ -103,14 +99,14 @@ def effect(result: Result, term: str | None = None, by: str | None = None, prob:
             _compress(panel, y, found.upper)
         if not sweep.is_curve:
             name_ticks(panel, sweep.values, WIDTH / min(len(names), 3) - bool(by))
-        label(panel, term, _quantity(model, is_rate))
+        label(panel, term, _quantity(model, is_rate=exposure is not None))
     if by:
         legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(keys)]], keys, by)
     return figure
 
 
 def _quantity(model: Trained, is_rate: bool) -> str:
-    family, plan = model.family, model.spec.plan
+    family, plan = model.family, model.predictive_spec.plan
     if is_rate:
         return f"{short(plan.response_name, 16)} per unit of {short(plan.roles['exposure'].name, 11)}"
     if family.response == "labels":
@@ -119,10 +115,10 @@ def _quantity(model: Trained, is_rate: bool) -> str:
         )
     if family.means:
         return "share" if family.bounds[1] == 1 else "mean"
-    return plan.response_name + " per trial" * (family.size_keyword == "trials")
+    return f"{plan.response_name} per trial" if family.size_keyword == "trials" else plan.response_name
 
 
-def _term(cases: Cases, term: Any, by: Any) -> str:
+def _term(cases: Cases, term: str | None, by: str | None) -> str:
     """By default the first column that gives a curve, or else the first."""
     variables = variables_of(cases.model)
     if not variables:
@@ -164,7 +160,7 @@ def _sweep(cases: Cases, term: str) -> Sweep:
     return Sweep(shown, position[labels.codes], False, left_out(len(shown), len(levels), "levels", ", the commonest"))
 
 
-def _groups(cases: Cases, by: Any) -> tuple[list[str], NDArray]:
+def _groups(cases: Cases, by: str | None) -> tuple[list[str], NDArray]:
     """A name for each group, and each row's group. A number with many values is cut into thirds."""
     if by is None:
         return [""], np.zeros(len(cases.table), int)

@@ -1,4 +1,4 @@
-"""The parameters with their uncertainty. ArviZ plots draws; a fit has none, and gives its Wald distribution."""
+"""The parameters with their uncertainty. ArviZ draws a posterior's densities, and a fit gives its Wald one."""
 
 from typing import Any
 
@@ -6,15 +6,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
-from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import GREY, INK, PALE, WholeTicks, left_out, panels, plain, sheet, short, tidy
-from bayesglm.plots.facets import collection, most_panels, numbered, on_panels
-from bayesglm.plots.parameters import Parameters, choose
-from bayesglm.results.base import Estimate, Result, require_probability
+from bayesglm.plots.facets import most_panels, numbered, on_panels
+from bayesglm.results.base import Result, require_probability
+from bayesglm.results.figures import degrees_of_freedom, is_prior, why_no_intervals
+from bayesglm.results.fit import BaseFit
+from bayesglm.results.parameters import Parameters, choose
 from bayesglm.results.posterior import BasePosterior
-from bayesglm.results.trace import tree
+from bayesglm.results.summary import Estimate
 from bayesglm.results.wording import number, percent
 
 MOST_ROWS = 150
@@ -25,14 +26,10 @@ def _inner(prob: float) -> float:
     return 0.5 if prob > 0.6 else prob / 2
 
 
-def is_prior(result: Result) -> bool:
-    return isinstance(result, BasePosterior) and result.diagnostics.method == "prior"
-
-
-def _centre(result: Result) -> str:
-    return (
-        "Prior means" if is_prior(result) else "Posterior means" if isinstance(result, BasePosterior) else "Estimates"
-    )
+def _centre(result: Result, exponentiate: bool = False) -> str:
+    if not isinstance(result, BasePosterior):
+        return "Estimates"
+    return f"{'Prior' if is_prior(result) else 'Posterior'} {'medians' if exponentiate else 'means'}"
 
 
 def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: bool = False) -> Figure:
@@ -45,29 +42,25 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     # An intercept is seldom on the slopes' scale, so each role has its own axis.
     groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
     heights = [len(group) + 0.4 for group in groups]
-    reading = f"{_centre(result)} with {percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals."
-    if why := result._without_uncertainty:
+    intervals = f"{percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals"
+    reading = f"{_centre(result, exponentiate)} with {intervals}."
+    if why := why_no_intervals(result):
         reading = f"There are no intervals, as {why}."
-    title = f"Coefficients for {short(result.model.spec.plan.response_name)}" + ", exponentiated" * exponentiate
+    title = f"Coefficients for {short(result.model.spec.plan.response_name)}{', exponentiated' if exponentiate else ''}"
     figure = sheet((0.26 if len(chosen) < 40 else 0.18) * sum(heights) + 0.45 * len(groups), title, reading, note)
     for axes, group in zip(figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0], groups):
-        _forest_panel(tidy(axes), result, group, prob, exponentiate and group.roles[0] != "aux")
+        _forest_panel(tidy(axes), group, prob, exponentiate)
     return figure
 
 
-def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, exponentiate: bool) -> None:
-    values, scale = (np.exp(group.values), "log") if exponentiate else (group.values, "identity")
-    outer, rows = result._summarize(values, prob, scale), np.arange(len(group))
-    if isinstance(result, BasePosterior):
-        _forest_of_draws(axes, values, prob)
-    else:
-        inner = result._summarize(values, _inner(prob), scale)
-        axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
-        axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
-        axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
+def _forest_panel(axes: Axes, group: Parameters, prob: float, exponentiate: bool) -> None:
+    (outer, inner), rows = (group.summarize(p, exponentiate) for p in (prob, _inner(prob))), np.arange(len(group))
+    axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
+    axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
+    axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
     if group.roles[0] == "slope":
         axes.axvline(int(exponentiate), color=GREY, linewidth=0.8, linestyle="--", zorder=0)
-    if exponentiate:
+    if exponentiate and group.roles[0] != "aux":
         _ratio_scale(axes)
     axes.set_yticks(rows, [short(name, 38) for name in group.names], **plain(9))
     axes.set_ylim(len(group) - 0.3, -0.7)
@@ -78,26 +71,6 @@ def _forest_panel(axes: Axes, result: Result, group: Parameters, prob: float, ex
     for row in range(len(group)):
         place: Any = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points", "va": "center"}
         axes.annotate(_in_figures(outer, row), (1, row), (6, 0), color=GREY, **place, **plain(8.5))
-
-
-def _forest_of_draws(axes: Axes, values: NDArray, prob: float) -> None:
-    from arviz_plots import plot_forest
-
-    draws, rows = numbered(values), np.arange(values.shape[1])
-    visuals: Any = {name: {"color": INK} for name in ("twig", "trunk", "point_estimate")}
-    plot_forest(
-        tree({"posterior": draws}),
-        combined=True,
-        point_estimate="mean",
-        ci_kind="eti",
-        ci_probs=(_inner(prob), prob),
-        labels=[],
-        plot_collection=collection(
-            draws.expand_dims(column=["forest"]), [axes], "column", aes={"y": ["parameter"]}, y=rows
-        ),
-        visuals=visuals | {"ticklabels": False, "remove_axis": False},
-        stats={"point_estimate": {"round_to": "none"}},
-    )
 
 
 def _ratio_scale(axes: Axes) -> None:
@@ -125,25 +98,24 @@ def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
     note = left_out(most, len(chosen), "parameters", "; terms= picks others, and 'forest' shows more")
     chosen = chosen[:most]
     values = chosen.values
-    found, sampled = result._summarize(values, prob), isinstance(result, BasePosterior)
+    found, sampled = chosen.summarize(prob), isinstance(result, BasePosterior)
     if not (np.isfinite(found.se) & (found.se > 0)).all():
         raise BayesGLMError("this result has no finite spread, and so no density to plot; use plot('forest')")
     title = "Prior" if is_prior(result) else "Posterior" if sampled else "Approximate (Wald)"
     reading = f"{_centre(result)} with {percent(prob)} intervals."
     low, high = np.quantile(values, [0.025, 0.975], axis=0)
     far = sampled & (abs(values - (low + high) / 2) > 1.5 * (high - low))  # they would squeeze the rest into a spike
-    trimmed = f"Far tails, with at most {far.mean(0).max():.1%} of the draws, are left out." * bool(
-        far.mean(0).max() > 1e-3
-    )
+    share = far.mean(0).max()
+    trimmed = f"Far tails, with at most {share:.1%} of the draws, are left out." if share > 1e-3 else ""
     figure, axes = panels(chosen.names, f"{title} distributions", reading, trimmed, note, height=1.9)
-    if sampled:
+    if isinstance(result, BaseFit):
+        _wald_densities(axes, found, degrees_of_freedom(result))
+    else:
         from arviz_plots import plot_dist
 
         hidden = dict.fromkeys(("title", "credible_interval", "point_estimate", "point_estimate_text"), False)
         visuals = hidden | {"remove_axis": False, "dist": {"color": INK}, "face": {"color": INK, "alpha": 0.15}}
         on_panels(plot_dist, numbered(np.where(far, np.nan, values)), axes, kind="kde", visuals=visuals)
-    else:
-        _wald_densities(axes, found, result._uncertainty.df)  # type: ignore[attr-defined]
     for i, panel in enumerate(axes):
         panel.plot([found.lower[i], found.upper[i]], [0, 0], color="black", linewidth=2, solid_capstyle="butt")
         panel.plot(found.estimate[i], 0, "o", color="black", markerfacecolor="white")

@@ -1,15 +1,18 @@
 """The training rows as figures need them, and replicates of their responses."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import left_out
 from bayesglm.results.base import Result
 from bayesglm.results.cases import Cases, cases_for
+from bayesglm.results.figures import simulated, why_no_replicates
 from bayesglm.results.trained import Trained
 
 MOST_OUTCOMES = 12
@@ -22,12 +25,7 @@ def training_cases(model: Trained, kind: str) -> Cases:
     return cases_for(model, None, {}, "", sized=True)
 
 
-def some_cases(cases: Cases, rows: NDArray) -> Cases:
-    size = None if cases.size is None else cases.size[rows]
-    return replace(cases, table=cases.table[rows], index=cases.index[rows], size=size)
-
-
-def of_rows(model: Trained, function: Any) -> NDArray:
+def of_rows(model: Trained, function: Callable[[Block], NDArray]) -> NDArray:
     """A function of each block of rows, joined along its last axis."""
     return np.concatenate(list(model.observations("").rows.map(function)), axis=-1)
 
@@ -58,10 +56,6 @@ class Replicates:
     note: str
 
 
-def why_no_replicates(result: Result) -> str:
-    return result._without_uncertainty or "a quasi-likelihood states no distribution" * result._lacks_distribution
-
-
 def replicate(result: Result, kind: str) -> Replicates:
     """Simulate the data again. Frequency weights repeat their rows, and large data is checked on a random part."""
     model, rng = result.model, np.random.default_rng(0)
@@ -74,10 +68,7 @@ def replicate(result: Result, kind: str) -> Replicates:
     picked = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
     rows = np.searchsorted(ends, picked, side="right")
     observed = of_rows(model, lambda block: np.atleast_2d(family.recorded(block.y, block.sizes).T)[:MOST_OUTCOMES])
-    points = result._draw_parameters(REPLICATES, rng)
-    parts = some_cases(cases, rows).map(
-        lambda coded: result._draw_observations(points, coded)[:MOST_OUTCOMES].astype(float), len(points)
-    )
+    drawn = simulated(result, cases.take(rows), REPLICATES, MOST_OUTCOMES, rng)
     weights = counts[rows] / counts[rows].mean() if surveyed else np.ones(len(rows))
     note = left_out(len(rows), total, "observations", ", chosen at random")
-    return Replicates(observed[:, rows], np.concatenate(parts, axis=-1), weights, note)
+    return Replicates(observed[:, rows], drawn, weights, note)

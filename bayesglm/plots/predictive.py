@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from bayesglm.families import Family
 from bayesglm.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
-from bayesglm.plots.estimates import is_prior
 from bayesglm.plots.observed import REPLICATES, outcomes_shown, replicate
 from bayesglm.results.base import Result, require_probability
+from bayesglm.results.figures import is_prior
 from bayesglm.results.wording import number, percent
 
 MOST_BINS = 50
@@ -34,12 +34,12 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
     simulated = [_frequencies(drawn, edges, data.weights) for drawn, (edges, _) in zip(data.simulated, bins)]
     beyond = [1 - np.mean([part.sum(-1) for part in parts]) / data.weights.sum() for parts in (observed, simulated)]
     percentages = [number(round(100 * abs(share), 6), 2) for share in beyond]
+    outside = "Outside the axis: {}% of the data and {}% of the simulated values.".format(*percentages)
     figure, axes = panels(
         names,
         f"{'Prior predictive' if is_prior(result) else 'Predictive'} check of {short(response)}",
         f"Bars: the data. Dots and lines: the mean and {percent(prob)} range of {REPLICATES} simulated data sets.",
-        "Outside the axis: {}% of the data and {}% of the simulated values.".format(*percentages)
-        * bool(beyond[0] > 1e-9 or beyond[1] > 0.01),
+        outside if beyond[0] > 1e-9 or beyond[1] > 0.01 else "",
         data.note,
         omitted,
     )
@@ -50,7 +50,7 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
             name_ticks(panel, family.outcomes[:MOST_BINS])
         if rooted:
             _root_scale(panel, geometric)
-        label(panel, response * (len(names) == 1), "frequency" + " (root scale)" * rooted)
+        label(panel, response if len(names) == 1 else "", "frequency (root scale)" if rooted else "frequency")
     return figure
 
 

@@ -5,22 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import COLOURS, DOTS, INK, PALE, is_skewed, label, legend, panels, scatter, short
-from bayesglm.plots.estimates import is_prior
-from bayesglm.plots.observed import (
-    MOST_OUTCOMES,
-    Replicates,
-    bin_means,
-    binned,
-    of_rows,
-    outcomes_shown,
-    replicate,
-    why_no_replicates,
-)
+from bayesglm.plots.observed import MOST_OUTCOMES, Replicates, bin_means, binned, of_rows, outcomes_shown, replicate
 from bayesglm.results import classical
 from bayesglm.results.base import Result
+from bayesglm.results.figures import is_prior, point_estimate, why_no_replicates
 
 KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distribution functions
 
@@ -28,10 +18,10 @@ KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distri
 def residuals(result: Result) -> Figure:
     if is_prior(result):
         raise BayesGLMError("draws from the prior fit nothing, so they have no residuals; use plot('predictive')")
-    model, parameters = result.model, result._centre.mean(0)
+    model, parameters = result.model, point_estimate(result)
     model.table("plot('residuals')")
     family, response = model.family, model.spec.plan.response_name
-    coef, aux = likelihood.split(family, parameters)
+    coef, aux = model.layout.split(parameters)
     fitted = of_rows(model, lambda block: family.expected(block.eta(coef), aux)[:MOST_OUTCOMES])
     pearson = classical.residuals(model, parameters, "pearson")
     counts = of_rows(model, lambda block: block.counts)
@@ -43,9 +33,9 @@ def residuals(result: Result) -> Figure:
     data = None if labelled or why_no_replicates(result) else replicate(result, "residuals")
     notes = ["Blue: the mean residual of rows with like fitted values, ± 2 standard errors. Most should reach zero."]
     if data:
-        sampled = f" (of {len(data.weights):,} observations chosen at random)" * bool(data.note)
+        sampled = f" (of {len(data.weights):,} observations chosen at random)" if data.note else ""
         notes.append(f"Quantile residuals{sampled} should stay within the band.")
-    titles = [*names, "all outcomes" * bool(family.means)] if data else names
+    titles = [*names, "all outcomes" if family.means else ""] if data else names
     figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, omitted, height=2.7)
     for panel, x, y in zip(axes, fitted, pearson[:MOST_OUTCOMES]):
         if not labelled:

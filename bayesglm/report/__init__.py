@@ -16,9 +16,10 @@ from bayesglm.errors import BayesGLMError, listing, silenced
 from bayesglm.plots import draw
 from bayesglm.report.findings import Finding, findings, has_rows
 from bayesglm.results.base import Result
+from bayesglm.results.figures import printed
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
-from bayesglm.results.wording import percent, tails
+from bayesglm.results.wording import describe_used_priors, percent, tails
 from bayesglm.storage.atomic import replacing
 from bayesglm.version import __version__
 
@@ -35,17 +36,15 @@ MARKS = {"good": "OK", "note": "Note", "poor": "Check"}
 def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **options: Any) -> str:
     """The page, with the model, the estimates, the diagnostics in plain words and the plots."""
     model = result.model
-    (formula, *heading), table, below = result._sections(prob=prob, exponentiate=exponentiate, **options)
-    alerts = [line for line in below if line.startswith(("note: ", "warning: "))]
+    (formula, *heading), table, figures = printed(result, prob=prob, exponentiate=exponentiate, **options)
     with silenced(), np.errstate(all="ignore"):
-        found = findings(result, [line.partition(": ")[2] for line in alerts if line.startswith("note: ")])
+        found = findings(result)
     table = table.rename(index=lambda name: re.sub(r"(?s)\Acoef\[(.*)\]\Z", r"\1", name))
     method = "Maximum likelihood" if model.is_flat else "Posterior mode"
     if isinstance(result, BasePosterior):
         method = METHODS[result.diagnostics.method]
-    # The priors have a table of their own, so their lines in the printed heading are left out.
-    facts = [line for line in heading if not line.startswith(("priors:", " "))]
-    figures = "\n".join(line for line in below if line not in alerts)
+    priors = describe_used_priors(model)  # which have a table of their own here
+    facts, below = [line for line in heading if line not in priors], "\n".join(figures)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -73,7 +72,7 @@ def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **
 <h2>Estimates</h2>
 <p>{escape(_reading(result, prob, exponentiate))}</p>
 {_table(table, "Estimates", "numbers")}
-<pre>{escape(figures)}</pre>
+<pre>{escape(below)}</pre>
 </section>
 <section id="diagnostics">
 <h2>Diagnostics</h2>
@@ -107,13 +106,15 @@ def _finding(finding: Finding) -> str:
 
 
 def _reading(result: Result, prob: float, exponentiate: bool) -> str:
-    link = result.model.family.link
-    interval = f"The columns {' and '.join(tails(prob))} bound the {percent(prob)} interval."
+    link, ratio = result.model.family.link.name, result.model.ratio_name
+    sentences = []
     if exponentiate:
-        return f"Each slope is shown as the {link.ratio} for one unit more of its column. {interval}"
-    scale = f"Coefficients are on the scale of the {link.name} link." if link.name != "identity" else ""
-    ratio = f" A slope's exponential is the {link.ratio} for one unit more of its column." * bool(link.ratio)
-    return f"{scale}{ratio} {interval}".strip()
+        sentences.append(f"Each slope is shown as the {ratio} for one unit more of its column.")
+    elif link != "identity":
+        sentences.append(f"Coefficients are on the scale of the {link} link.")
+    if ratio and not exponentiate:
+        sentences.append(f"A slope's exponential is the {ratio} for one unit more of its column.")
+    return " ".join([*sentences, f"The columns {' and '.join(tails(prob))} bound the {percent(prob)} interval."])
 
 
 def _priors(lines: dict[str, str]) -> pd.DataFrame:

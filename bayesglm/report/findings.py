@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesglm.errors import listing
-from bayesglm.plots.observed import Replicates, replicate, why_no_replicates
+from bayesglm.plots.observed import Replicates, replicate
 from bayesglm.results.base import Result
-from bayesglm.results.fit import BaseFit
+from bayesglm.results.figures import has_robust_errors, why_no_replicates
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained
 from bayesglm.sampling.diagnostics import LARGEST_RHAT, SMALLEST_ESS_SHARE, Diagnostics
@@ -22,9 +22,8 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings(result: Result, notes: list[str]) -> list[Finding]:
-    """`notes` are those that the result prints."""
-    model = result.model
+def findings(result: Result) -> list[Finding]:
+    model, notes = result.model, result.notes
     if not isinstance(result, BasePosterior):
         found = [Finding("good", "The search for the estimates converged.")]
     elif result.diagnostics.method == "prior":
@@ -133,10 +132,11 @@ def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
         return
     amount = "less" if too_little else "more"
     found = f"The data scatters {amount} about the fitted values than any of {len(simulated)} simulated data sets."
-    if isinstance(result, BaseFit) and result._uncertainty.kind == "robust":
+    if has_robust_errors(result):
         yield Finding("note", f"{found} The robust standard errors allow for that, but predictive intervals do not.")
     else:
-        remedy = model.family.overdispersion_remedy * (not too_little) or "see the predictive check and the residuals"
+        advice = "see the predictive check and the residuals"
+        remedy = advice if too_little else model.family.overdispersion_remedy or advice
         yield Finding("poor", f"{found} The intervals may be too {'wide' if too_little else 'narrow'}; {remedy}.")
 
 

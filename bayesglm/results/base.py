@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,10 @@ from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
 from bayesglm.results.contrast import contrast_weights
-from bayesglm.results.effects import effects_table
+from bayesglm.results.effects import Intervention, Quantity, effects_table
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
 from bayesglm.results.population import Population
+from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_html, as_plain_text
 
@@ -24,13 +25,6 @@ if TYPE_CHECKING:
     import xarray
 
 OBSERVATION_DRAWS = 4000
-
-
-class Estimate(NamedTuple):
-    estimate: NDArray
-    se: NDArray
-    lower: NDArray
-    upper: NDArray
 
 
 def require_probability(prob: Any) -> None:
@@ -75,6 +69,9 @@ class Result(ABC):
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
         """From values at `_points`, along the first axis. `scale` names the link on which they are nearly normal."""
 
+    def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
+        return self._summarize(values, prob, "log")
+
     @abstractmethod
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray: ...
 
@@ -96,6 +93,11 @@ class Result(ABC):
     def notes(self) -> list[str]:
         """What the printed result says under ``note:``, such as that the data is over-dispersed."""
         return []
+
+    @property
+    def _alerts(self) -> list[str]:
+        """The last lines of `_sections`."""
+        return [f"note: {note}" for note in self.notes]
 
     def __repr__(self) -> str:
         return as_plain_text(*self._sections())
@@ -132,7 +134,8 @@ class Result(ABC):
         scale : {"response", "link"}
             ``"link"`` gives the linear predictor η.
         offset, exposure : number or array, optional
-            In place of the model's column of that kind. A model from arrays needs them for new rows.
+            In place of the model's column of that kind, or of its ``offset(u)`` or ``offset(log(t))``. A model from
+            arrays needs them for new rows.
 
         Returns
         -------
@@ -316,7 +319,8 @@ class Result(ABC):
         -------
         DataFrame
             A row for each quantity, with ``estimate``, ``se``, ``lower`` and ``upper``. With an exposure, each quantity
-            is given for the rate too: the expected total divided by the total exposure.
+            is given for the rate too: the expected total divided by the total exposure. A posterior gives a ratio's
+            median and scaled median absolute deviation, since its mean may not exist.
 
         Examples
         --------
@@ -330,8 +334,14 @@ class Result(ABC):
         cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()")
         if not len(cases.table):
             raise BayesGLMError("effects() has no complete row to average over")
-        summarize = partial(self._summarize, prob=prob)
-        return effects_table(Population.of(cases, data, by), self._average, summarize, term, values, scale)
+
+        def summarize(quantity: Quantity) -> Estimate:
+            if quantity.kind == "ratio":
+                return self._summarize_ratio(quantity.values, prob)
+            return self._summarize(quantity.values, prob, quantity.scale)
+
+        intervene = partial(Intervention, average=self._average, centre=self._centre)
+        return effects_table(Population.of(cases, data, by), intervene, summarize, term, values, scale)
 
     def contrast(
         self, combination: str | Mapping[str, float], *, prob: float = 0.95, exponentiate: bool = False
@@ -344,7 +354,7 @@ class Result(ABC):
             Such as ``"x + x:g[T.b]"`` or ``"(g[T.b] + g[T.c]) / 2"``, or a dict from names to weights.
         prob : float
         exponentiate : bool
-            Whether to give the exponential, such as an odds ratio.
+            Whether to give the exponential, such as an odds ratio. A posterior then gives the median.
 
         Returns
         -------
@@ -363,5 +373,5 @@ class Result(ABC):
         if exponentiate:
             self.model.require_ratios()
         with np.errstate(over="ignore"):
-            found = self._summarize(np.exp(values), prob, "log") if exponentiate else self._summarize(values, prob)
+            found = self._summarize_ratio(np.exp(values), prob) if exponentiate else self._summarize(values, prob)
         return pd.DataFrame(found._asdict(), [str(combination)])

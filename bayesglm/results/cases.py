@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,55 +10,70 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
+from bayesglm.data.columns import Column
 from bayesglm.data.table import Table, as_frame, column_names, read
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, listing, show, silenced, warn
+from bayesglm.families import Family
+from bayesglm.formula.derivative import design_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
+from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.spec import complete_rows
-from bayesglm.linalg.matrices import is_sparse
+from bayesglm.formula.spec import Spec, complete_rows
+from bayesglm.linalg.matrices import Matrix, is_sparse, scale_rows
 from bayesglm.results.trained import Trained
 from bayesglm.threads import in_parallel
 
 CELLS = 500_000  # draws × rows × outcomes at a time
+DESIGN_BYTES = 16 * CELLS  # of the rows that are coded at a time
+MOST_CODED_ROWS = 1 << 16
 GIVEN_TRIALS = "\0trials"  # a name that no column of the user's has
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Coded:
-    X: Any
-    offset: Any
-    size: Any
+    X: Matrix
+    offset: NDArray
+    size: NDArray | float
     rows: slice  # among the complete rows
+
+
+class Tangent(NamedTuple):
+    """A step for each row along the derivative of its design in one column."""
+
+    column: str
+    steps: NDArray
 
 
 @dataclass(frozen=True, eq=False)
 class Cases:
     model: Trained
+    spec: Spec  # the model's, but for an offset or an exposure that the caller gave
     table: Table  # the complete rows
     index: Any  # of all the rows
     complete: NDArray | None = None
     size: NDArray | None = None
+    tangent: Tangent | None = None
 
-    def map(self, function: Callable[[Coded], Any], points: int = 1) -> list[Any]:
+    def map(self, function: Callable[[Coded], T], points: int = 1) -> list[T]:
         """`function` on runs of rows short enough to be evaluated at that many parameter values."""
         return [result for results in self._runs(function, points, list) for result in results]
 
-    def sum(self, function: Callable[[Coded], Any], points: int) -> Any:
+    def sum(self, function: Callable[[Coded], NDArray], points: int) -> Any:
         return sum(self._runs(function, points, sum))
 
     def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
-        spec, n = self.model.spec, len(self.table)
+        spec, n = self.spec, len(self.table)
         cells = points * max(self.model.family.width, len(self.model.family.means))
         # Work that is worth sharing is cut in two at least, so that two cores take part.
         share = n if n * cells < CELLS else -(-n // 2)
-        coded_rows = max(min(CELLS * 16 // max(spec.predictors.bytes_per_row, 1), 65536, share), 1)
+        coded_rows = max(min(DESIGN_BYTES // max(spec.predictors.bytes_per_row, 1), MOST_CODED_ROWS, share), 1)
         rows = max(CELLS // cells, 1)
 
         def run(start: int) -> Iterator[Any]:
-            evaluate = Evaluator(self.table[start : start + coded_rows] if n > coded_rows else self.table, spec.state)
-            X, offset = spec.predictors.matrix(evaluate), spec.offset(evaluate)
-            offset = self._mark_inestimable(X, np.zeros(X.shape[0]) if offset is None else offset)
+            X, offset = self._design(slice(start, start + coded_rows))
             for i in range(0, X.shape[0], rows):
                 own = slice(start + i, start + min(i + rows, X.shape[0]))
                 size = 1.0 if self.size is None else self.size[own]
@@ -66,23 +81,59 @@ class Cases:
 
         return in_parallel(lambda start: collect(run(start)), range(0, n, coded_rows))
 
-    def _mark_inestimable(self, X: Any, offset: NDArray) -> NDArray:
-        """A row outside the span of the training rows gets a NaN offset, and so a NaN for everything."""
-        null = self.model.null
-        return offset if null is None else np.where(null.excludes(X), np.nan, offset)
+    def _design(self, rows: slice) -> tuple[Matrix, NDArray]:
+        """X and the offset. A row that has no η gets a NaN offset, which spoils no other row's sums."""
+        spec, table = self.spec, self.table if rows == slice(0, len(self.table)) else self.table[rows]
+        evaluate = Evaluator(table, spec.state)
+        X, offset = spec.predictors.matrix(evaluate), spec.offset(evaluate)
+        offset = np.zeros(len(table)) if offset is None else offset
+        if self.tangent:
+            (X_slope, offset_slope), steps = design_slopes(spec, table, self.tangent.column), self.tangent.steps[rows]
+            X, offset = X + scale_rows(X_slope, steps), offset + steps * offset_slope
+        if spec.state and (undefined := np.isnan(X.sum(1))).any():  # only a basis, which has state, gives NaN
+            np.nan_to_num(X if isinstance(X, np.ndarray) else X.data, copy=False)
+            offset = np.where(undefined, np.nan, offset)
+        if self.model.null is not None:
+            offset = np.where(self.model.null.excludes(X), np.nan, offset)
+        return X, offset
+
+    def out_of_range(self) -> list[str]:
+        """The bases that are undefined in some of the rows."""
+        evaluate = Evaluator(self.table, self.spec.state)
+        bases = [factor for factor in factors_of(self.model) if factor.fields]
+        with silenced():
+            return [basis.expression.name for basis in bases if np.isnan(basis.evaluate(evaluate)).any()]
+
+    def why_undefined(self) -> str:
+        """What makes some of the rows give NaN."""
+        model, causes = self.model, []
+        if model.family.bounded:
+            causes.append(f"outside the domain of the {model.family.link.name} link")
+        if model.null is not None:
+            causes.append("not estimable, because of collinear columns")
+        if not (bases := self.out_of_range()):
+            return f"η is {' or '.join(causes) or 'too large'}"
+        advice = "to go beyond it, fit with cr() or with bs(..., extrapolation='extend')"
+        others = "".join(f", or η is {cause}" for cause in causes)
+        return f"a value lies outside the range of the spline {listing(bases)}{others}; {advice}"
 
     def in_place(self, parts: list[NDArray], lead: tuple[int, ...], cause: str = "") -> NDArray:
         """Join results along their last axis, with NaN for the incomplete rows. Any other NaN has the `cause`."""
         values = np.concatenate(parts, axis=-1) if parts else np.zeros((*lead, 0))
         if count := int(np.isnan(values).any(tuple(range(values.ndim - 1))).sum()):
-            warn(f"{count:,} of the rows give NaN: {cause or why_undefined(self.model)}")
+            warn(f"{count:,} of the rows give NaN: {cause or self.why_undefined()}")
         if self.complete is None:
             return values
         full = np.full((*values.shape[:-1], len(self.index)), np.nan)
         full[..., self.complete] = values
         return full
 
-    def with_column(self, name: str, values: Any) -> "Cases":
+    def take(self, rows: NDArray) -> "Cases":
+        """Some of the training rows, perhaps repeated."""
+        size = None if self.size is None else self.size[rows]
+        return replace(self, table=self.table[rows], index=self.index[rows], size=size)
+
+    def with_column(self, name: str, values: Column) -> "Cases":
         table = self.table
         if table.matrix is None:
             return replace(self, table=replace(table, columns={**table.columns, name: values}))
@@ -96,25 +147,27 @@ class Cases:
         return replace(self, table=replace(table, matrix=matrix))
 
 
-def why_undefined(model: Trained) -> str:
-    causes = [f"outside the domain of the {model.family.link.name} link"] * model.family.bounded
-    causes += ["not estimable, because of collinear columns"] * (model.null is not None)
-    return f"η is {' or '.join(causes) or 'too large'}"
+def factors_of(model: Trained) -> list[Factor]:
+    predictors = model.spec.predictors
+    return [] if isinstance(predictors, MatrixPredictors) else list(predictors.factors.values())
 
 
 def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
     """`given` holds values for the offset, the exposure or the trials. `sized` asks for what an observation needs."""
-    plan, family = model.spec.plan, model.family
+    plan, family = model.predictive_spec.plan, model.family
     given = {keyword: value for keyword, value in given.items() if value is not None}
     for keyword in given.keys() - {*plan.roles, family.size_keyword}:
         raise BayesGLMError(f"{keyword}= was given, but the model has no {keyword}")
+    # What is given stands in a column of the role's name, in place of any expression.
+    supplied = {key: Expression.of_column(plan.roles[key].name) for key in given.keys() - {"trials"}}
+    spec = replace(model.spec, plan=replace(plan, roles={**plan.roles, **supplied}))
     size = plan.roles.get(family.size_keyword or "") if sized else None
     if new is None:
         table = model.table(f"{purpose} with no new data")
     else:
         if size and family.has_dispersion and not (plan.formula and size.name in column_names(_as_rows(new))):
             size = None  # a new observation has a variance weight of one unless the data says otherwise
-        table = _read(model, new, given, list(size.columns) if size and "trials" not in given else [], sized)
+        table = _read(spec, family, new, given, list(size.columns) if size and "trials" not in given else [], sized)
     extra, aligned = {}, isinstance(new, pd.DataFrame)
     for keyword, values in given.items():
         if len(found := read_vectors(keyword, values, table.index, aligned)) != 1:
@@ -122,7 +175,7 @@ def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, 
         (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
     complete = complete_rows(table, model.columns).used if new is not None or given else None
-    cases = Cases(model, table if complete is None else table[complete], table.index, complete)
+    cases = Cases(model, spec, table if complete is None else table[complete], table.index, complete)
     return replace(cases, size=_sizes(model, cases.table, size)) if sized else cases
 
 
@@ -130,8 +183,8 @@ def _as_rows(new: Any) -> pd.DataFrame:
     return as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
 
 
-def _read(model: Trained, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
-    plan, predictors = model.spec.plan, model.spec.predictors
+def _read(spec: Spec, family: Family, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
+    plan, predictors = spec.plan, spec.predictors
     if isinstance(predictors, MatrixPredictors):
         for keyword in (*(key for key in ("offset", "exposure") if key in plan.roles), *more):
             if keyword not in given:
@@ -145,18 +198,19 @@ def _read(model: Trained, new: Any, given: Mapping[str, Any], more: list[str], s
     frame = _as_rows(new)
     supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
     counts = [name for y in plan.response for name in y.columns]
-    if sized and model.family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
-        more = counts * (set(counts) <= set(column_names(frame)))  # the trials are the sum of the counts
+    if sized and family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
+        more = counts if set(counts) <= set(column_names(frame)) else []  # the trials are the sum of the counts
     for keyword, role in plan.roles.items():
         wanted = keyword in ("offset", "exposure") or (keyword == "trials" and sized)
-        if wanted and keyword not in given and not set(role.columns) <= set(column_names(frame)):
+        absent = [name for name in role.columns if name not in column_names(frame)]
+        if wanted and absent and keyword not in given:
             raise BayesGLMError(
-                f"the new data has no column {show(role.name)}, the model's {keyword}; add it, or pass {keyword}="
+                f"the new data has no column {show(absent[0])}, the model's {keyword}; add it, or pass {keyword}="
             )
     return read(frame, dict.fromkeys([*(name for name in plan.columns(training=False) if name not in supplied), *more]))
 
 
-def _sizes(model: Trained, table: Table, role: Any) -> NDArray | None:
+def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | None:
     family, evaluate = model.family, Evaluator(table, model.spec.state)
     role = Expression.of_column(GIVEN_TRIALS) if GIVEN_TRIALS in table.columns else role
     if role is None and family.size_keyword == "trials":
@@ -175,12 +229,11 @@ def _sizes(model: Trained, table: Table, role: Any) -> NDArray | None:
 
 def linear_predictor(model: Trained, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
     """η (width, points, rows) and the values of `aux` (size, points, 1)."""
-    family, first = model.family, len(model.names)
-    p = len(model.columns)
-    coef = points[:, :first].reshape(len(points), family.width, p).swapaxes(0, 1).reshape(family.width * len(points), p)
-    eta = (coded.X @ coef.T).T if is_sparse(coded.X) else coef @ coded.X.T
+    coef, aux = model.layout.split(points)
+    width, columns = model.layout.shapes["coef"]
+    eta = coef.swapaxes(0, 1).reshape(width * len(points), columns) @ coded.X.T
     eta += coded.offset
-    return eta.reshape(family.width, len(points), -1), family.aux.values(points[:, first:].T)[..., None]
+    return eta.reshape(width, len(points), -1), aux[..., None]
 
 
 def expected_response(model: Trained, points: NDArray, coded: Coded) -> NDArray:
@@ -193,13 +246,20 @@ def draw_response(model: Trained, points: NDArray, coded: Coded, seed: int, cent
 
     Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
     """
-    family = model.family
+    family, (low, high) = model.family, model.family.domain
     eta, aux = linear_predictor(model, points, coded)
     if centre is not None and family.bounded:
-        eta = abs(eta) * np.sign(linear_predictor(model, centre, coded)[0])
-    valid = (eta > 0 if family.bounded else ~np.isnan(eta)).all(0)
+        eta = np.where(family.margin(linear_predictor(model, centre, coded)[0]) > 0, _reflected(eta, low, high), np.nan)
+    valid = (family.margin(eta) > 0 if family.bounded else ~np.isnan(eta)).all(0)
+    inside = min(1.0, high - 0.5)  # a value in every domain, for the draws that are thrown away
     aux = np.where(np.isnan(aux), 1.0, aux)
     rng = np.random.default_rng([seed, coded.rows.start])
-    drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, 1.0), aux, coded.size)
+    drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, inside), aux, coded.size)
     drawn = np.moveaxis(drawn, -1, 0) if drawn.ndim > 2 else drawn[None]
     return drawn if valid.all() else np.where(valid, drawn, np.nan)
+
+
+def _reflected(eta: NDArray, low: float, high: float) -> NDArray:
+    if np.isfinite(high - low):
+        return high - abs((eta - low) % (2 * (high - low)) - (high - low))
+    return low + abs(eta - low) if np.isfinite(low) else high - abs(high - eta)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,8 +33,7 @@ def observed_response(model: Trained, purpose: str) -> tuple[Cases, NDArray]:
     if model.nobs == model.n:
         return cases, y
     rows = repeats(model)
-    size = None if cases.size is None else cases.size[rows]
-    return replace(cases, table=cases.table[rows], index=cases.index[rows], size=size), y[rows]
+    return cases.take(rows), y[rows]
 
 
 def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Iterator[NDArray]:

@@ -2,23 +2,31 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.data.columns import Labels, as_numbers, plain_labels
+from bayesglm.data.columns import Column, Labels, as_numbers, plain_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.families import Family
+from bayesglm.formula.derivative import design_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import function_of
-from bayesglm.results.cases import Cases, cases_for, why_undefined
+from bayesglm.linalg.matrices import Matrix
+from bayesglm.model.model import has_natural_zero
+from bayesglm.results.cases import Cases, Coded, Tangent, cases_for, factors_of, linear_predictor
 from bayesglm.results.population import Population, column_of, factor_of, variables_of
+from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 
-FEW_VALUES = 20
+FEW_VALUES = 20  # of a number that enters in steps; one with more is set to its quartiles
+STEP = 1e-4  # in η, of the central difference through the inverse link, whose error is then about 1e-9
+SMALLEST_STEP = 1e-10  # relative to the terms of η, so that rounding does not swallow it
+SCALING_POINTS = 32  # the draws that tell how fast η changes
 STEPPED = ("floor", "ceil", "round", "sign", "where")
 
 
@@ -36,37 +44,33 @@ class Intervention:
     population: Population
     name: str
     average: Callable[[Population], NDArray]
+    centre: NDArray  # the parameters' estimate or draws (points, size)
+    causes: list[str] = field(default_factory=list)  # of the NaN that have been found
 
-    def mean(self, values: Any, factors: Any = 1.0) -> NDArray:
+    def mean(self, values: Column, factors: NDArray | float = 1.0, tangent: Tangent | None = None) -> NDArray:
         """The average of `factors` times the expected response."""
-        cases, shares = self.population.cases.with_column(self.name, values), self.population.shares * factors
-        return self.average(replace(self.population, cases=cases, shares=shares))
+        cases = replace(self.population.cases.with_column(self.name, values), tangent=tangent)
+        mean = self.average(replace(self.population, cases=cases, shares=self.population.shares * factors))
+        if np.isnan(mean[0]).any():
+            self.causes.append(cases.why_undefined())
+        return mean
 
-    def numbers(self, column: Any) -> NDArray:
+    def numbers(self, column: Column) -> NDArray:
         return as_numbers(self.name, column, self.population.cases.table.index)
 
     def slope(self, at: NDArray) -> NDArray:
-        def between(down: NDArray, up: NDArray) -> NDArray:
-            return self.mean(up, 1 / (up - down)) - self.mean(down, 1 / (up - down))
+        """The formula is differentiated exactly, and the inverse link by a central difference along that tangent."""
+        cases = self.population.cases.with_column(self.name, at)
+        # Where the link has a boundary, no draw may step across it.
+        points = self.centre if cases.model.family.bounded else self.centre[:: len(self.centre) // SCALING_POINTS + 1]
+        steps = np.concatenate(cases.map(partial(_tangent_steps, cases, self.name, points), len(points)))
+        if not steps.all():
+            warn(f"the slope in {show(self.name)} is infinite in some rows; compare values= instead")
+            return np.full_like(self.mean(at), np.inf)
+        up, down = (self.mean(at, 0.5 / steps, Tangent(self.name, sign * steps)) for sign in (1, -1))
+        return up - down
 
-        observed = self.numbers(column_of(_training_or(self.population.cases), self.name))
-        low, high, spread = observed.min(), observed.max(), observed.std() or abs(observed).max() or 1.0
-        # A logarithm or a root bends ever more sharply towards zero, so the step shrinks with the value.
-        scale = spread if low < 0 < high else np.where(at == 0, spread, np.clip(abs(at), 1e-6 * spread, spread))
-        step = np.maximum(1e-4 * scale, 1e-11 * abs(at))
-        try:
-            return between(at - step, at + step)
-        except BayesGLMError:  # a spline or a root ends where the data does
-            if low == high:
-                raise
-        low, high = np.minimum(low, at), np.maximum(high, at)
-        coarse, fine = (between(np.maximum(at - h, low), np.minimum(at + h, high)) for h in (step, step / 20))
-        if abs(fine - coarse).max() > 0.01 * abs(fine).max():
-            warn(f"the slope in {show(self.name)} is infinite at the end of its range; compare values= instead")
-            return np.full_like(fine, np.inf)
-        return fine
-
-    def quantities(self, values: Any, scale: str) -> Iterator[Quantity]:
+    def quantities(self, values: Sequence[Any] | None, scale: str) -> Iterator[Quantity]:
         cases, family = self.population.cases, self.population.cases.model.family
         if values is None and scale != "slope":
             values = default_values(cases, self.name)
@@ -86,27 +90,44 @@ class Intervention:
             else:
                 yield Quantity("difference", f"{value} - {values[0]}", mean - means[0], "identity")
 
-    def filled(self, value: Any) -> Any:
-        return filled(self.population.cases, self.name, value)
+    def filled(self, value: Any) -> Column:
+        """A column that holds one value in every row."""
+        table = self.population.cases.table
+        if not isinstance(value, str):
+            return np.full(len(table), value)
+        labels = Labels(np.zeros(len(table), int), (value,), "declared")
+        return labels if table.matrix is None else self.numbers(labels)
 
     def _unit_ratio(self, x: NDArray) -> Quantity:
+        refusal = BayesGLMError(
+            f"adding one to {show(self.name)} leaves the range on which the model is defined; "
+            "name the values to compare with values="
+        )
         try:
             raised = self.mean(x + 1)
         except BayesGLMError as error:
-            raise BayesGLMError(
-                f"adding one to {show(self.name)} leaves the range on which the model is defined; "
-                "name the values to compare with values="
-            ) from error
+            raise refusal from error
+        if self.causes and self.population.cases.with_column(self.name, x + 1).out_of_range():
+            raise refusal
         return Quantity("ratio", "+1", _ratio(raised, self.mean(x)), "log")
 
 
-def filled(cases: Cases, name: str, value: Any) -> Any:
-    """A column that holds one value in every row."""
-    table = cases.table
-    if not isinstance(value, str):
-        return np.full(len(table), value)
-    labels = Labels(np.zeros(len(table), int), (value,), "declared")
-    return labels if table.matrix is None else as_numbers(name, labels, table.index)
+def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> NDArray:
+    """For each row, the change in the column that moves η by a small step. It is zero if η's slope is infinite."""
+    model, family = cases.model, cases.model.family
+    X, offset = design_slopes(cases.spec, cases.table[coded.rows], name)
+
+    def eta_of(X: Matrix, offset: NDArray, points: NDArray) -> NDArray:
+        return linear_predictor(model, points, replace(coded, X=X, offset=offset))[0].reshape(-1, len(offset))
+
+    largest, eta = abs(points).max(0, keepdims=True), eta_of(coded.X, coded.offset, points)
+    terms, slope_terms = (eta_of(abs(A), abs(b), largest).max(0) for A, b in ((coded.X, coded.offset), (X, offset)))
+    room = abs(eta).min(0) if family.link.has_units else np.ones(len(offset))
+    if family.bounded:
+        room = np.minimum(room, family.margin(eta).min(0))
+    rate = np.maximum(abs(eta_of(X, offset, points)).max(0), SMALLEST_STEP / STEP * slope_terms)
+    steps = np.maximum(STEP * room, SMALLEST_STEP * terms) / rate
+    return np.where(np.isfinite(slope_terms), np.where(np.isfinite(steps) & (steps > 0), steps, 1.0), 0.0)
 
 
 def mean_scale(family: Family) -> str:
@@ -114,38 +135,54 @@ def mean_scale(family: Family) -> str:
     return "logit" if family.bounds == (0, 1) else "log" if family.bounds[0] == 0 else "identity"
 
 
+def exposure_of(cases: Cases, term: str) -> NDArray | None:
+    """Each row's exposure, if the effect of `term` has a rate. A probability has none."""
+    role = cases.spec.plan.roles.get("exposure")
+    if role is None or cases.model.family.bounds[1] == 1 or term in role.columns:
+        return None
+    return Evaluator(cases.table, cases.spec.state).numbers(role).values
+
+
 def effects_table(
     population: Population,
-    average: Callable[[Population], NDArray],
-    summarize: Callable[..., Any],
-    term: Any,
-    values: Any,
+    intervene: Callable[[Population, str], Intervention],
+    summarize: Callable[[Quantity], Estimate],
+    term: str | None,
+    values: Sequence[Any] | None,
     scale: str,
 ) -> pd.DataFrame:
     model = population.cases.model
-    family, exposure = model.family, model.spec.plan.roles.get("exposure")
-    outcomes = [{"outcome": outcome} for outcome in family.means] or [{}]
-    records, undefined = [], []
+    if scale == "ratio" and not has_natural_zero(model.spec.plan, model.family):
+        advice = f"summary(exponentiate=True) gives each {model.ratio_name}"
+        raise BayesGLMError(
+            f"{show(model.spec.plan.response_name)} has no natural zero, so a ratio of its means has no meaning; "
+            + (advice if model.family.link.name == "identity" and model.ratio_name else "use scale='difference'")
+        )
+    outcomes = [{"outcome": outcome} for outcome in model.family.means] or [{}]
+    records, undefined = [], {}
     for name in _terms(model, term, values, scale):
+        intervention = intervene(population, name)
         with np.errstate(all="ignore"):
-            quantities = list(Intervention(population, name, average).quantities(values, scale))
-        if exposure and family.bounds[1] != 1 and name not in exposure.columns:
-            quantities += _rates(population, quantities)
-        undefined += [name] * any(np.isnan(quantity.values[0]).any() for quantity in quantities)
-        estimates = [summarize(quantity.values, scale=quantity.scale)._asdict() for quantity in quantities]
+            quantities = list(intervention.quantities(values, scale))
+        if (exposure := exposure_of(population.cases, name)) is not None:
+            quantities += _rates(population, exposure, quantities)
+        if any(np.isnan(quantity.values[0]).any() for quantity in quantities):
+            undefined[name] = (intervention.causes or ["η is too large"])[0]
+        estimates = [summarize(quantity)._asdict() for quantity in quantities]
         records += [
             {"term": name, **key, **outcome, "quantity": quantity.kind, "value": quantity.at}
-            | {field: part[k, g] for field, part in estimate.items()}
+            | {column: part[k, g] for column, part in estimate.items()}
             for g, key in enumerate(population.keys)
             for quantity, estimate in zip(quantities, estimates)
             for k, outcome in enumerate(outcomes)
         ]
-    if undefined:
-        warn(f"some effects of {listing(undefined)} are NaN: in some rows {why_undefined(model)}")
+    for cause in dict.fromkeys(undefined.values()):
+        names = [name for name in undefined if undefined[name] == cause]
+        warn(f"some effects of {listing(names)} are NaN: in some rows {cause}")
     return pd.DataFrame(records).assign(value=pd.Series([record["value"] for record in records], dtype=object))
 
 
-def _terms(model: Trained, term: Any, values: Any, scale: str) -> list[str]:
+def _terms(model: Trained, term: str | None, values: Sequence[Any] | None, scale: str) -> list[str]:
     variables = variables_of(model)
     if not variables:
         raise BayesGLMError("the model has no predictor, and so no effects")
@@ -168,11 +205,9 @@ def _terms(model: Trained, term: Any, values: Any, scale: str) -> list[str]:
     return terms
 
 
-def _rates(population: Population, quantities: list[Quantity]) -> list[Quantity]:
+def _rates(population: Population, exposure: NDArray, quantities: list[Quantity]) -> list[Quantity]:
     """The same per unit of exposure. A ratio is the same for both."""
-    spec = population.cases.model.spec
-    exposure = Evaluator(population.cases.table, spec.state).numbers(spec.plan.roles["exposure"])
-    typical = np.bincount(population.groups, population.shares * exposure.values)
+    typical = np.bincount(population.groups, population.shares * exposure)
     return [
         Quantity("rate" if kind == "mean" else f"rate {kind}", at, values / typical, scale)
         for kind, at, values, scale in quantities
@@ -194,13 +229,13 @@ def _training_or(cases: Cases) -> Cases:
 
 def is_smooth(model: Trained, name: str) -> bool:
     """Whether η has a slope in the column."""
-    for factor in getattr(model.spec.predictors, "factors", {}).values():
+    for factor in factors_of(model):
         if name in factor.expression.columns and (factor.levels or any(map(_steps, ast.walk(factor.expression.tree)))):
             return False
     return True
 
 
-def _steps(node: Any) -> bool:
+def _steps(node: ast.AST) -> bool:
     return isinstance(node, ast.Compare | ast.FloorDiv | ast.Mod) or function_of(node) in STEPPED
 
 

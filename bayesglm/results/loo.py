@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm import limits
+from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError, silenced, warn
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
 from bayesglm.results.labelling import row_coordinate
@@ -24,8 +25,8 @@ def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> I
     model.table(purpose)
     step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
-    def of_part(part: Any) -> NDArray:
-        coded = Coded(part.X, 0.0 if part.offset is None else part.offset, None, slice(0))
+    def of_part(part: Block) -> NDArray:
+        coded = Coded(part.X, np.zeros(len(part)) if part.offset is None else part.offset, part.sizes, slice(0))
         eta, aux = linear_predictor(model, points, coded)
         return family.log_density(part.y, part.sizes, eta, aux)
 

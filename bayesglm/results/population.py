@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.arrays import is_frame
-from bayesglm.data.columns import Labels, as_labels
+from bayesglm.data.columns import Column, Labels, as_labels
 from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.linalg.matrices import dense
-from bayesglm.results.cases import Cases, Coded
+from bayesglm.results.cases import Cases, Coded, expected_response, factors_of
 from bayesglm.results.trained import Trained
 
 MOST_GROUPS = 1000
@@ -35,13 +35,21 @@ class Population:
         (keys, groups), weights = groups_of(cases, data, by), _weights(cases, data)
         totals = np.bincount(groups, weights)
         if not totals.all():
-            where = f" where {keys[int(np.argmin(totals))]}" * (len(keys) > 1)
+            where = f" where {keys[int(np.argmin(totals))]}" if len(keys) > 1 else ""
             raise BayesGLMError(f"every row{where} has a weight of zero, so there is nothing to average over")
         return cls(cases, keys, groups, weights / totals[groups])
 
     def membership(self, coded: Coded) -> NDArray:
         """The weight of each row in each group (rows, groups)."""
         return (self.groups[coded.rows, None] == np.arange(len(self.keys))) * self.shares[coded.rows, None]
+
+    def average(self, points: NDArray) -> NDArray:
+        """Each group's expected response at these parameters (points, components, groups)."""
+
+        def total(coded: Coded) -> NDArray:
+            return self.pool(expected_response(self.cases.model, points, coded), self.membership(coded))
+
+        return self.cases.sum(total, max(len(points), len(self.keys))).swapaxes(0, 1)
 
     @staticmethod
     def pool(values: NDArray, membership: NDArray) -> NDArray:
@@ -65,7 +73,7 @@ def variables_of(model: Trained) -> list[str]:
 
 def factor_of(model: Trained, name: str) -> Factor | None:
     """The factor whose levels are the column's own labels, if the formula has one."""
-    for factor in getattr(model.spec.predictors, "factors", {}).values():
+    for factor in factors_of(model):
         tree = factor.expression.tree
         is_plain = isinstance(tree.args[0] if isinstance(tree, ast.Call) and tree.args else tree, ast.Name)
         if factor.levels and factor.expression.columns == (name,) and is_plain:
@@ -73,7 +81,7 @@ def factor_of(model: Trained, name: str) -> Factor | None:
     return None
 
 
-def column_of(cases: Cases, name: str) -> Any:
+def column_of(cases: Cases, name: str) -> Column:
     table, columns = cases.table, cases.model.columns
     if table.matrix is None or name not in columns:
         return table.columns[name]
@@ -99,12 +107,12 @@ def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], N
         raise BayesGLMError(
             f"by= makes {len(first):,} groups, past the limit of {MOST_GROUPS:,}; group the values first"
         )
-    shown = {"by_" * (name in RESERVED) + name: column for name, column in labels.items()}
+    shown = {f"by_{name}" if name in RESERVED else name: column for name, column in labels.items()}
     keys = [{name: (*column.levels, None)[column.codes[row]] for name, column in shown.items()} for row in first]
     return keys, groups
 
 
-def _ordered(cases: Cases, name: str, column: Any) -> Labels:
+def _ordered(cases: Cases, name: str, column: Column) -> Labels:
     """The column's labels, in the model's order if it has one."""
     factor = factor_of(cases.model, name)
     if factor is None or factor.levels is None:
@@ -112,7 +120,7 @@ def _ordered(cases: Cases, name: str, column: Any) -> Labels:
     return Labels(factor.evaluate(Evaluator(cases.table, cases.model.spec.state)), factor.levels, "declared")
 
 
-def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[str, Any]:
+def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[str, Column]:
     """Columns of the complete rows, whether or not the model uses them."""
     model = cases.model
     held = {*cases.table.columns, *(() if cases.table.matrix is None else model.columns)}
@@ -136,7 +144,7 @@ def _weights(cases: Cases, data: Any) -> NDArray:
     """How many individuals each row stands for, by those of the model's weights and trials that the data holds."""
     plan, family = cases.model.spec.plan, cases.model.family
 
-    def total(parts: tuple[Expression, ...]) -> Any:
+    def total(parts: tuple[Expression, ...]) -> NDArray | None:
         names = list(dict.fromkeys(name for part in parts for name in part.columns))
         columns = _columns(cases, data, names, required=False)
         if not parts or len(columns) < len(names):
@@ -144,7 +152,7 @@ def _weights(cases: Cases, data: Any) -> NDArray:
         found = [Evaluator(Table(columns, cases.table.index), {}).numbers(part) for part in parts]
         for cells in found:
             cells.require(np.isfinite(cells.values) & (cells.values >= 0), "be a weight, not missing or negative")
-        return sum(cells.values for cells in found)
+        return np.sum([cells.values for cells in found], axis=0)
 
     factors = {
         keyword: total((plan.roles[keyword],))

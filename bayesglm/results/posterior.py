@@ -12,12 +12,20 @@ from numpy.typing import NDArray
 from bayesglm.classical.uncertainty import pearson
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.results import checks, loo
-from bayesglm.results.base import Estimate, Result, generator, require_probability
+from bayesglm.results.base import Result, generator, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
 from bayesglm.results.labelling import as_draws, require_room
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
 from bayesglm.results.population import Population
-from bayesglm.results.summary import equal_tails, flattened, size_for_mean, summary_table
+from bayesglm.results.summary import (
+    Estimate,
+    by_medians,
+    by_moments,
+    equal_tails,
+    flattened,
+    size_for_mean,
+    summary_table,
+)
 from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text, captions, heading, tails
@@ -61,7 +69,8 @@ class BasePosterior(Result):
         cases, y = checks.observed_response(model, "full_trace()")
         require_room(2 * len(self._points), cases, model.family.means)
         name = model.spec.plan.response_name.replace("/", "_over_")
-        name += "_observed" * (name in ("chain", "draw", "row", "response"))
+        if name in ("chain", "draw", "row", "response"):
+            name += "_observed"
         dims = ("row", "response")[: y.ndim]
         coords = {"row": np.arange(len(y))} | ({"response": list(model.family.outcomes)} if y.ndim > 1 else {})
         drawn = np.stack(list(checks.replicates(cases, self._points, generator(seed))))
@@ -84,6 +93,10 @@ class BasePosterior(Result):
         return overdispersion(self.model, self._points.mean(0), self._pearson)
 
     @property
+    def _alerts(self) -> list[str]:
+        return [*(f"warning: {problem}" for problem in self.diagnostics.problems), *super()._alerts]
+
+    @property
     def _pearson(self) -> float:
         """Pearson's statistic at the posterior mean. It is NaN if no note needs it, or if the rows are gone."""
         model, known = self.model, self.model.known
@@ -100,20 +113,16 @@ class BasePosterior(Result):
         return self._points
 
     def _combine(self, weights: NDArray) -> NDArray:
-        return self._points[:, : len(weights)] @ weights[:, None]
+        return self._points[:, self.model.layout.coef] @ weights[:, None]
 
     def _average(self, population: Population) -> NDArray:
-        model, points = self.model, self._points
-
-        def total(coded: Coded) -> NDArray:
-            return population.pool(expected_response(model, points, coded), population.membership(coded))
-
-        return population.cases.sum(total, max(len(points), len(population.keys))).swapaxes(0, 1)
+        return population.average(self._points)
 
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
-        with np.errstate(all="ignore"):
-            sd = values.std(0) * np.sqrt(np.float64(len(values)) / (len(values) - 1))
-            return Estimate(values.mean(0), sd, *equal_tails(values, prob))
+        return by_moments(values, prob)
+
+    def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
+        return by_medians(values, prob)
 
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
         model, points = self.model, self._points
@@ -139,9 +148,6 @@ class BasePosterior(Result):
             del variables["coef"], coords["term"]
         return variables, coords
 
-    def _reported(self, exponentiate: bool = False) -> Any:
-        return dataset(*self._reported_variables(exponentiate))
-
     def summary(self, *, prob: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """ArviZ's summary, unrounded, with a row for each parameter and an equal-tailed interval.
 
@@ -149,12 +155,13 @@ class BasePosterior(Result):
         ----------
         prob : float
         exponentiate : bool
-            Whether to summarize odds or rate ratios in place of the coefficients.
+            Whether to summarize odds or rate ratios in place of the coefficients. A ratio's mean may not exist, so
+            ``median`` and ``mad_sd``, the scaled median absolute deviation, then stand for ``mean`` and ``sd``.
         """
         require_probability(prob)
         model, chained = self.model, self.diagnostics.method == "nuts"
         with np.errstate(all="ignore"):
-            table = summary_table(*flattened(*self._reported_variables(exponentiate)), prob, chained)
+            table = summary_table(*flattened(*self._reported_variables(exponentiate)), prob, chained, exponentiate)
         if self.diagnostics.method == "importance":
             table["ess"], table["k_hat"] = self.diagnostics.ess, self.diagnostics.k_hat
         if not len(model.aliased):
@@ -250,6 +257,4 @@ class BasePosterior(Result):
             columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore"
         )
         table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
-        problems = [f"warning: {problem}" for problem in self.diagnostics.problems]
-        notes = [f"note: {note}" for note in self.notes]
-        return heading(self.model), table, [*captions(options), str(self.diagnostics), *problems, *notes]
+        return heading(self.model), table, [*captions(options), str(self.diagnostics), *self._alerts]

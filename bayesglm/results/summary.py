@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,28 @@ from numpy.typing import NDArray
 
 from bayesglm.sampling.diagnostics import chain_statistics, effective_size
 
-CHAIN_COLUMNS = ("ess_bulk", "ess_tail", "r_hat", "mcse_mean", "mcse_sd")
+MAD_TO_SD = 1.482602218505602  # 1 / Φ⁻¹(3/4), which makes the median absolute deviation of a normal its sd
+
+
+class Estimate(NamedTuple):
+    estimate: NDArray
+    se: NDArray
+    lower: NDArray
+    upper: NDArray
+
+
+def by_moments(values: NDArray, prob: float) -> Estimate:
+    """The mean, the standard deviation and the interval of draws, along the first axis."""
+    with np.errstate(all="ignore"):
+        sd = values.std(0) * np.sqrt(np.float64(len(values)) / (len(values) - 1))
+        return Estimate(values.mean(0), sd, *equal_tails(values, prob))
+
+
+def by_medians(values: NDArray, prob: float) -> Estimate:
+    """The same by the median and the scaled median absolute deviation, for ratios, which may have no moments."""
+    with np.errstate(all="ignore"):
+        median = np.median(values, axis=0)
+        return Estimate(median, MAD_TO_SD * np.median(abs(values - median), axis=0), *equal_tails(values, prob))
 
 
 def equal_tails(values: NDArray, prob: float) -> NDArray:
@@ -43,14 +64,14 @@ def size_for_mean(draws: NDArray) -> NDArray:
     return np.concatenate([effective_size(split[j : j + 16]) for j in range(0, len(split), 16)])
 
 
-def summary_table(labels: list[str], draws: NDArray, prob: float, chained: bool) -> pd.DataFrame:
-    pooled, interval = draws.reshape(-1, draws.shape[2]), f"eti{100 * prob:.10g}"
-    mean = pooled.mean(0)
-    squares = (draws - mean) ** 2
-    variance = squares.mean((0, 1))
-    sd = np.sqrt(variance * len(pooled) / (len(pooled) - 1))
-    columns = {"mean": mean, "sd": sd} | dict(zip((f"{interval}_lb", f"{interval}_ub"), equal_tails(pooled, prob)))
+def summary_table(labels: list[str], draws: NDArray, prob: float, chained: bool, ratios: bool) -> pd.DataFrame:
+    found = (by_medians if ratios else by_moments)(draws.reshape(-1, draws.shape[2]), prob)
+    ends = (f"eti{100 * prob:.10g}_{end}" for end in ("lb", "ub"))
+    columns = dict(zip((*(("median", "mad_sd") if ratios else ("mean", "sd")), *ends), found))
     if chained:
-        mcse_sd = np.sqrt(squares.var((0, 1)) / size_for_mean(squares) / variance / 4)
-        columns |= dict(zip(CHAIN_COLUMNS, [*chain_statistics(draws), sd / np.sqrt(size_for_mean(draws)), mcse_sd]))
+        columns |= dict(zip(("ess_bulk", "ess_tail", "r_hat"), chain_statistics(draws)))
+    if chained and not ratios:
+        squares = (draws - found.estimate) ** 2
+        columns["mcse_mean"] = found.se / np.sqrt(size_for_mean(draws))
+        columns["mcse_sd"] = np.sqrt(squares.var((0, 1)) / size_for_mean(squares) / squares.mean((0, 1)) / 4)
     return pd.DataFrame(columns, labels)

@@ -16,7 +16,7 @@ def dataset(
 ) -> Any:
     import xarray
 
-    lead = ("chain", "draw") * sampled
+    lead = ("chain", "draw") if sampled else ()
     sizes = dict(zip(lead, next(iter(variables.values()))[1].shape))
     data = {name: ((*lead, *dims), values) for name, (dims, values) in variables.items()}
     attrs = {"inference_library": "bayesglm", "inference_library_version": __version__}
@@ -32,16 +32,16 @@ def parameter_variables(model: Trained, parameters: NDArray) -> tuple[dict[str, 
 
     Collinear columns are left out, since ArviZ cannot plot NaN.
     """
-    family, aux, first = model.family, model.family.aux, len(model.names)
+    family, aux, layout = model.family, model.family.aux, model.layout
     kept = np.delete(np.arange(len(model.columns)), model.aliased)
-    coef = parameters[..., :first].reshape(*parameters.shape[:2], family.width, len(model.columns))[..., kept]
+    coef = layout.read("coef", parameters)[..., kept]
     coords: dict[str, Any] = {"term": np.array([model.columns[j] for j in kept], str), **aux.coords}
     variables: dict[str, Any] = {"coef": (("term",), coef[:, :, 0])}
     if family.predictors:
         variables["coef"], coords["outcome"] = (("term", "outcome"), coef.swapaxes(2, 3)), list(family.predictors)
     if aux.size:
         with np.errstate(all="ignore"):
-            natural = aux.natural(aux.values(np.moveaxis(parameters[..., first:], -1, 0)))
+            natural = aux.natural(layout.aux_values(parameters))
             named = {aux.name: natural, **aux.derived(natural)}
         variables |= {name: (aux.dims, values) for name, values in named.items()}
     return variables, coords

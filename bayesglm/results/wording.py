@@ -14,7 +14,7 @@ from bayesglm.model.observations import describe_missing
 from bayesglm.results.trained import Trained
 
 
-def number(value: Any, digits: int = 5) -> str:
+def number(value: float, digits: int = 5) -> str:
     return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e9 else f"{value:.0f}"
 
 
@@ -25,8 +25,8 @@ def percent(prob: float) -> str:
 def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: Selection) -> list[str]:
     formula = spec.plan.formula.text if spec.plan.formula else f"{spec.plan.response_name} ~ X"
     roles = "".join(f"; {keyword.replace('_', ' ')}: {role.name}" for keyword, role in spec.plan.roles.items())
-    lines = [formula, f"{family}" + f"; {family.note}" * bool(family.note)]
-    lines.append(f"{n:,} rows" + f", standing for {nobs:,.0f} observations" * (nobs != n) + roles)
+    rows = f"{n:,} rows" if nobs == n else f"{n:,} rows, standing for {nobs:,.0f} observations"
+    lines = [formula, f"{family}; {family.note}" if family.note else str(family), rows + roles]
     if selection.missing:
         lines.append(describe_missing(selection))
     if empty := selection.total - selection.incomplete - n:
@@ -55,8 +55,11 @@ def heading(model: Trained) -> list[str]:
     if len(model.aliased):
         aliased = listing(model.columns[j] for j in model.aliased)
         lines.append(f"not estimated, being collinear with earlier columns: {aliased}")
-    priors = model.priors if isinstance(model.priors, str) else None
-    return [*lines, *([f"priors: {priors}"] if priors else describe_priors(model.prior_lines, 8))]
+    return [*lines, *describe_used_priors(model)]
+
+
+def describe_used_priors(model: Trained) -> list[str]:
+    return [f"priors: {model.priors}"] if isinstance(model.priors, str) else describe_priors(model.prior_lines, 8)
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,5 +96,5 @@ def as_html(above: list[str], table: pd.DataFrame, below: list[str]) -> str:
     head, foot = (html.escape("\n".join(lines)) for lines in (above, below))
     block = '<pre style="white-space: pre-wrap">{}</pre>'
     # Jupyter would typeset the text between two dollar signs.
-    body = block.format(head) + table.to_html() * bool(len(table)) + block.format(foot)
+    body = block.format(head) + (table.to_html() if len(table) else "") + block.format(foot)
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

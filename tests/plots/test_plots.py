@@ -120,7 +120,7 @@ def test_a_fits_forest_has_the_intervals_of_statsmodels(fit, exponentiate):
 def test_a_posteriors_forest_has_each_interval_beside_its_name(posterior):
     axes = posterior.plot("forest", terms=["u", "x"]).axes[0]
     for row, name in zip(axes.get_yticks(), ["u", "x"]):
-        lines = [line.get_xdata() for line in axes.lines if np.allclose(line.get_ydata(), row)]
+        lines = [line[:, 0] for part in axes.collections for line in part.get_segments() if (line[:, 1] == row).all()]
         draws = posterior.trace.posterior["coef"].sel(term=name)
         np.testing.assert_allclose(np.sort(np.ravel(lines)), np.quantile(draws, [0.025, 0.25, 0.75, 0.975]))
     assert row_names(axes.figure) == ["u", "x"]
@@ -345,3 +345,16 @@ def test_a_quasi_likelihood_has_residuals_but_no_predictive_check():
 def test_refusals(fit, kind, options, message):
     with pytest.raises(bg.BayesGLMError, match=message):
         fit.plot(kind, **options)
+
+
+def test_arviz_plots_loo_and_a_comparison(posterior):
+    import arviz_plots
+
+    other = samples.model("normal", terms="x").approximate(400, seed=1)
+    with warnings.catch_warnings(action="ignore"):
+        arviz_plots.plot_khat(posterior.loo())
+        drawn = pyplot.gcf().axes[0].collections[0].get_offsets()[:, 1]
+        arviz_plots.plot_compare(bg.compare({"large": posterior, "small": other}))
+    np.testing.assert_allclose(drawn, posterior.loo().pareto_k)
+    assert set(row_names(pyplot.gcf())) == {"large", "small"}
+    pyplot.close("all")

@@ -50,7 +50,7 @@ def plots(page):
 
 
 def faults(result):
-    return " ".join(finding.text for finding in findings(result, []) if finding.grade == "poor")
+    return " ".join(finding.text for finding in findings(result) if finding.grade == "poor")
 
 
 def test_a_fits_page(tmp_path):

@@ -12,6 +12,10 @@ ESTIMATE = ["estimate", "se", "lower", "upper"]
 Z = stats.norm.ppf(0.975)
 
 
+def by_medians(draws):
+    return np.median(draws), stats.median_abs_deviation(draws, scale="normal")
+
+
 @pytest.fixture(scope="module")
 def cohort():
     rng = np.random.default_rng(0)
@@ -48,7 +52,8 @@ def test_a_posteriors_table_summarizes_each_draws_average(cohort):
     posterior = bg.GLM("died ~ bs(age, df=4) + treated * sex", cohort, "bernoulli").sample(500, seed=1)
     untreated, treated = (posterior.predict_draws(cohort.assign(treated=t)).values.mean(1) for t in (0, 1))
     for scale, draws in {"difference": treated - untreated, "ratio": treated / untreated}.items():
-        expected = [draws.mean(), draws.std(ddof=1), *np.quantile(draws, [0.05, 0.95])]
+        moments = by_medians(draws) if scale == "ratio" else [draws.mean(), draws.std(ddof=1)]
+        expected = [*moments, *np.quantile(draws, [0.05, 0.95])]
         assert_allclose(posterior.effects("treated", scale=scale, prob=0.9)[ESTIMATE].iloc[2], expected)
 
 
@@ -201,7 +206,7 @@ def test_a_posteriors_contrast_across_outcomes(result_of):
     posterior = result_of("categorical", "posterior")
     coef = posterior.trace.posterior["coef"].sel(term="x")
     draws = np.exp(coef.sel(outcome="a") - coef.sel(outcome="b")).values.ravel()
-    expected = [draws.mean(), draws.std(ddof=1), *np.quantile(draws, [0.025, 0.975])]
+    expected = [*by_medians(draws), *np.quantile(draws, [0.025, 0.975])]
     assert_allclose(posterior.contrast("a:x - b:x", exponentiate=True), [expected])
 
 

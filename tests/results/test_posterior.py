@@ -1,5 +1,7 @@
 """Summaries, LOO and predictive checks, against ArviZ and PyMC."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import arviz as az
@@ -45,8 +47,8 @@ def test_summary_is_arvizs(result_of, family):
 def test_summary_of_ratios(result_of):
     posterior = result_of("negative_binomial", "posterior")
     table, ratios = posterior.summary(exponentiate=True, prob=0.975), np.exp(draws_of(posterior)["coef"].sel(term="x"))
-    found = table.loc["coef[x]", ["mean", "eti97.5_lb", "eti97.5_ub"]]
-    assert_allclose(found, [ratios.mean(), *np.quantile(ratios, [0.0125, 0.9875])])
+    found = table.loc["coef[x]", ["median", "eti97.5_lb", "eti97.5_ub"]]
+    assert_allclose(found, [np.median(ratios), *np.quantile(ratios, [0.0125, 0.9875])])
     assert table.index[-1] == "overdispersion"
     assert "theta" not in table.index
     with pytest.raises(bg.BayesGLMError, match="not a ratio"):
@@ -189,3 +191,12 @@ def test_prior_predictive_check():
 def test_bad_statistics_are_refused(result_of, family, statistic, message):
     with pytest.raises(bg.BayesGLMError, match=message):
         result_of(family, "posterior").check(statistic, draws=50)
+
+
+def test_loo_on_threads_leaves_the_warning_filters_as_they_were(result_of):
+    posterior = result_of("poisson", "posterior")
+    expected, before = posterior.loo().elpd, list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda twin: twin.loo().elpd, [replace(posterior) for _ in range(8)]))
+    assert found == [expected] * 8
+    assert warnings.filters == before

@@ -1,10 +1,14 @@
 import copy
 import pickle
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import samples
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from numpy.testing import assert_array_equal
 
 import bayesglm as bg
@@ -58,3 +62,23 @@ repr(fit), fit.interval(), fit.effects(), fit.anova()
 print(*{"arviz", "arviz_stats", "xarray", "pymc", "numba", "matplotlib", "scipy.stats", "dask"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_posterior_notes_over_dispersion(result_of):
+    data = samples.simulate("negative_binomial")
+    expected = smf.glm("y ~ x + u + g", data, family=sm.families.Poisson()).fit()
+    posterior = samples.model("poisson", data=data).approximate(seed=1)
+    (note,) = posterior.notes
+    assert float(re.search(r"is ([\d.]+) times", note)[1]) == pytest.approx(expected.pearson_chi2 / 195, abs=0.02)
+    assert repr(posterior).endswith(f"note: {note}")
+    assert samples.model("poisson", data=data, priors="weak").sample_prior(seed=1).notes == []
+    assert [family for family in samples.FAMILIES if result_of(family, "posterior").notes] == []
+
+
+def test_a_gamma_posterior_notes_when_it_is_far_narrower_than_the_fit():
+    data = samples.simulate("gamma", n=2000).assign(y=np.random.default_rng(0).lognormal(0, 1.3, 2000))
+    model = samples.model("gamma", "log", data=data)
+    fit, posterior = model.fit(), model.approximate(seed=1)
+    inflation = (fit.se["x"] / posterior.summary()["sd"]["coef[x]"]) ** 2
+    assert float(re.search(r"is ([\d.]+) times", posterior.notes[0])[1]) == pytest.approx(inflation, rel=0.1)
+    assert fit.notes == []

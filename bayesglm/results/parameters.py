@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.results.base import Result
 from bayesglm.results.posterior import BasePosterior
+from bayesglm.results.summary import Estimate
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Parameters:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, chosen: Any) -> "Parameters":
+    def __getitem__(self, chosen: slice | NDArray) -> "Parameters":
         return replace(self, positions=self.positions[chosen])
 
     @property
@@ -41,11 +42,16 @@ class Parameters:
     @property
     def values(self) -> NDArray:
         """At the result's points (points, parameters)."""
-        result, first = self.result, len(self.result.model.names)
+        result, model = self.result, self.result.model
         if isinstance(result, BasePosterior):
-            columns = [*result._points.T[:first], *self.auxiliary.values()]
+            columns = [*result._points.T[model.layout.coef], *self.auxiliary.values()]
             return np.column_stack([columns[i] for i in self.positions])
-        return np.hstack([result._combine(np.eye(1, first, i)[0]) for i in self.positions])
+        return np.hstack([result._combine(np.eye(1, len(model.names), i)[0]) for i in self.positions])
+
+    def summarize(self, prob: float, exponentiate: bool = False) -> Estimate:
+        if exponentiate:  # as in a summary, the family's own parameters keep their scale
+            return self.result._summarize_ratio(np.where(self.roles == "aux", self.values, np.exp(self.values)), prob)
+        return self.result._summarize(self.values, prob)
 
 
 def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
@@ -65,27 +71,24 @@ def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
 
 def _auxiliary(posterior: BasePosterior) -> dict[str, NDArray]:
     found = {}
-    for name, draws in posterior._reported().items():
-        if name == "coef":
-            continue
-        values = draws.values.reshape(-1, *draws.shape[2:])
-        for index in np.ndindex(values.shape[1:]):
+    variables, coords = posterior._reported_variables()
+    variables.pop("coef", None)
+    for name, (dims, draws) in variables.items():
+        for index in np.ndindex(draws.shape[2:]):
             if list(index) == sorted(index):  # a covariance matrix is symmetric
-                labels = ", ".join(str(draws[dim].values[i]) for dim, i in zip(draws.dims[2:], index))
-                found[f"{name}[{labels}]" if index else name] = values[(slice(None), *index)]
+                labels = ", ".join(str(coords[dim][i]) for dim, i in zip(dims, index))
+                found[f"{name}[{labels}]" if index else name] = draws[(..., *index)].ravel()
     return found
 
 
 def _positions(result: Result, names: list[str], terms: Any) -> NDArray:
     """A key is a parameter's name, or else stands for a whole term, a column in every outcome, or a vector."""
     model = result.model
-    p, first = len(model.columns), len(model.names)
     columns = {name: [j] for j, name in enumerate(model.columns)} | model.spec.predictors.columns_of_term
-    keys = {name: [k * p + j for k in range(model.family.width) for j in own] for name, own in columns.items()}
+    keys = {name: model.layout.positions("coef")[:, own].ravel().tolist() for name, own in columns.items()}
     for i, name in enumerate(names):
         keys.setdefault(name, [i])
-    for i, name in enumerate(names[first:], first):
-        if "[" in name:
+        if i >= len(model.names) and "[" in name:
             keys.setdefault(name.partition("[")[0], []).append(i)
     positions = []
     for term in terms if pd.api.types.is_list_like(terms) else [terms]:

@@ -1,0 +1,64 @@
+"""What figures and the report need of a result, beyond the methods that its users call."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.results.base import Result
+from bayesglm.results.cases import Cases
+from bayesglm.results.fit import BaseFit
+from bayesglm.results.posterior import BasePosterior
+
+
+class Printed(NamedTuple):
+    heading: list[str]
+    table: pd.DataFrame
+    figures: list[str]  # the lines under the table, without notes and warnings
+
+
+def printed(result: Result, **options: float | str) -> Printed:
+    """The parts of the printed result. The options are those of its summary."""
+    heading, table, below = result._sections(**options)  # type: ignore[arg-type]
+    alerts = result._alerts
+    return Printed(heading, table, [line for line in below if line not in alerts])
+
+
+def is_prior(result: Result) -> bool:
+    return isinstance(result, BasePosterior) and result.diagnostics.method == "prior"
+
+
+def has_robust_errors(result: Result) -> bool:
+    return isinstance(result, BaseFit) and result._uncertainty.kind == "robust"
+
+
+def degrees_of_freedom(fit: BaseFit) -> float:
+    """Of Student's t; infinite for the normal."""
+    return fit._uncertainty.df
+
+
+def point_estimate(result: Result) -> NDArray:
+    """A fit's parameters, or a posterior's mean."""
+    return result._centre.mean(0)
+
+
+def sampler_statistic(posterior: BasePosterior, name: str) -> NDArray:
+    """(chains, draws)."""
+    return posterior._statistics[name]
+
+
+def why_no_intervals(result: Result) -> str:
+    return result._without_uncertainty
+
+
+def why_no_replicates(result: Result) -> str:
+    quasi = "a quasi-likelihood states no distribution" if result._lacks_distribution else ""
+    return result._without_uncertainty or quasi
+
+
+def simulated(result: Result, cases: Cases, draws: int, most: int, rng: np.random.Generator) -> NDArray:
+    """Responses for the rows (outcomes, draws, rows), for `most` outcomes."""
+    points = result._draw_parameters(draws, rng)
+    parts = cases.map(lambda coded: result._draw_observations(points, coded)[:most].astype(float), draws)
+    return np.concatenate(parts, axis=-1)
