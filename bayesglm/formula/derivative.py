@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesglm.data.table import Table
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression, function_of
-from bayesglm.formula.functions import BASES, MOMENTS, Basis
+from bayesglm.formula.functions import BASES, MOMENTS, Expansion
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.spec import Spec
 from bayesglm.linalg.matrices import Matrix, is_sparse
@@ -79,7 +79,7 @@ class Differentiator(Evaluator):
         if not (isinstance(tree, ast.Call) and function_of(tree) in BASES):
             return self._slope(tree) * np.ones(len(self.table))
         inner = np.reshape(self._slope(tree.args[0]), (-1, 1))
-        return Basis(_times(self._basis_slopes(tree), inner), self._value(tree).fields)
+        return Expansion(_times(self._basis_slopes(tree), inner), self._value(tree).fields)
 
     def _slope(self, node: ast.expr) -> NDArray | float:
         if self.column not in Expression.of_tree(node).columns:

@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
 from bayesglm.data.columns import Column
 from bayesglm.data.table import Table, as_frame, column_names, read
-from bayesglm.errors import BayesGLMError, listing, show, silenced, warn
+from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import Family
 from bayesglm.formula.derivative import design_slopes
 from bayesglm.formula.evaluation import Evaluator
@@ -97,13 +97,6 @@ class Cases:
             offset = np.where(self.model.null.excludes(X), np.nan, offset)
         return X, offset
 
-    def out_of_range(self) -> list[str]:
-        """The bases that are undefined in some of the rows."""
-        evaluate = Evaluator(self.table, self.spec.state)
-        bases = [factor for factor in factors_of(self.model) if factor.fields]
-        with silenced():
-            return [basis.expression.name for basis in bases if np.isnan(basis.evaluate(evaluate)).any()]
-
     def why_undefined(self) -> str:
         """What makes some of the rows give NaN."""
         model, causes = self.model, []
@@ -111,11 +104,10 @@ class Cases:
             causes.append(f"outside the domain of the {model.family.link.name} link")
         if model.null is not None:
             causes.append("not estimable, because of collinear columns")
-        if not (bases := self.out_of_range()):
-            return f"η is {' or '.join(causes) or 'too large'}"
-        advice = "to go beyond it, fit with cr() or with bs(..., extrapolation='extend')"
-        others = "".join(f", or η is {cause}" for cause in causes)
-        return f"a value lies outside the range of the spline {listing(bases)}{others}; {advice}"
+        of_eta = f"η is {' or '.join(causes) or 'too large'}"
+        if beyond := self.spec.beyond_range(self.table):
+            return f"{of_eta}, or {beyond}" if causes else beyond
+        return of_eta
 
     def in_place(self, parts: list[NDArray], lead: tuple[int, ...], cause: str = "") -> NDArray:
         """Join results along their last axis, with NaN for the incomplete rows. Any other NaN has the `cause`."""

@@ -99,6 +99,7 @@ class Intervention:
         return labels if table.matrix is None else self.numbers(labels)
 
     def _unit_ratio(self, x: NDArray) -> Quantity:
+        cases = self.population.cases
         refusal = BayesGLMError(
             f"adding one to {show(self.name)} leaves the range on which the model is defined; "
             "name the values to compare with values="
@@ -107,7 +108,7 @@ class Intervention:
             raised = self.mean(x + 1)
         except BayesGLMError as error:
             raise refusal from error
-        if self.causes and self.population.cases.with_column(self.name, x + 1).out_of_range():
+        if self.causes and cases.spec.beyond_range(cases.with_column(self.name, x + 1).table):
             raise refusal
         return Quantity("ratio", "+1", _ratio(raised, self.mean(x)), "log")
 
