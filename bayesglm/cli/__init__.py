@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (BayesGLMError, UnicodeError) as error:
         tell(f"error: {error}")
     except OSError as error:
-        tell("error: " + f"{error.filename}: " * bool(error.filename) + str(error.strerror or error))
+        tell(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")
     except MemoryError:
         tell("error: out of memory; ask for fewer draws, or give the data as a folder of Parquet files")
     else:

@@ -1,11 +1,13 @@
 """The command line's grammar and its help."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.version import __version__
+
+AddArgument = Callable[..., argparse.Action]
 
 ROLES = {
     "trials": "binomial trials",
@@ -98,7 +100,8 @@ def _fit(parser: Parser) -> None:
     add("--save", metavar="FILE", help="store the result as netCDF, for 'bayesglm predict' or bayesglm.load")
     add("--include-data", action="store_true", help="store the training rows too")
     add("--report", metavar="FILE.html", help="write a page with the estimates, diagnostics and plots")
-    _shared(parser, add)
+    add = _shared(parser, add)
+    add("--keep-totals", action="store_true", help="take rows that look like totals as data")
 
 
 def _predict(parser: Parser) -> None:
@@ -112,7 +115,8 @@ def _predict(parser: Parser) -> None:
     _shared(parser, add)
 
 
-def _shared(parser: Parser, add_to_output: Any) -> None:
+def _shared(parser: Parser, add_to_output: AddArgument) -> AddArgument:
+    """Add the options of both commands, and return the way to add more about reading."""
     add_to_output("--prob", type=probability, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
     add = parser.add_argument_group("reading DATA").add_argument
     add("--sep", type=separator, metavar="CHAR", help="between cells; by default comma, semicolon, tab or |")
@@ -121,6 +125,7 @@ def _shared(parser: Parser, add_to_output: Any) -> None:
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--sheet", metavar="NAME", help="of a workbook, by name or from 1 (default: the first with the columns)")
     add("--missing", action="append", metavar="TEXT", help="what marks a missing value, in place of NA and its like")
+    return add
 
 
 def probability(text: str) -> float:

@@ -3,24 +3,26 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesglm.cli.header import fold
-from bayesglm.cli.wanted import Wanted, copy_of
+from bayesglm.cli.totals import totals_among
+from bayesglm.cli.wanted import Label, Wanted, copy_of
 from bayesglm.data.columns import quoted
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, listing, show, warn
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
 PADDED = r"^0\d+$"
-GROUPED = r"^[-+]?(0|[1-9]\d{0,2}(\.\d{3})?)$"
-MARKED = r"^[-+−]?[\d.,]*\d([.,'’ \x{a0}\x{202f}]\d+)*([eE][-+]?\d+)?$"  # a number under some convention
+AMBIGUOUS = r"^[-+−]?(0|[1-9]\d{0,2}(\.\d{3})?)$"  # a number whether its point is decimal or groups thousands
+NUMERAL = r"^[-+−]?[\d.,]*\d([.,'’ \x{a0}\x{202f}]\d+)*([eE][-+]?\d+)?$"  # a number under some convention
 GROUPING = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ".": r"\.", ",": ","}
-TOTAL = re.compile(r"((grand )?totals?|sum|all)\W*")
 PROBE = 200  # cells; a cast that fails is slow, so it is tried on a few first
+
+Cells = pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -33,46 +35,49 @@ class Notation:
     encoding: str = "utf-8"
     sheet: str | None = None
     missing: Sequence[str] | None = None
+    keep_totals: bool = False
 
     def __post_init__(self) -> None:
         if self.thousands == (self.decimal or "."):
             raise BayesGLMError(f"--thousands {self.thousands} needs another mark for --decimal")
 
+    @property
+    def markers(self) -> Sequence[str]:
+        return MISSING if self.missing is None else self.missing
 
-def to_frame(columns: Mapping[str, Any], rows: int, last: Sequence[str], wanted: Wanted, notation: Notation) -> Any:
-    """Arrow columns of text as a pandas frame, whose rows count from 1. `last` is the whole of the last row."""
-    texts = {name: pc.utf8_trim_whitespace(cells) for name, cells in columns.items()}
+
+def to_frame(
+    table: pa.Table, positions: Mapping[str, int], marks: list[pd.Series], wanted: Wanted, notation: Notation
+) -> pd.DataFrame:
+    """A table of text, whose columns are named by position, as a frame. `marks` are those of `totals.marks_in`."""
+    texts = {name: pc.utf8_trim_whitespace(table[str(i)]) for name, i in positions.items()}
     _refuse_second_header(texts)
+    used = [name for name in texts if name not in wanted.copied or name in (*wanted.names, *wanted.optional)]
+    numbers = {name: _numbers(_without(texts[name], notation.markers), notation) for name in used}
+    totals = np.zeros(len(table), bool)
+    if not (wanted.aligned or notation.keep_totals):
+        absent = [*notation.markers, *(cell.strip() for alike in marks for cell in alike.unique())]
+        unlabelled = (name for name in used if name not in wanted.labels)
+        figures = {name: numbers[name] or _numbers(_without(texts[name], absent), notation) for name in unlabelled}
+        if columns := {name: np.asarray(cells, float) for name, cells in figures.items() if cells}:
+            totals = totals_among(pd.DataFrame(columns, copy=False), marks)
+    if totals.any():
+        warn(f"left out the totals or averages in row {listing(np.flatnonzero(totals) + 1)}; see --keep-totals")
+        texts = {name: pc.if_else(totals, "", text) for name, text in texts.items()}
+        numbers = {name: _numbers(_without(texts[name], notation.markers), notation) for name in used}
     found = {copy_of(name): texts[name] for name in wanted.copied}
-    for name, text in texts.items():
-        if name not in wanted.copied or name in (*wanted.names, *wanted.optional):
-            found[name] = _column(name, text, wanted.labels.get(name), notation)
-    frame = numbered({name: cells.to_pandas() for name, cells in found.items()}, rows)
-    if not wanted.aligned and _ends_with_totals(frame, last):
-        warn(f"row {rows} holds the totals of the rows above it, so it was left out")
-        return to_frame({name: cells[:-1] for name, cells in columns.items()}, rows - 1, (), wanted, notation)
-    return frame
+    found |= {name: _column(name, texts[name], numbers[name], wanted.labels.get(name), notation) for name in used}
+    kept = {name: (cells.filter(~totals) if totals.any() else cells).to_pandas() for name, cells in found.items()}
+    return pd.DataFrame(kept, pd.RangeIndex((~totals).sum()), copy=False).set_axis(np.flatnonzero(~totals) + 1)
 
 
-def numbered(columns: Mapping[str, pd.Series], rows: int) -> pd.DataFrame:
-    return pd.DataFrame(columns, pd.RangeIndex(rows), copy=False).set_axis(pd.RangeIndex(1, rows + 1))
+def typed_levels(texts: Sequence[str], missing: Sequence[str] = ()) -> list[Label]:
+    """Labels from the command line or from folders' names, as the same cells in a file would be read."""
+    text, notation = pa.chunked_array([texts], pa.string()), Notation(missing=missing)
+    return _column("", text, _numbers(_without(text, missing), notation), (), notation).to_pylist()
 
 
-def _ends_with_totals(frame: pd.DataFrame, last: Sequence[str]) -> bool:
-    if len(frame) < 3 or not any(TOTAL.fullmatch(fold(cell)) for cell in last):
-        return False
-    numbers = frame.select_dtypes("number").astype(float)
-    above, total = numbers.iloc[:-1], numbers.iloc[-1]
-    # A sum of one number proves nothing, and the cells may have been rounded after they were summed.
-    return bool((((above.sum() - total).abs() < 1e-3 * total.abs()) & ((above.abs() > 0).sum() > 1)).any())
-
-
-def typed_levels(texts: Sequence[str]) -> list[Any]:
-    """Levels from the command line, as the same cells in a file would be read."""
-    return _column("--levels", pa.chunked_array([texts], pa.string()), (), Notation(missing=())).to_pylist()
-
-
-def _refuse_second_header(texts: Mapping[str, Any]) -> None:
+def _refuse_second_header(texts: Mapping[str, Cells]) -> None:
     if len(texts) < 2:  # a lone column named y may well hold y and n
         return
     (name, first), *others = texts.items()
@@ -82,18 +87,17 @@ def _refuse_second_header(texts: Mapping[str, Any]) -> None:
             raise BayesGLMError(f"row {row + 1} repeats the header; keep one table in the file, with one header")
 
 
-def _column(name: str, text: Any, levels: Sequence[Any] | None, notation: Notation) -> Any:
-    markers = MISSING if notation.missing is None else notation.missing
+def _column(name: str, text: Cells, numbers: Cells | None, levels: Sequence[Label] | None, notation: Notation) -> Cells:
+    """`levels` is None unless the column is known to hold labels, and empty if it is not known which."""
     if levels and any(isinstance(level, str) for level in levels):
-        return _without(text, [marker for marker in markers if marker not in levels])
-    cells = _without(text, markers)
-    numbers = _numbers(cells, notation)
+        return _without(text, [marker for marker in notation.markers if marker not in levels])
+    cells = _without(text, notation.markers)
     if numbers is None:
         if _all(cells, r"(?i)^(true|false)$"):
             return pc.equal(pc.ascii_lower(cells), "true")
         if levels is None:
             _refuse_other_notation(name, cells, notation)
-        return _labels(name, text, markers, notation)
+        return _labels(name, text, notation)
     padded = pa.types.is_integer(numbers.type) and pc.any(pc.match_substring_regex(cells[: 50 * PROBE], PADDED)).as_py()
     if levels == ():
         # Labels stay text where numbers would lose their zeros or merge them, as with 1.1 and 1.10.
@@ -102,21 +106,26 @@ def _column(name: str, text: Any, levels: Sequence[Any] | None, notation: Notati
         return cells if padded or merged else numbers
     if levels is None and padded:
         warn(f"column {show(name)} has leading zeros, but is read as numbers; for labels write C({quoted(name)})")
-    if notation.sep == ";" and not notation.decimal and pa.types.is_floating(numbers.type) and _all(cells, GROUPED):
-        warn(f"the points in column {show(name)} are read as decimal; if not, pass --decimal , --thousands .")
+    # Semicolons are the separator where commas are decimal, and there points group thousands.
+    undeclared = notation.sep == ";" and not (notation.decimal or notation.thousands)
+    if undeclared and _all(cells, AMBIGUOUS) and (row := pc.index(pc.match_substring(cells, "."), True).as_py()) >= 0:
+        raise BayesGLMError(
+            f"the points in column {show(name)} may be decimal or group thousands: row {row + 1} is "
+            f"{show(cells[row].as_py())}; pass --decimal '.' or --decimal ',' --thousands '.'"
+        )
     return numbers
 
 
-def _without(text: Any, markers: Sequence[str]) -> Any:
+def _without(text: Cells, markers: Sequence[str]) -> Cells:
     absent = pc.is_in(text, pa.array(["", *markers], text.type))
     return pc.if_else(absent, pa.scalar(None, text.type), text) if pc.any(absent).as_py() else text
 
 
-def _all(cells: Any, pattern: str) -> bool:
+def _all(cells: Cells, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (cells[:PROBE], cells))
 
 
-def _cast(cells: Any, kind: Any) -> Any:
+def _cast(cells: Cells, kind: pa.DataType) -> Cells | None:
     try:
         cells[:PROBE].cast(kind)
         return cells.cast(kind)
@@ -124,7 +133,7 @@ def _cast(cells: Any, kind: Any) -> Any:
         return None
 
 
-def _numbers(cells: Any, notation: Notation) -> Any:
+def _numbers(cells: Cells, notation: Notation) -> Cells | None:
     """The column as numbers, or None if any cell is not one."""
     decimal = notation.decimal or "."
     if notation.thousands:
@@ -143,11 +152,11 @@ def _numbers(cells: Any, notation: Notation) -> Any:
     return numbers if whole is None else whole
 
 
-def _refuse_other_notation(name: str, cells: Any, notation: Notation) -> None:
-    if not _all(cells, MARKED):
+def _refuse_other_notation(name: str, cells: Cells, notation: Notation) -> None:
+    if not _all(cells, NUMERAL):
         return
     ways = [
-        f"--decimal {decimal!r}" + f" --thousands {thousands!r}" * bool(thousands)
+        f"--decimal {decimal!r} --thousands {thousands!r}" if thousands else f"--decimal {decimal!r}"
         for decimal in ".,"
         for thousands in (None, *GROUPING)
         if thousands != decimal and _numbers(cells, Notation(decimal=decimal, thousands=thousands)) is not None
@@ -162,8 +171,9 @@ def _refuse_other_notation(name: str, cells: Any, notation: Notation) -> None:
         )
 
 
-def _labels(name: str, text: Any, markers: Sequence[str], notation: Notation) -> Any:
+def _labels(name: str, text: Cells, notation: Notation) -> Cells:
     """Among labels a marker such as NA may be a label itself, so the reading is said aloud."""
+    markers = notation.markers
     if notation.missing is None:
         distinct = set(pc.unique(text).to_pylist()) - {""}
         others = distinct - set(markers)

@@ -6,15 +6,17 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from bayesglm.cli.cells import Notation, to_frame
 from bayesglm.cli.header import TITLE_ROWS, find_header, locate
+from bayesglm.cli.totals import MARK, marks_in
 from bayesglm.cli.wanted import Wanted
 from bayesglm.errors import BayesGLMError, show, warn
 
@@ -35,19 +37,21 @@ def read_delimited(data: bytes, wanted: Wanted, notation: Notation) -> pd.DataFr
     (sep, end), header = find_header(_first_rows(data, separators), wanted, advice)
     positions, width = locate(header, wanted), len(header)
     tidy, start = _tidy(data, end, sep, width, wanted.aligned)
+    rows = pa.py_buffer(tidy)[start:]
+    # One search of the bytes tells whether the other columns must be read too, for the marks of totals.
+    marked = pc.match_substring_regex(pa.scalar(memoryview(rows), pa.large_binary()), MARK).as_py()
     try:
-        table = _parse(pa.py_buffer(tidy)[start:], sep, width, list(positions.values()) or [0])
+        table = _parse(rows, sep, width, range(width) if marked else positions.values() or [0])
     except pa.ArrowInvalid as error:
         _check_rows(data, end, sep, width)
         raise BayesGLMError(f"cannot read the data: {error}") from None
     # Arrow lets a quote that is never closed swallow the rows after it.
     if b'"' in tidy and len(table) != tidy.count(b"\n", start):
         _check_rows(data, end, sep, width)
-    _, last = next(_records(tidy, tidy.rfind(b"\n", 0, -1) + 1, sep))
-    return to_frame(dict(zip(positions, table.columns)), len(table), last, wanted, replace(notation, sep=sep))
+    return to_frame(table, positions, marks_in(table.columns) if marked else [], wanted, replace(notation, sep=sep))
 
 
-def _parse(rows: pa.Buffer, sep: str, width: int, positions: list[int]) -> pa.Table:
+def _parse(rows: pa.Buffer, sep: str, width: int, positions: Iterable[int]) -> pa.Table:
     """The cells at these positions, as text."""
     schema = pa.schema([(str(i), pa.string()) for i in positions])
     if not rows.size:
@@ -119,8 +123,14 @@ def _check_rows(data: bytes, start: int, sep: str, width: int) -> None:
             if len(cells) != width and any(map(str.strip, cells)):
                 text = show(data[start:end].decode().strip())
                 advice = "complete the row or remove it"
-                if len(cells) > width:
+                if len(cells) > width and not any(cells[width:]):
+                    advice = f"if the rows end in {show(sep)}, end the header with it too"
+                elif len(cells) > width:
                     advice = f"quote the cells that hold {show(sep)}, or pass the right --sep and --decimal"
+                    if len(cells) == width + 1:
+                        advice = (
+                            f"if the rows start with row names from R, write them with col.names=NA; or else {advice}"
+                        )
                 raise BayesGLMError(
                     f"line {line()} has {len(cells)} cells, but the header has {width}: {text}; {advice}"
                 )

@@ -10,12 +10,12 @@ from bayesglm.api.glm import GLM
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.arguments import ROLES
 from bayesglm.cli.cells import typed_levels
-from bayesglm.cli.destinations import check_destinations, write_text
+from bayesglm.cli.destinations import check_destinations, unwinding_on_sigterm, write_text
 from bayesglm.cli.formats import as_csv, as_json, as_table
 from bayesglm.cli.priors import parse_priors
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
-from bayesglm.cli.wanted import wanted_to_fit
+from bayesglm.cli.wanted import Label, wanted_to_fit
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import lookup
 
@@ -29,13 +29,12 @@ def run(options: Namespace) -> None:
 
     frame = read_table(options, wanted)
     model = GLM(options.formula, frame, options.family, options.link, priors, levels=levels or None, **roles)
-    if options.exponentiate and not model.family.link.ratio:
-        raise BayesGLMError(f"--exponentiate gives no ratio under the {model.family.link.name} link; leave it out")
     result, style = _infer(model, options), _given(options, "prob", "exponentiate", "interval")
     text = _formatted(result, options.format, style)
     # The files come first, since a reader that closes the pipe ends the run.
     if options.save:
-        result.save(options.save, include_data=options.include_data)
+        with unwinding_on_sigterm():
+            result.save(options.save, include_data=options.include_data)
     if options.report:
         from bayesglm.report import render
 
@@ -59,14 +58,12 @@ def _refuse_idle_options(options: Namespace) -> None:
         raise BayesGLMError("--include-data needs --save")
     if os.path.isdir(options.data):
         for name in filter(vars(options).get, ("sample", "cluster", "include_data")):
-            raise BayesGLMError(
-                f"--{name.replace('_', '-')} needs all the rows in memory, and a folder is read in parts; give one "
-                "file" + ", or use --approximate" * (name == "sample")
-            )
+            option, way_out = name.replace("_", "-"), "use --approximate" if name == "sample" else "leave it out"
+            raise BayesGLMError(f"--{option} needs all the rows in memory; give one file, not a folder, or {way_out}")
 
 
-def _levels(texts: Sequence[str]) -> dict[str, list[Any]]:
-    levels: dict[str, list[Any]] = {}
+def _levels(texts: Sequence[str]) -> dict[str, list[Label]]:
+    levels: dict[str, list[Label]] = {}
     for text in texts:
         name, _, listed = map(str.strip, text.partition("="))
         labels = [label.strip() for row in csv.reader(listed.splitlines(), skipinitialspace=True) for label in row]

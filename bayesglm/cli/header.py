@@ -3,35 +3,39 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from bayesglm.cli.wanted import Wanted
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 
 TITLE_ROWS = 200  # how far down a header may be
 
+Place = TypeVar("Place")
+
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def find_header(rows: Iterable[tuple[Any, Sequence[str]]], wanted: Wanted, advice: str) -> tuple[Any, Sequence[str]]:
+def find_header(
+    rows: Iterable[tuple[Place, Sequence[str]]], wanted: Wanted, advice: str
+) -> tuple[Place, Sequence[str]]:
     """The first of the (place, cells) that holds every wanted name."""
     needed = set(map(fold, wanted.required))
-    nearest: tuple[int, int, Sequence[str]] = (0, 0, ())
+    seen = []
     for place, cells in rows:
-        names = {fold(cell) for cell in cells} - {""}
+        names = set(map(fold, cells)) - {""}
         if needed <= names and len(names) > wanted.rest:
             return place, cells
-        rank = (len(needed & names), min(len(names), 2), cells)
-        nearest = max(nearest, rank, key=lambda rank: rank[:2])
-    if not nearest[1]:
+        seen.append([cell.strip() for cell in cells if cell.strip()])
+    # The likeliest header has the most wanted names, and is no title of one cell.
+    known = max(seen, key=lambda cells: (len(needed & set(map(fold, cells))), min(len(cells), 2)), default=[])
+    if not known:
         raise BayesGLMError("the data is empty")
-    if needed <= set(map(fold, nearest[2])):
+    absent = [name for name in wanted.required if fold(name) not in map(fold, known)]
+    if not absent:
         raise BayesGLMError(f"the data has no other column for '.' to stand for{advice}")
-    known, folded = [cell.strip() for cell in nearest[2] if cell.strip()], set(map(fold, nearest[2]))
-    absent = [name for name in wanted.required if fold(name) not in folded]
-    hint = suggestion(absent[0], known) if nearest[0] else f"it starts with {listing(known)}{advice}"
+    hint = suggestion(absent[0], known) if absent != wanted.required else f"it starts with {listing(known)}{advice}"
     raise BayesGLMError(f"the data has no column {listing(absent)}; {hint}")
 
 

@@ -23,14 +23,15 @@ def in_command_terms(message: str) -> str:
         if not (name := match["keyword"] or match["method"]):
             return match[0]
         value = f"{match['column']}=FIRST,SECOND,..." if match["column"] else match["value"] or match["number"]
-        return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
+        return f"--{name.replace('_', '-')} {value or ''}".rstrip()
 
     return ADVICE.sub(option, PYTHON_ONLY.sub("", message))
 
 
 def tell(message: str) -> None:
     """One line on standard error."""
-    print(f"bayesglm: {printable(in_command_terms(message))}", file=sys.stderr)
+    if sys.stderr is not None:  # print would otherwise put it among the results
+        print(f"bayesglm: {printable(in_command_terms(message))}", file=sys.stderr)
 
 
 def emit(text: str) -> None:

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from bayesglm.formula.expression import CONSTANTS, NAME, PI, STRING, Expression, function_of
 from bayesglm.formula.functions import FACTOR_FUNCTIONS
@@ -15,11 +14,13 @@ HYPHENATED = re.compile(r"[\w.]+(?:-[\w.]+)+")
 WORDS = {"and", "or", "not", "in"}
 OTHERS = "\0"  # stands for the columns that only the file can name
 
+Label = str | float | bool
+
 
 @dataclass(frozen=True)
 class Wanted:
     names: Sequence[str]  # the columns that must be there
-    labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # columns of labels, with the levels if known
+    labels: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # columns of labels, with the levels if known
     rest: bool = False  # whether the other columns are wanted too, for a "."
     aligned: bool = False  # whether each row will be answered, so that one of empty cells must stay
     copied: Sequence[str] = ()  # the columns that are also wanted as they were written
@@ -36,9 +37,9 @@ def copy_of(name: str) -> str:
     return f"\0{name}"
 
 
-def label_columns(plan: Plan) -> dict[str, Sequence[Any]]:
+def label_columns(plan: Plan) -> dict[str, Sequence[Label]]:
     """The columns that a formula takes as labels, even where they look like numbers."""
-    labels: dict[str, Sequence[Any]] = {}
+    labels: dict[str, Sequence[Label]] = {}
     for expression in (*plan.response, *plan.factors):
         if len(expression.columns) != 1:
             continue
@@ -63,7 +64,9 @@ def is_declared_factor(expression: Expression) -> bool:
     return isinstance(call.args[0], ast.Name) or function_of(call.args[0]) == "Q"
 
 
-def wanted_to_fit(formula: str, roles: Mapping[str, str], levels: Mapping[str, Any], cluster: str | None) -> Wanted:
+def wanted_to_fit(
+    formula: str, roles: Mapping[str, str], levels: Mapping[str, Sequence[Label]], cluster: str | None
+) -> Wanted:
     mentioned = {quoted or name for quoted, name, call in MENTION.findall(formula) if (quoted or name) and not call}
     plan = Plan.of_formula(formula, [OTHERS, *sorted(mentioned - WORDS)], roles)
     used, rest = plan.columns(), OTHERS in plan.columns()

@@ -1,7 +1,10 @@
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 
 import bayesglm as bg
@@ -61,8 +64,47 @@ def test_an_interrupted_write_leaves_the_old_file_and_says_nothing(run, monkeypa
         raise KeyboardInterrupt
 
     run(*FIT, "--save", "model.nc")
-    Path("out.csv").write_text("old")
+    Path("out.csv").write_text("prediction\n1\n")
     monkeypatch.setattr(os, "fsync", interrupt)
     outcome = run("predict", "model.nc", "data.csv", "--output", "out.csv")
     assert (outcome.status, outcome.out, outcome.err) == (130, "", "")
-    assert Path("out.csv").read_text() == "old" and sorted(os.listdir()) == ["data.csv", "model.nc", "out.csv"]
+    assert Path("out.csv").read_text() == "prediction\n1\n" and sorted(os.listdir()) == [
+        "data.csv",
+        "model.nc",
+        "out.csv",
+    ]
+
+
+WRITES = [(*FIT, "--save"), (*FIT, "--report"), ("predict", "model.nc", "data.csv", "--keep", "g", "--output")]
+
+
+@pytest.mark.parametrize("command", WRITES, ids=lambda command: command[-1])
+def test_only_an_empty_file_or_one_of_the_outputs_kind_is_replaced(run, command):
+    run(*FIT, "--save", "model.nc")
+    Path("other.csv").write_text("id,predictions\n1,2\n")
+    with h5py.File("other.nc", "w") as file:
+        file["rain"] = [1, 2]
+    for name in ("other.csv", "other.nc"):
+        before = Path(name).read_bytes()
+        assert f"{name} exists and is not" in run(*command, name).refusal
+        assert Path(name).read_bytes() == before
+    Path("mine").touch()
+    assert [run(*command, "mine").status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("command", WRITES[::2], ids=lambda command: command[-1])
+def test_sigterm_during_a_write_leaves_no_draft(run, monkeypatch, command):
+    run(*FIT, "--save", "model.nc")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit) as stop:
+        run(*command, "new")
+    assert stop.value.code == 143 and sorted(os.listdir()) == ["data.csv", "model.nc"]
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def test_a_save_that_finds_no_room_is_a_refusal(run):
+    limited = "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    program = f"{limited}; runpy.run_module('bayesglm', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-B", "-c", program, *FIT, "--save", "model.nc"], capture_output=True)
+    assert done.returncode == 2 and b"cannot write 'model.nc'" in done.stderr
+    assert os.listdir() == ["data.csv"]

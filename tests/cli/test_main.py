@@ -72,3 +72,16 @@ def test_a_closed_pipe_is_quiet(run):
     done = subprocess.run([*COMMAND, "fit", "data.csv", "z ~ x"], stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_without_standard_error_no_message_joins_the_results(run, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert run("fit", "data.csv", "z ~ x + I(2 * x)", "--format", "json").json["n"] == 12
+    refused = run("fit", "data.csv", "z ~ absent")
+    assert (refused.status, refused.out) == (2, "")
+
+
+def test_without_standard_output_the_files_are_still_written(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert run("fit", "data.csv", "z ~ x", "--save", "model.nc").status == 0
+    assert bg.load("model.nc").n == 12

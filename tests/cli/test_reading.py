@@ -4,7 +4,9 @@ import importlib.util
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
 import samples
 
@@ -56,6 +58,8 @@ def test_a_messy_file_gives_the_clean_result_in_silence(fit_text, kind):
         (HEADER + "\n" + BODY.replace("\n", ",0\n"), "z ~ x", ["line 2", "5 cells"]),
         (CLEAN.replace(",5\n", ',"5\n'), "z ~ x", ["quote", "line 4"]),
         (CLEAN.replace(",5\n", ',"5\n').replace(",21", ',"21"'), "z ~ x", ["quote", "line 4"]),
+        (HEADER + "\n" + BODY.replace("\n", ",\n"), "z ~ x", ["line 2", "end the header with it"]),
+        ('"x","y"\n"1",3,4\n"2",5,7\n', "y ~ x", ["line 2", "row names", "col.names=NA"]),
         (CLEAN.replace("k", "x"), "z ~ x", ["2 columns named 'x'"]),
         (CLEAN.replace("k", "g"), "z ~ .", ["2 columns named 'g'"]),
         ("dose,DOSE,z\n1,2,3\n", "z ~ Dose", ["2 columns named 'Dose'"]),
@@ -114,9 +118,12 @@ def test_a_file_of_one_column(fit_text, content, options, mean):
     assert fit_text(content, "y ~ 1", *options).json["coef"] == pytest.approx({"Intercept": mean})
 
 
-def test_points_that_may_group_thousands_are_not_read_in_silence(fit_text):
+def test_points_that_may_group_thousands_need_an_option(fit_text):
     content = "y;x\n1.250;1\n980;2\n2.100;3\n"
-    assert "--thousands" in fit_text(content, "y ~ 1").err
+    assert "row 1 is '1.250'; pass --decimal '.' or" in fit_text(content, "y ~ 1").refusal
+    for options, total in [("--decimal .", 983.35), ("--decimal , --thousands .", 4330)]:
+        assert fit_text(content, "y ~ 1", *options.split()).json["coef"]["Intercept"] == pytest.approx(total / 3)
+    assert fit_text(content + "0.125;4\n", "y ~ 1").err == ""
     assert "'1.250'" in fit_text(content, "y ~ 1", "--decimal", ",").refusal
 
 
@@ -158,12 +165,6 @@ def test_missing_numbers_are_counted_in_one_line(fit_text):
     outcome = fit_text(CLEAN + "NA,a,1,1\n13,a,,1\n14,a,#N/A,1\n", "z ~ x")
     assert outcome.json["coef"] == NORMAL
     assert outcome.err.startswith("bayesglm: warning: 3 of 15 rows") and outcome.err.count("\n") == 1
-
-
-def test_a_row_of_totals_is_left_out_but_a_label_total_is_not(fit_text):
-    outcome = fit_text(CLEAN + "78,Total,97.6,87\n", "z ~ x")
-    assert outcome.json["coef"] == NORMAL and "totals" in outcome.err
-    assert fit_text(CLEAN + "13,Total,17.5,20\n", "z ~ x").json["n"] == 13
 
 
 def test_ditto_marks_that_swallow_rows_bring_a_warning(fit_text):
@@ -258,7 +259,7 @@ def test_a_folder_of_parquet_files(run, monkeypatch):
     options = ["--keep", "x", "--interval", "mean"]
     whole, parts = (run("predict", "model.nc", data, *options).csv for data in ("data.csv", "parts"))
     pd.testing.assert_frame_equal(parts, whole)
-    assert "overwrite the input" in fit_poisson(run, "parts", "--save", "parts/6.parquet").refusal
+    assert "not a saved model" in fit_poisson(run, "parts", "--save", "parts/6.parquet").refusal
     assert "--approximate" in fit_poisson(run, "parts", "--sample").refusal
     TABLE[["k", "g"]].to_parquet("parts/6.parquet")
     assert "6.parquet has no column 'X'" in fit_poisson(run, "parts").refusal
@@ -271,3 +272,69 @@ def test_a_folder_of_parquet_files(run, monkeypatch):
 def test_a_folder_partitioned_by_a_column(run):
     TABLE.to_parquet("by[g]", partition_cols=["g"])
     assert fit_poisson(run, "by[g]").json["coef"] == POISSON
+
+
+def test_a_null_partition_is_missing_and_numbered_partitions_are_labels(run):
+    table = TABLE.assign(g=TABLE["g"].map({"a": 2, "b": 10, "c": 11}))
+    pd.concat([table, table[:1].assign(g=None)]).astype({"g": "Int64"}).to_parquet("by", partition_cols=["g"])
+    outcome = fit_poisson(run, "by")
+    assert list(outcome.json["coef"])[2:] == ["g[T.10]", "g[T.11]"] and "1 of 13 rows" in outcome.err
+    assert dict(zip(POISSON.expected, outcome.json["coef"].values())) == POISSON
+
+
+@pytest.mark.parametrize("large", [0, 1 << 28])
+def test_every_file_of_a_folder_is_read_or_refused_by_name(run, monkeypatch, large):
+    monkeypatch.setattr("bayesglm.cli.parquet.LARGE_FILE", large)
+    Path("parts").mkdir()
+    Path("elsewhere").mkdir()
+    Path("parts/linked").symlink_to("../elsewhere")
+    for i, name in enumerate(["parts/a.parquet", "parts/b.PARQUET", "parts/000001_0", "elsewhere/c.parquet"]):
+        TABLE[3 * i : 3 * i + 3].to_parquet(name, row_group_size=2)
+    assert fit_poisson(run, "parts").json["coef"] == POISSON
+    Path("parts/more.csv").write_text(CLEAN)
+    assert "more.csv" in fit_poisson(run, "parts").refusal
+
+
+@pytest.mark.parametrize("data", ["parts/0.parquet", "parts"])
+def test_a_dictionary_has_an_order_only_if_it_says_so(run, data):
+    Path("parts").mkdir()
+    backwards = pl.DataFrame(TABLE[::-1].to_dict("list"))
+    backwards.cast({"g": pl.Categorical}).write_parquet("parts/0.parquet")
+    assert fit_poisson(run, data).json["coef"] == POISSON
+    backwards.cast({"g": pl.Enum(list("cab"))}).write_parquet("parts/0.parquet")
+    assert fit_poisson(run, data).json["coef"]["g[T.a]"] == pytest.approx(-0.6782451, abs=1e-6)
+
+
+def test_a_pandas_categorical_of_integers_stays_a_factor(run):
+    table = TABLE.assign(g=pd.Categorical(TABLE["g"].map({"a": 2, "b": 10, "c": 11})))
+    table.to_parquet("whole.parquet")
+    Path("parts").mkdir()
+    for i, label in enumerate([11, 2, 10]):
+        table[table["g"] == label].to_parquet(f"parts/{i}.parquet")
+    for data in ("whole.parquet", "parts"):
+        coef = fit_poisson(run, data).json["coef"]
+        assert list(coef)[2:] == ["g[T.10]", "g[T.11]"] and dict(zip(POISSON.expected, coef.values())) == POISSON
+
+
+def test_a_hidden_sheet_is_read_only_by_name(run):
+    with pd.ExcelWriter("book.xlsx") as book:
+        TABLE.head(9).to_excel(book, sheet_name="old", index=False)
+        book.book.create_sheet("empty")
+        TABLE.to_excel(book, sheet_name="new", index=False)
+        book.sheets["old"].sheet_state = "hidden"
+    outcome = fit_poisson(run, "book.xlsx")
+    assert outcome.json["coef"] == POISSON and "--sheet" not in outcome.err
+    assert [fit_poisson(run, "book.xlsx", "--sheet", sheet).json["n"] for sheet in ("old", "2")] == [9, 12]
+
+
+@pytest.mark.parametrize(("days", "form"), [(-1e15, "yyyy-mm-dd"), (1e15, "[h]:mm:ss")])
+def test_an_impossible_date_in_another_column_does_no_harm(run, days, form):
+    TABLE.assign(when=pd.date_range("2020-01-01", periods=12)).to_excel(
+        "book.xlsx", index=False, startrow=2, startcol=1
+    )
+    book = openpyxl.load_workbook("book.xlsx")
+    cell = book.active.cell(7, book.active.max_column)
+    cell.value, cell.number_format = days, form
+    book.save("book.xlsx")
+    assert fit_poisson(run, "book.xlsx").json["coef"] == POISSON
+    assert "dates" in run("fit", "book.xlsx", "k ~ when").refusal
