@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ NUMERAL = r"^[-+−]?[\d.,]*\d([.,'’ \x{a0}\x{202f}]\d+)*([eE][-+]?\d+)?$"  # 
 GROUPING = {" ": r"[ \x{a0}\x{202f}]", "'": "['’]", ".": r"\.", ",": ","}
 PROBE = 200  # cells; a cast that fails is slow, so it is tried on a few first
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def to_frame(
     return pd.DataFrame(kept, pd.RangeIndex((~totals).sum()), copy=False).set_axis(np.flatnonzero(~totals) + 1)
 
 
-def typed_levels(texts: Sequence[str], missing: Sequence[str] = ()) -> list[Label]:
-    """Labels from the command line or from folders' names, as the same cells in a file would be read."""
-    text, notation = pa.chunked_array([texts], pa.string()), Notation(missing=missing)
-    return _column("", text, _numbers(_without(text, missing), notation), (), notation).to_pylist()
+def typed_levels(texts: Sequence[str]) -> list[Label]:
+    """Levels from the command line, as the same cells in a file would be read."""
+    text, notation = pa.chunked_array([texts], pa.string()), Notation(missing=())
+    return _column("--levels", text, _numbers(text, notation), (), notation).to_pylist()
 
 
 def _refuse_second_header(texts: Mapping[str, Cells]) -> None:

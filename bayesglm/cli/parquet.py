@@ -2,6 +2,7 @@
 
 import glob
 import importlib.util
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.header import locate
 from bayesglm.cli.wanted import Wanted, copy_of
 from bayesglm.errors import BayesGLMError, listing
@@ -20,6 +20,7 @@ from bayesglm.errors import BayesGLMError, listing
 if TYPE_CHECKING:
     import dask.dataframe
 
+KEY = re.compile(r"([^/=]+)=([^/]*)/")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 LARGE_FILE = 1 << 28  # bytes; a larger file of a folder is held one row group at a time
 
@@ -46,11 +47,8 @@ def read_folder(folder: Path, wanted: Wanted) -> "dask.dataframe.DataFrame":
     files = [path for path in found if not (folder / path).is_dir() and all(part[0] != "_" for part in path.parts)]
     if not files:
         raise BayesGLMError(f"the folder {folder} holds no Parquet file")
-    keys = pd.DataFrame(
-        [dict(map(unquote, part.split("=", 1)) for part in f.parent.parts if "=" in part) for f in files]
-    )
-    labels = {name: typed_levels(keys[name].fillna("").tolist(), [NULL_PARTITION]) for name in keys}
-    factors = {name: pd.Categorical(values) for name, values in labels.items()}
+    keys = pd.DataFrame([{unquote(k): unquote(v) for k, v in KEY.findall(file.as_posix())} for file in files])
+    factors = {name: _factor(keys[name].mask(keys[name] == NULL_PARTITION)) for name in keys}
     parts: list[Part] = []
     names: dict[str, str] = {}
     # Every file is opened now, since a fault in one would otherwise be met in the middle of the fit.
@@ -65,6 +63,11 @@ def read_folder(folder: Path, wanted: Wanted) -> "dask.dataframe.DataFrame":
     meta = _read(parts[0]._replace(row_groups=[]), names, wanted)
     with dask.config.set({"dataframe.convert-string": False}):
         return dask.dataframe.from_map(lambda i: _read(parts[i], names, wanted), range(len(parts)), meta=meta)
+
+
+def _factor(labels: pd.Series) -> pd.Categorical:
+    whole = labels.dropna().str.fullmatch(r"-?[0-9]{1,18}").all()
+    return pd.Categorical([int(label) if whole and pd.notna(label) else label for label in labels])
 
 
 @contextmanager

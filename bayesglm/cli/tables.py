@@ -5,7 +5,6 @@ import os
 import sys
 import zlib
 from argparse import Namespace
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def read_table(options: Namespace, wanted: Wanted) -> Any:
     """A pandas frame whose rows count from 1 or, for a folder, a Dask frame."""
-    notation = Notation(**{field.name: getattr(options, field.name, field.default) for field in fields(Notation)})
+    notation = Notation(**{name: value for name, value in vars(options).items() if name in Notation.__annotations__})
     path = Path(os.path.expanduser(options.data))
     suffix = path.suffix.lower()
     if notation.sheet is not None and suffix not in WORKBOOKS:

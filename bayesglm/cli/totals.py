@@ -24,6 +24,7 @@ def marks_in(columns: Iterable[pa.ChunkedArray]) -> list[pd.Series]:
     return [alike for cells in found for _, alike in cells.groupby(cells.str.lower().str.extract(MARK)[0])]
 
 
+@np.errstate(all="ignore")  # an infinite cell is refused later, by name
 def totals_among(numbers: pd.DataFrame, marks: Sequence[pd.Series]) -> NDArray:
     """Which rows are marked and hold their figures. A row that may be either a total or data is refused."""
     totals, doubtful, marked = np.zeros((3, len(numbers)), bool)

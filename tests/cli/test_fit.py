@@ -94,6 +94,7 @@ def test_overdispersion_is_told_in_every_format_with_the_option(run):
     command = ("fit", "visits.csv", "mdvis ~ disea", "--family", "poisson")
     assert "--se quasi" in run(*command).out
     assert "--se quasi" in run(*command, "--format", "csv").err
+    assert "over-dispersed" in run(*command, "--approximate", "--seed", "1", *JSON).err
 
 
 def test_sampling_finds_the_exact_posterior_and_repeats_with_a_seed(run):

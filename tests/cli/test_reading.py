@@ -338,3 +338,9 @@ def test_an_impossible_date_in_another_column_does_no_harm(run, days, form):
     book.save("book.xlsx")
     assert fit_poisson(run, "book.xlsx").json["coef"] == POISSON
     assert "dates" in run("fit", "book.xlsx", "k ~ when").refusal
+
+
+def test_labels_may_be_comparisons(fit_text):
+    options = ["--levels", "g=>2.3,<=2.3", "--prior", "g[T.<=2.3]=Flat"]
+    assert fit_text(groups("<=2.3", ">2.3"), "y ~ g", *options).json["coef"]["g[T.<=2.3]"] == pytest.approx(-10)
+    assert fit_text(groups("<=2.3", ">2.3"), "y ~ g").json["coef"]["g[T.>2.3]"] == pytest.approx(10)
