@@ -83,4 +83,5 @@ def energy(result: Result) -> Figure:
     layout = dataset({"Energy": (("column", "energy"), np.zeros((2, 2)))}, coords, sampled=False)
     facets = collection(layout, axes, "column", aes={"color": ["energy"]}, color=COLOURS[:2])
     plot_energy(tree({"sample_stats": statistics}), kind="kde", plot_collection=facets)
+    axes[0].locator_params(axis="y", integer=True)
     return figure

@@ -24,7 +24,7 @@ from bayesglm.results.wording import as_html, as_plain_text
 if TYPE_CHECKING:
     import xarray
 
-OBSERVATION_DRAWS = 4000
+OBSERVATION_DRAWS = 4000  # enough to put a hundred beyond each end of a 95% interval
 
 
 def require_probability(prob: Any) -> None:

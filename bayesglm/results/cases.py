@@ -149,7 +149,8 @@ def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, 
     plan, family = model.predictive_spec.plan, model.family
     given = {keyword: value for keyword, value in given.items() if value is not None}
     for keyword in given.keys() - {*plan.roles, family.size_keyword}:
-        raise BayesGLMError(f"{keyword}= was given, but the model has no {keyword}")
+        hint = "; it has an exposure, so pass exposure=" if keyword == "offset" and "exposure" in plan.roles else ""
+        raise BayesGLMError(f"{keyword}= was given, but the model has no {keyword}{hint}")
     # What is given stands in a column of the role's name, in place of any expression.
     supplied = {key: Expression.of_column(plan.roles[key].name) for key in given.keys() - {"trials"}}
     spec = replace(model.spec, plan=replace(plan, roles={**plan.roles, **supplied}))

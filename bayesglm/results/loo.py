@@ -16,7 +16,7 @@ from bayesglm.results.trace import dataset, tree
 from bayesglm.results.trained import Trained
 from bayesglm.threads import quietly
 
-FEWEST_DRAWS = 100
+FEWEST_DRAWS = 100  # fewer leave too short a tail to fit a Pareto distribution to
 
 
 def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> Iterator[NDArray]:

@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,8 @@ def variables_of(model: Trained) -> list[str]:
     predictors = model.spec.predictors
     if model.spec.plan.formula:
         return predictors.variables
-    return [
-        name for j, name in enumerate(predictors.names) if predictors.constant is None or not predictors.constant[j]
-    ]
+    constant = np.zeros(len(predictors.names)) if predictors.constant is None else predictors.constant
+    return list(compress(predictors.names, constant == 0))
 
 
 def factor_of(model: Trained, name: str) -> Factor | None:

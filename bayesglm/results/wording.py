@@ -13,6 +13,8 @@ from bayesglm.formula.spec import Selection, Spec
 from bayesglm.model.observations import describe_missing
 from bayesglm.results.trained import Trained
 
+MOST_PRIORS = 8  # that a result lists one by one; the model prints them all
+
 
 def number(value: float, digits: int = 5) -> str:
     return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e9 else f"{value:.0f}"
@@ -59,7 +61,7 @@ def heading(model: Trained) -> list[str]:
 
 
 def describe_used_priors(model: Trained) -> list[str]:
-    return [f"priors: {model.priors}"] if isinstance(model.priors, str) else describe_priors(model.prior_lines, 8)
+    return [f"priors: {model.priors}"] if isinstance(model.priors, str) else describe_priors(model.prior_lines, MOST_PRIORS)
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
