@@ -7,22 +7,22 @@ the inverse of their QR factor. Rank is decided there, as in R's `glm`, and neve
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import qr_delete, solve_triangular
+from scipy import sparse as sp
+from scipy.linalg import solve_triangular
 
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
-from bayesglm.linalg.matrices import NOWHERE, dense, gram, is_sparse
-from bayesglm.linalg.rank import NullSpace
+from bayesglm.linalg.matrices import NOWHERE, Matrix, dense, is_sparse, triangle
+from bayesglm.linalg.rank import NullSpace, dependencies, last_columns
 from bayesglm.linalg.root import Root
 
-RANK_TOLERANCE = 1e-11
-ROUNDING = 4e-15
 SPARSE_INFLATION = 1e7  # of a variance; past this, normal equations keep too few digits
+UNDERFLOW = 1e-290  # a sum of squares under this has lost digits
 PIECE = 8192  # rows
 DIAGONAL_FROM = 500  # columns; narrower designs gain nothing from eliminating a factor's dummies
 
@@ -31,13 +31,14 @@ DIAGONAL_FROM = 500  # columns; narrower designs gain nothing from eliminating a
 class Basis:
     """The internal design is (X − shift) `columns`, and the parameters are `matrix` times the internal ones."""
 
-    columns: Any = None
+    columns: Matrix | None = None
     shift: NDArray | None = None
-    matrix: Any = None
+    matrix: Matrix | None = None
     aliased: NDArray = field(default_factory=NOWHERE.copy)
     null: NullSpace | None = None
 
     def recode(self, block: Block) -> Block:
+        assert self.columns is not None
         return replace(block, X=centred(block.X, self.shift) @ self.columns)
 
     def parameters(self, internal: NDArray) -> NDArray:
@@ -49,17 +50,18 @@ class Basis:
         return root if self.matrix is None else root.mapped(self.matrix)
 
 
-def centred(X: Any, shift: NDArray | None) -> Any:
+def centred(X: Matrix, shift: NDArray | None) -> Matrix:
     if shift is None or not is_sparse(X):
         return X if shift is None else X - shift
-    return X - type(X)(np.ones((X.shape[0], 1))) @ type(X)(shift[None])
+    return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
 
 
 def disjoint_columns(rows: Rows, p: int) -> NDArray:
     """The longest run of columns of a sparse design that share no row, such as a large factor's dummies."""
 
     def next_sharing(block: Block) -> NDArray:
-        X, nearest = block.X.sorted_indices(), np.full(p, p, block.X.indices.dtype)
+        X = block.X.sorted_indices()
+        nearest = np.full(p, p, X.indices.dtype)
         follower = np.append(X.indices[1:], p).astype(nearest.dtype)
         follower[X.indptr[1:] - 1] = p
         np.minimum.at(nearest, X.indices, follower[: X.nnz])
@@ -72,56 +74,18 @@ def disjoint_columns(rows: Rows, p: int) -> NDArray:
     return np.arange(start, ends[start]) if ends[start] - start > DIAGONAL_FROM // 2 else NOWHERE
 
 
-def triangle(rows: Rows, chosen: Callable[[Any], NDArray]) -> NDArray:
-    """R of the weighted columns, from stacked factors of pieces."""
-
-    def stacked(*factors: NDArray) -> NDArray:
-        return np.linalg.qr(np.vstack(factors), mode="r")
+def weighted_triangle(rows: Rows, chosen: Callable[[Matrix], NDArray]) -> NDArray:
+    """R of the chosen columns, with each row weighted."""
 
     def of_block(block: Block) -> NDArray:
-        return reduce(stacked, (stacked(chosen(X) * np.sqrt(weights)) for X, weights in _pieces(block)))
+        return reduce(triangle, (triangle(chosen(X) * np.sqrt(weights)) for X, weights in _pieces(block)))
 
-    return rows.reduce(of_block, stacked)
+    return rows.reduce(of_block, triangle)
 
 
-def _pieces(block: Block) -> Iterator[tuple[Any, NDArray]]:
+def _pieces(block: Block) -> Iterator[tuple[Matrix, NDArray]]:
     """Runs of rows that are small enough to be made dense, with their weights."""
     return ((block.X[i : i + PIECE], block.weights[i : i + PIECE, None]) for i in range(0, len(block), PIECE))
-
-
-def dependencies(R: NDArray, norms: NDArray) -> tuple[NDArray, NDArray]:
-    """A null vector for each column that those before it span, and each column's variance inflation.
-
-    A column is spanned if its residual is within the tolerance of its norm, or is only the rounding error of the
-    columns that explain it, as when a duration follows two large time stamps. Its inflation is then infinite.
-    """
-    R, null, inflation = R.copy(), np.eye(R.shape[1]), np.full(R.shape[1], np.inf)
-    kept: list[int] = []
-    for j, norm in enumerate(norms):
-        rank = len(kept)
-        length, weights = abs(R[rank, j]) if rank < len(R) else 0.0, np.zeros(rank)
-        if length < 1e-3 * norm:  # a longer residual is past doubt, which spares most columns the solve
-            weights = solve_triangular(R[:rank, kept], R[:rank, j])
-        if length > max(RANK_TOLERANCE * norm, ROUNDING * abs(weights) @ norms[kept]):
-            kept.append(j)
-            continue
-        null[kept, j] = -weights
-        if rank + 1 < len(R) and j + 1 < len(norms):  # the later columns must be triangular without this one
-            R[rank:, j + 1 :] = qr_delete(np.eye(len(R) - rank), R[rank:, j:], 0, which="col")[1]
-    inverse = solve_triangular(R[: len(kept), kept] / norms[kept], np.eye(len(kept)))
-    inflation[kept] = (inverse**2).sum(1)
-    return np.delete(null, kept, axis=1), inflation
-
-
-def _last_columns(null: NDArray) -> NDArray:
-    """The columns in which null vectors of unit size end, once they are combined so that no two end in the same one."""
-    last = []
-    while null.shape[1]:
-        sizes = abs(null).max(1)
-        last.append(j := np.flatnonzero(sizes > min(10 * RANK_TOLERANCE, sizes.max() / 2))[-1])
-        k = np.argmax(abs(null[j]))
-        null = np.delete(null[:j] - np.outer(null[:j, k], null[j] / null[j, k]), k, axis=1)
-    return np.array(last)
 
 
 class _Columns(NamedTuple):
@@ -136,13 +100,13 @@ class _Columns(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, sparse: bool) -> "_Columns":
         total, sums, squares, filled = rows.reduce(_column_sums)
-        if ((squares < 1e-290) & (filled > 0)).any():
+        if ((squares < UNDERFLOW) & (filled > 0)).any():
             raise BayesGLMError(
                 "the data holds numbers whose squares underflow; change the units of the smallest columns"
             )
         return cls(rows, total, sums / total, np.sqrt(squares), (2 * filled > rows.n) | (not sparse))
 
-    def within(self, diagonal: NDArray, chosen: Callable[[Any], NDArray], count: int) -> tuple[NDArray, NDArray]:
+    def within(self, diagonal: NDArray, chosen: Callable[[Matrix], NDArray], count: int) -> tuple[NDArray, NDArray]:
         """The regression of `count` dense columns on the disjoint ones, and the R factor of its residuals.
 
         Disjoint columns are orthogonal, so that regression is a mean within each.
@@ -150,10 +114,10 @@ class _Columns(NamedTuple):
         if not count:
             return np.zeros((len(diagonal), 0)), np.zeros((0, 0))
         if not len(diagonal):
-            return np.zeros((0, count)), triangle(self.rows, chosen)
+            return np.zeros((0, count)), weighted_triangle(self.rows, chosen)
         squares = np.where(self.norms[diagonal] > 0, self.norms[diagonal], 1.0) ** 2
         means = self.rows.reduce(partial(_cross_product, diagonal, chosen)) / squares[:, None]
-        return means, triangle(self.rows, lambda X: chosen(X) - X[:, diagonal] @ means)
+        return means, weighted_triangle(self.rows, lambda X: chosen(X) - X[:, diagonal] @ means)
 
 
 def _column_sums(block: Block) -> tuple[float, NDArray, NDArray, NDArray]:
@@ -162,12 +126,12 @@ def _column_sums(block: Block) -> tuple[float, NDArray, NDArray, NDArray]:
     return w.sum(), w @ X, w @ (X * X), filled
 
 
-def _dense_columns(chosen: NDArray, shift: NDArray | None, ones: bool, X: Any) -> NDArray:
+def _dense_columns(chosen: NDArray, shift: NDArray | None, ones: bool, X: Matrix) -> NDArray:
     X = dense(X[:, chosen]) - (0.0 if shift is None else shift[chosen])
     return np.c_[np.ones(len(X)), X] if ones else X
 
 
-def _cross_product(diagonal: NDArray, chosen: Callable[[Any], NDArray], block: Block) -> NDArray:
+def _cross_product(diagonal: NDArray, chosen: Callable[[Matrix], NDArray], block: Block) -> NDArray:
     return reduce(np.add, (X[:, diagonal].T @ (chosen(X) * weights) for X, weights in _pieces(block)))
 
 
@@ -181,8 +145,6 @@ def find_basis(
     sparse: bool,
 ) -> Basis:
     """Only `flat` columns can be aliased. `prior_rows` stand for the proper priors, on the scale of the rows."""
-    from scipy import sparse as sp
-
     p, location, design = len(flat), family.aux.is_location, _Columns.of(rows, sparse)
     # Centring must not change which column counts as the later one, so it needs a constant before all the others.
     leads = constant is not None and constant[: np.count_nonzero(constant)].all() and not location
@@ -197,9 +159,7 @@ def find_basis(
     diagonal = np.intersect1d(diagonal, kept)
     means, R = design.within(diagonal, partial(_dense_columns, mixed, centre, False), len(mixed))
     priors = dense(prior_rows[:, mixed]) - np.outer(prior_rows @ level, centre[mixed]) - prior_rows[:, diagonal] @ means
-    inverse = solve_triangular(
-        np.linalg.qr(np.vstack([R, priors]), mode="r"), np.sqrt(design.total) * np.eye(len(mixed))
-    )
+    inverse = solve_triangular(triangle(R, priors), np.sqrt(design.total) * np.eye(len(mixed)))
 
     plain, sources = np.setdiff1d(kept, mixed), np.r_[mixed, diagonal]
     i = np.r_[plain, np.repeat(sources, len(mixed))]
@@ -235,27 +195,15 @@ def _null_space(
     if len(diagonal) and len(early := np.flatnonzero(aliased[:count] < diagonal[0])):
         # The disjoint columns were taken first, but it is the later column that goes.
         shares = vectors[:, early] * norms[:, None]
-        aliased[early] = _last_columns(shares / abs(shares).sum(0))
+        aliased[early] = last_columns(shares / abs(shares).sum(0))
     return np.sort(aliased), vectors, inflation
 
 
-def _to_parameters(family: Family, columns: Any, shift: NDArray, level: NDArray) -> Any:
+def _to_parameters(family: Family, columns: sp.csr_array, shift: NDArray, level: NDArray) -> sp.csr_array:
     """The map from internal parameters. What centring took returns through the constant or the first cutpoint."""
-    from scipy import sparse as sp
-
     moved = sp.csr_array(shift[None]) @ columns
     coefficients = columns - sp.csr_array(level[:, None]) @ moved
     matrix = sp.block_diag([*[coefficients] * family.width, sp.eye_array(family.aux.size)], format="lil")
     if family.aux.is_location:
         matrix[[len(shift)], : columns.shape[1]] = moved.toarray()
     return sp.csr_array(matrix)
-
-
-def with_level(block: Block, w: Any) -> Any:
-    """The Gram matrix of the design with a column of ones after it."""
-    X = block.X
-    if is_sparse(X):
-        from scipy import sparse
-
-        return gram(sparse.hstack([X, type(X)(np.ones((len(block), 1)))], format="csr"), w)
-    return gram(np.c_[X, np.ones(len(block))], w)

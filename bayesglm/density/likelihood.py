@@ -1,23 +1,31 @@
 """The log-likelihood of a block of rows, and its derivatives in the parameters, without the constants."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
 from bayesglm.families.base import Curvature
-from bayesglm.linalg.matrices import gram, is_sparse, product
+from bayesglm.families.special import Real
+from bayesglm.linalg.matrices import Matrix, gram, is_sparse, product
+from bayesglm.model.layout import layout_of
 
 
 def split(family: Family, parameters: NDArray) -> tuple[NDArray, NDArray]:
-    """The coefficients (width, p), and the values of `aux`."""
-    first = len(parameters) - family.aux.size
-    return parameters[:first].reshape(family.width, -1), family.aux.values(parameters[first:])
+    return layout_of(family, (len(parameters) - family.aux.size) // family.width).split(parameters)
 
 
-def _normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
+def _at(family: Family, parameters: NDArray, block: Block) -> tuple[NDArray, NDArray]:
+    """η and the values of `aux`."""
+    coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
+    return block.eta(coef), aux
+
+
+def normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
     """Its value, slope and second derivative (3, aux), summed over the rows."""
     keys, counts = block.tally
     sums = np.zeros((3, len(aux)))
@@ -26,83 +34,65 @@ def _normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
     return sums
 
 
-def _pull_back(family: Family, block: Block, per_row: list[Any]) -> NDArray:
-    """Sum derivatives in (η, aux) over the rows, into derivatives in the parameters."""
-    rows = np.ones(len(block)) if not all(np.ndim(part) for part in per_row[: family.width]) else None
-    coef = [product(block.weigh(part if rows is None else part * rows), block.X) for part in per_row[: family.width]]
-    return np.concatenate([*coef, [block.total(part) for part in per_row[family.width :]]])
+def pull_back(family: Family, block: Block, per_row: Sequence[Real], on_aux: Real = 0.0) -> NDArray:
+    """Sum derivatives in (η, aux) over the rows, into derivatives in the parameters, and add `on_aux`."""
+    on_eta = (np.broadcast_to(part, len(block)) if not np.ndim(part) else part for part in per_row[: family.width])
+    coef = [product(block.weigh(part), block.X) for part in on_eta]
+    return np.concatenate([*coef, np.array([block.total(part) for part in per_row[family.width :]]) + on_aux])
 
 
 def gradient(family: Family, parameters: NDArray, block: Block) -> tuple[float, NDArray]:
-    coef, aux = split(family, parameters)
-    value, score = family.value_and_score(block.y, block.eta(coef), aux)
-    return _value_and_gradient(family, block, value, score, _normalizer(family, aux, block))
+    """The value and the gradient."""
+    eta, aux = _at(family, parameters, block)
+    (value, score), shared = family.value_and_score(block.y, eta, aux), normalizer(family, aux, block)
+    return block.total(value) + shared[0].sum(), pull_back(family, block, score, shared[1])
 
 
-def _value_and_gradient(
-    family: Family, block: Block, value: NDArray, score: list[Any], normalizer: NDArray
-) -> tuple[float, NDArray]:
-    total = _pull_back(family, block, score)
-    total[len(total) - normalizer.shape[1] :] += normalizer[1]
-    return block.total(value) + normalizer[0].sum(), total
-
-
-def expansion(family: Family, parameters: NDArray, block: Block) -> tuple[float, NDArray, Any]:
+def expansion(family: Family, parameters: NDArray, block: Block) -> tuple[float, NDArray, Matrix]:
     """The value, the gradient and minus the Hessian."""
-    coef, aux = split(family, parameters)
-    value, score, curvature = family.expand(block.y, block.eta(coef), aux)
-    normalizer = _normalizer(family, aux, block)
-    return *_value_and_gradient(family, block, value, score, normalizer), assemble(
-        family, block, curvature, -normalizer[2]
-    )
+    eta, aux = _at(family, parameters, block)
+    (value, score, curvature), shared = family.expand(block.y, eta, aux), normalizer(family, aux, block)
+    hessian = assemble(family, block, curvature, -shared[2])
+    return block.total(value) + shared[0].sum(), pull_back(family, block, score, shared[1]), hessian
 
 
-def information(family: Family, parameters: NDArray, block: Block) -> Any:
-    coef, aux = split(family, parameters)
-    curvature = family.information(block.y, block.eta(coef), aux)
-    return assemble(family, block, curvature, -_normalizer(family, aux, block)[2])
+def information(family: Family, parameters: NDArray, block: Block) -> Matrix:
+    eta, aux = _at(family, parameters, block)
+    return assemble(family, block, family.information(block.y, eta, aux), -normalizer(family, aux, block)[2])
 
 
-def assemble(family: Family, block: Block, curvature: Curvature, aux_diagonal: NDArray) -> Any:
-    width, X, q = family.width, block.X, len(aux_diagonal)
-    if width == 1 and not q:
-        return gram(X, block.weigh(curvature[0][0]))
-    first = width * X.shape[1]
+def assemble(family: Family, block: Block, curvature: Curvature, aux_diagonal: NDArray) -> Matrix:
+    """The matrix over the parameters, from each row's over (η, aux)."""
+    width, X = family.width, block.X
     grams = [[gram(X, block.weigh(curvature[k][j])) for j in range(k + 1)] for k in range(width)]
-    grid = [[grams[max(j, k)][min(j, k)] for j in range(width)] for k in range(width)]
-    border = np.zeros((q, first + q))
-    for k in range(q):
-        border[k, : first + k + 1] = _pull_back(family, block, curvature[width + k])
-    border[:, first:] += np.tril(border[:, first:], -1).T + np.diag(aux_diagonal)
+    if width == 1 and not len(aux_diagonal):
+        return grams[0][0]
+    layout, grid = layout_of(family, X.shape[1]), [symmetric_row(grams, k) for k in range(width)]
+    border = np.zeros((len(aux_diagonal), layout.size))
+    for k, line in enumerate(border):
+        line[: layout.aux.start + k + 1] = pull_back(family, block, curvature[width + k])
+    side, corner = border[:, layout.coef], border[:, layout.aux]
+    corner = corner + np.tril(corner, -1).T + np.diag(aux_diagonal)
     if is_sparse(X):
-        from scipy import sparse
-
-        side = sparse.csr_array(border[:, :first].T)
-        return sparse.vstack([sparse.hstack([sparse.block_array(grid), side]), sparse.csr_array(border)], format="csr")
-    matrix = np.empty((first + q, first + q))
-    matrix[:first, :first] = grid[0][0] if width == 1 else np.block(grid)
-    matrix[first:], matrix[:, first:] = border, border.T
-    return matrix
+        side, corner = sparse.csr_array(side), sparse.csr_array(corner)
+        return sparse.block_array([[sparse.block_array(grid), side.T], [side, corner]], format="csr")
+    return np.vstack([np.hstack([np.block(grid), side.T]), np.hstack([side, corner])])
 
 
-def row_curvature(family: Family, parameters: NDArray, block: Block) -> tuple[Curvature, NDArray]:
-    coef, aux = split(family, parameters)
-    return family.expand(block.y, block.eta(coef), aux).curvature, -_normalizer(family, aux, block)[2]
+def symmetric_row(lower: Curvature, i: int) -> list[Real]:
+    """Row i of the symmetric matrix with this lower triangle."""
+    return [lower[max(i, j)][min(i, j)] for j in range(len(lower))]
 
 
 def hessian_diagonal(family: Family, parameters: NDArray, block: Block) -> NDArray:
-    curvature, aux_diagonal = row_curvature(family, parameters, block)
-    squared = Block(block.X * block.X, block.y, block.size, block.count, None, block.tally)
-    diagonal = _pull_back(family, squared, [line[-1] for line in curvature])
-    diagonal[len(diagonal) - len(aux_diagonal) :] += aux_diagonal
-    return diagonal
+    eta, aux = _at(family, parameters, block)
+    diagonal = [line[-1] for line in family.expand(block.y, eta, aux).curvature]
+    return pull_back(family, replace(block, X=block.X * block.X), diagonal, -normalizer(family, aux, block)[2])
 
 
 def hessian_product(family: Family, parameters: NDArray, direction: NDArray, block: Block) -> NDArray:
-    curvature, aux_diagonal = row_curvature(family, parameters, block)
-    first = len(direction) - len(aux_diagonal)
-    moves = [*(block.X @ coef for coef in direction[:first].reshape(family.width, -1)), *direction[first:]]
-    pulls = [sum(curvature[max(i, j)][min(i, j)] * move for j, move in enumerate(moves)) for i in range(len(moves))]
-    total = _pull_back(family, block, pulls)
-    total[first:] += aux_diagonal * direction[first:]
-    return total
+    (eta, aux), layout = _at(family, parameters, block), layout_of(family, block.X.shape[1])
+    curvature = family.expand(block.y, eta, aux).curvature
+    moves = [*(block.X @ coef for coef in layout.read("coef", direction)), *direction[layout.aux]]
+    per_row = [sum(map(np.multiply, symmetric_row(curvature, i), moves)) for i in range(len(moves))]
+    return pull_back(family, block, per_row, -normalizer(family, aux, block)[2] * direction[layout.aux])

@@ -3,61 +3,75 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.data.rows import Rows
 from bayesglm.density import likelihood
 from bayesglm.families import Family
-from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.iterative import Operator
-from bayesglm.linalg.matrices import dense, gram, is_sparse
+from bayesglm.linalg.matrices import Matrix, is_sparse
+from bayesglm.model.layout import Layout
 from bayesglm.priors.distributions import log_density
+
+LARGEST_LOG_STEP = 3.0  # a longer step in the logarithm of a positive parameter overshoots where the density is linear
+
+
+class PriorExpansion(NamedTuple):
+    """The curvature is Jᵀ diag(curvatures) J + diag(diagonal), with J the `jacobian`."""
+
+    value: float
+    gradient: NDArray
+    jacobian: Matrix | None
+    curvatures: NDArray
+    diagonal: NDArray
 
 
 @dataclass(frozen=True, eq=False)
 class PriorTerms:
     """Independent priors on v = `linear` θ + `exponential` exp(aux), and the term `slope`·aux."""
 
+    layout: Layout
     shapes: NDArray
-    linear: Any
+    linear: Matrix
     exponential: NDArray
     slope: NDArray
 
     @classmethod
-    def flat(cls, slope: NDArray) -> "PriorTerms":
-        return cls(np.zeros((6, 0)), None, np.zeros((0, len(slope))), slope)
+    def flat(cls, layout: Layout, slope: NDArray) -> "PriorTerms":
+        return cls(layout, np.zeros((6, 0)), np.zeros((0, layout.size)), np.zeros((0, len(slope))), slope)
 
     def __len__(self) -> int:
         return self.shapes.shape[1]
 
+    def _exponentials(self, parameters: NDArray) -> NDArray:
+        return np.exp(np.where(self.exponential.any(0), parameters[..., self.layout.aux], 0.0))
+
+    def quantities(self, parameters: NDArray) -> NDArray:
+        """v, with the priors along the first axis."""
+        return self.linear @ parameters.T + self.exponential @ self._exponentials(parameters).T
+
     def values(self, points: NDArray) -> NDArray:
         """The log density at each row of `points`."""
-        aux = points[:, points.shape[1] - len(self.slope) :]
-        if not len(self):
-            return aux @ self.slope
-        v = self.linear @ points.T + self.exponential @ np.exp(np.where(self.exponential.any(0), aux, 0.0)).T
-        return aux @ self.slope + log_density(self.shapes[..., None], v)[0].sum(0)
+        densities = log_density(self.shapes[..., None], self.quantities(points))[0]
+        return points[:, self.layout.aux] @ self.slope + densities.sum(0)
 
-    def expand(self, parameters: NDArray) -> tuple[float, NDArray, Any, NDArray, NDArray]:
-        """The value and the gradient, then J, c and d of the curvature Jᵀ diag(c) J + diag(d)."""
-        first = len(parameters) - len(self.slope)
-        gradient, diagonal = np.zeros((2, len(parameters)))
-        gradient[first:] = self.slope
-        value = self.slope @ parameters[first:]
+    def expand(self, parameters: NDArray) -> PriorExpansion:
+        layout, jacobian = self.layout, self.linear
+        value, gradient = self.slope @ parameters[layout.aux], layout.pack(aux=self.slope)
         if not len(self):
-            return value, gradient, None, diagonal[:0], diagonal
-        jacobian, v, powers = self.linear, self.linear @ parameters, None
-        if self.exponential.any():
-            powers = self.exponential * np.exp(np.where(self.exponential.any(0), parameters[first:], 0.0))
-            v, padded = v + powers.sum(1), np.pad(powers, ((0, 0), (first, 0)))
-            jacobian = jacobian + (type(jacobian)(padded) if is_sparse(jacobian) else padded)
-        values, slopes, bends = log_density(self.shapes, v)
-        if powers is not None:
-            diagonal[first:] = -slopes @ powers
-        return value + values.sum(), gradient + slopes @ jacobian, jacobian, bends, diagonal
+            return PriorExpansion(value, gradient, None, np.zeros(0), layout.pack())
+        values, slopes, curvatures = log_density(self.shapes, self.quantities(parameters))
+        powers = self.exponential * self._exponentials(parameters)
+        if powers.any():
+            placed = sparse.csr_array(powers) @ sparse.eye_array(len(self.slope), layout.size, k=layout.aux.start)
+            jacobian = jacobian + placed
+        diagonal = layout.pack(aux=-slopes @ powers)
+        return PriorExpansion(value + values.sum(), gradient + slopes @ jacobian, jacobian, curvatures, diagonal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +79,11 @@ class Point:
     parameters: NDArray
     value: float
     gradient: NDArray
-    factorize: Callable[[], Factorization | Operator]
+    factorize: Callable[[], Cholesky | Operator]
 
     @cached_property
-    def curvature(self) -> Factorization | Operator:
+    def curvature(self) -> Cholesky | Operator:
+        """Minus the Hessian."""
         return self.factorize()
 
     @property
@@ -78,72 +93,74 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    family: Family
     rows: Rows
     prior: PriorTerms
-    diagonal: NDArray  # the parameters on which the Hessian is diagonal
+    diagonal: NDArray  # the columns that share no row, such as a large factor's dummies
     explicit: bool = True  # whether to form the Hessian
     fixed_aux: bool = False
-    hessian_cost: float = 1.0  # roughly, in gradients
+
+    @property
+    def layout(self) -> Layout:
+        return self.prior.layout
+
+    @property
+    def family(self) -> Family:
+        return self.layout.family
+
+    @cached_property
+    def free(self) -> NDArray:
+        """1 for the parameters that vary, and 0 for those that are held."""
+        return self.layout.pack(coef=1.0, aux=not self.fixed_aux)
+
+    def longest(self, step: NDArray) -> float:
+        """The share of a step that changes no positive `aux` by more than a moderate factor."""
+        return LARGEST_LOG_STEP / abs(step[self.layout.logged]).max(initial=LARGEST_LOG_STEP)
 
     def gradient(self, parameters: NDArray) -> tuple[float, NDArray]:
+        """The value and the gradient."""
         value, gradient = self.rows.reduce(partial(likelihood.gradient, self.family, parameters))
-        prior_value, prior_gradient, *_ = self.prior.expand(parameters)
-        return value + prior_value, self._free(gradient + prior_gradient)
+        prior = self.prior.expand(parameters)
+        return value + prior.value, (gradient + prior.gradient) * self.free
 
     def evaluate(self, parameters: NDArray) -> Point:
         if not self.explicit:
             return Point(parameters, *self.gradient(parameters), partial(self._operator, parameters))
         value, gradient, hessian = self.rows.reduce(partial(likelihood.expansion, self.family, parameters))
-        prior_value, prior_gradient, *prior_curvature = self.prior.expand(parameters)
-        if not np.isfinite(hessian.sum()):
-            value = np.nan
-        factorize = partial(self.factorize, hessian, *prior_curvature)
-        return Point(parameters, value + prior_value, self._free(gradient + prior_gradient), factorize)
+        prior = self.prior.expand(parameters)
+        value = value + prior.value if np.isfinite(hessian.sum()) else np.nan
+        return Point(
+            parameters, value, (gradient + prior.gradient) * self.free, partial(self.factorize, hessian, prior)
+        )
 
-    def information(self, parameters: NDArray) -> Factorization:
+    def information(self, parameters: NDArray) -> Cholesky:
         """The expected curvature of the likelihood alone."""
         return self.factorize(self.rows.reduce(partial(likelihood.information, self.family, parameters)))
 
     def with_explicit_hessian(self) -> "Objective":
         return replace(self, explicit=True)
 
-    def _free(self, vector: NDArray) -> NDArray:
-        if self.fixed_aux:
-            vector[len(vector) - self.family.aux.size :] = 0
-        return vector
-
-    def factorize(self, hessian: Any, jacobian: Any = None, bends: Any = None, diagonal: Any = None) -> Factorization:
-        if jacobian is not None:
-            added = gram(jacobian, bends)
-            hessian = hessian + (added if is_sparse(hessian) else dense(added)) + _diagonal_like(hessian, diagonal)
-        if self.fixed_aux:
-            free = self._free(np.ones(hessian.shape[0]))
-            hessian = hessian * free * free[:, None] + _diagonal_like(hessian, 1 - free)
-        return Factorization(hessian, self.diagonal)
+    def factorize(self, hessian: Matrix, prior: PriorExpansion | None = None) -> Cholesky:
+        """A held parameter gets a row of the identity, so that no step moves it."""
+        free, diagonal, penalty = self.free, 1 - self.free, None
+        if prior is not None and prior.jacobian is not None:
+            diagonal, penalty = diagonal + free * prior.diagonal, Penalty(prior.jacobian * free, prior.curvatures)
+        if not free.all():
+            hessian = hessian * free * free[:, None]
+        if diagonal.any():
+            hessian = hessian + (sparse.diags_array(diagonal) if is_sparse(hessian) else np.diag(diagonal))
+        if penalty is not None and is_sparse(penalty.J):
+            penalty = penalty._replace(J=sparse.csr_array(penalty.J))
+        return Cholesky(hessian, self.layout.positions("coef")[:, self.diagonal].T, penalty=penalty)
 
     def _operator(self, parameters: NDArray) -> Operator:
-        _, _, jacobian, bends, own = self.prior.expand(parameters)
+        prior, free = self.prior.expand(parameters), self.free
         # Conjugate gradients need a positive matrix, which the tails of a Student t prior would spoil.
-        bends, fixed = abs(bends), 1 - self._free(np.ones(len(parameters)))
+        J, weights = self.prior.linear if prior.jacobian is None else prior.jacobian, abs(prior.curvatures)
 
         def product(direction: NDArray) -> NDArray:
-            free = self._free(direction.copy())
-            result = self.rows.reduce(partial(likelihood.hessian_product, self.family, parameters, free)) + own * free
-            return (
-                self._free(result if jacobian is None else result + (bends * (jacobian @ free)) @ jacobian)
-                + fixed * direction
-            )
+            move = free * direction
+            rows = self.rows.reduce(partial(likelihood.hessian_product, self.family, parameters, move))
+            return np.where(free, rows + prior.diagonal * move + (weights * (J @ move)) @ J, direction)
 
-        diagonal = self.rows.reduce(partial(likelihood.hessian_diagonal, self.family, parameters)) + own
-        return Operator(
-            product, self._free(diagonal if jacobian is None else diagonal + bends @ (jacobian * jacobian)) + fixed
-        )
-
-
-def _diagonal_like(matrix: Any, values: NDArray) -> Any:
-    if not is_sparse(matrix):
-        return np.diag(values)
-    from scipy import sparse
-
-    return sparse.diags_array(values)
+        rows = self.rows.reduce(partial(likelihood.hessian_diagonal, self.family, parameters))
+        return Operator(product, np.where(free, rows + prior.diagonal + weights @ (J * J), 1.0))

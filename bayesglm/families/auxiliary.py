@@ -20,6 +20,7 @@ class Auxiliary:
     name = ""
     dims: ClassVar[tuple[str, ...]] = ()
     is_location = False  # whether it takes the place of an intercept
+    power = -2.0  # the power of each positive value to which an observation's precision is proportional
 
     @cached_property
     def logged(self) -> NDArray:
@@ -78,7 +79,7 @@ class Auxiliary:
 
 @dataclass(frozen=True)
 class Positive(Auxiliary):
-    """One positive number, whose `power` is proportional to the precision of an observation."""
+    """One positive number."""
 
     name: str
     power: float = 1.0

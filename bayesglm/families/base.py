@@ -114,6 +114,17 @@ class Family(ABC):
     def bounded(self) -> bool:
         return self.domain != (-np.inf, np.inf)
 
+    @property
+    def unbounded_link(self) -> str:
+        """The link to suggest when a bounded one fails."""
+        return "logit" if self.bounds == (0, 1) else "log"
+
+    def unit_step(self, eta: NDArray) -> Real:
+        """The distance in η over which a row's curvature changes much, which sizes finite differences."""
+        if self.bounded:
+            return np.maximum(abs(self.margin(eta)), 1e-100)
+        return np.maximum(abs(eta), 1e-100) if self.link.has_units else 1.0
+
     def margin(self, eta: NDArray) -> NDArray:
         """How far η lies inside its domain. Outside, it is negative."""
         low, high = self.domain

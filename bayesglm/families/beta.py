@@ -12,11 +12,11 @@ from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Curvature
 from bayesglm.families.links import TO_LOGIT
-from bayesglm.families.scalar import Scalar
+from bayesglm.families.scalar import Derivatives, Scalar
 from bayesglm.families.special import Real, log_gamma
 
 
-def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+def terms(y: Real, t: Real, aux: Real) -> Derivatives:
     phi = aux[0]
     odds = exp(-abs(t))
     larger = 1 / (1 + odds)
@@ -29,7 +29,7 @@ def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Re
     da = a * rest
     slope = da * (residual_a - residual_b)
     aux_slope = a * residual_a + b * residual_b
-    return (
+    return Derivatives(
         gamma_phi - gamma_a - gamma_b + a * y[1] + b * y[2],
         slope,
         aux_slope,

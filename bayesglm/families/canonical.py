@@ -14,7 +14,7 @@ from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Constraint, Curvature
 from bayesglm.families.links import Link, Reparametrization, unchanged
 from bayesglm.families.own_links import own_links
-from bayesglm.families.scalar import Scalar, Terms
+from bayesglm.families.scalar import Derivatives, Scalar, Terms
 from bayesglm.families.special import Real
 
 Cumulants = Callable[[Real], tuple[Real, Real, Real]]
@@ -22,19 +22,19 @@ Cumulants = Callable[[Real], tuple[Real, Real, Real]]
 
 @cache
 def _terms(cumulants: Cumulants) -> Terms:
-    def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+    def terms(y: Real, t: Real, aux: Real) -> Derivatives:
         a, mean, variance = cumulants(t)
-        return y[0] * t - a, y[0] - mean, 0.0, variance, 0.0, 0.0
+        return Derivatives(y[0] * t - a, y[0] - mean, 0.0, variance, 0.0, 0.0)
 
     return terms
 
 
 @cache
 def _terms_with_precision(cumulants: Cumulants) -> Terms:
-    def terms(y: Real, t: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+    def terms(y: Real, t: Real, aux: Real) -> Derivatives:
         a, mean, variance = cumulants(t)
         value, slope = aux[0] * (y[0] * t - a - y[1]), aux[0] * (y[0] - mean)
-        return value, slope, value, aux[0] * variance, -slope, -value
+        return Derivatives(value, slope, value, aux[0] * variance, -slope, -value)
 
     return terms
 
@@ -137,8 +137,8 @@ class Canonical(Scalar):
     def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
         t, dt, _ = self.reparametrize(eta[0])
         terms = self.terms(y, t, aux)
-        bend = terms[3] if self.reparametrize is unchanged else terms[3] * dt * dt
-        return [[bend], [0.0, terms[5]]] if self.aux.size else [[bend]]
+        curvature = terms.curvature if self.reparametrize is unchanged else terms.curvature * dt * dt
+        return [[curvature], [0.0, terms.aux_curvature]] if self.aux.size else [[curvature]]
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         return self.draw(rng, self.expected(eta, aux)[0], aux, size)

@@ -23,16 +23,16 @@ def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
     alpha = reference * scale
     gamma, digamma_alpha, _ = log_gamma(alpha)
     value = value + alpha * y[width] - gamma
-    pull = alpha * (y[width] - digamma_alpha + digamma_phi)
+    aux_score = alpha * (y[width] - digamma_alpha + digamma_phi)
     for k in range(width):
         alpha = score[k] * scale
         gamma, digamma_alpha, _ = log_gamma(alpha)
         value = value + alpha * y[k] - gamma
         score[k] = alpha * (y[k] - digamma_alpha + digamma_phi)
-        pull = pull + score[k]
+        aux_score = aux_score + score[k]
     for k in range(width):
-        score[k] = score[k] - pull / total * exp(eta[k] - top)
-    score[width] = pull
+        score[k] = score[k] - aux_score / total * exp(eta[k] - top)
+    score[width] = aux_score
     return value
 
 
@@ -65,7 +65,7 @@ class Dirichlet(Softmax):
 
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         value, score = self.value_and_score(y, eta, aux)
-        share, pull = self.expected(eta, aux), score[-1]
+        share, aux_score = self.expected(eta, aux), score[-1]
         # In log α, the curvature is diagonal but for a term in the precision alone.
         weight = (aux[0] * share) ** 2 * log_gamma(aux[0] * share)[2]
         total = weight.sum(0)
@@ -79,7 +79,7 @@ class Dirichlet(Softmax):
             for k in range(self.width)
         ]
         cross = [weight[k] - share[k] * total - score[k] for k in range(self.width)]
-        return Expansion(value, score, [*curvature, [*cross, total - aux[0] ** 2 * log_gamma(aux[0])[2] - pull]])
+        return Expansion(value, score, [*curvature, [*cross, total - aux[0] ** 2 * log_gamma(aux[0])[2] - aux_score]])
 
     def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
         return self.expand(digamma(aux[0] * self.expected(eta, aux)) - digamma(aux[0]), eta, aux).curvature

@@ -43,8 +43,8 @@ class Gamma(Dispersed):
     def normalizer(key: Real, value: Real) -> tuple[Real, Real, Real]:
         # k log k − k − log Γ(k), for the row's shape k
         k = key * value
-        remainder, slope, bend = stirling_remainder(k)
-        return 0.5 * log(k) - HALF_LOG_2PI - remainder, 0.5 - k * slope, -k * (slope + k * bend)
+        remainder, slope, second = stirling_remainder(k)
+        return 0.5 * log(k) - HALF_LOG_2PI - remainder, 0.5 - k * slope, -k * (slope + k * second)
 
     def log_base(self, y: NDArray, size: Real) -> Real:
         return -np.log(y[0])

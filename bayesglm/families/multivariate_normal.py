@@ -23,13 +23,13 @@ def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
         innovation = y[k] - eta[k]
         for j in range(k):
             innovation = innovation - aux[slopes + j] * (y[j] - eta[j])
-        pull = innovation * (1 / (aux[k] * aux[k]))
-        score[k] = pull
-        score[width + k] = pull * innovation
-        value = value - 0.5 * pull * innovation
+        slope = innovation * (1 / (aux[k] * aux[k]))
+        score[k] = slope
+        score[width + k] = slope * innovation
+        value = value - 0.5 * slope * innovation
         for j in range(k):
-            score[j] = score[j] - aux[slopes + j] * pull
-            score[width + slopes + j] = pull * (y[j] - eta[j])
+            score[j] = score[j] - aux[slopes + j] * slope
+            score[width + slopes + j] = slope * (y[j] - eta[j])
     return value
 
 

@@ -13,7 +13,7 @@ from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.links import unchanged
 from bayesglm.families.poisson import counts, draw_counts
-from bayesglm.families.scalar import Scalar
+from bayesglm.families.scalar import Derivatives, Scalar
 from bayesglm.families.special import Real, stirling_remainder
 
 
@@ -27,7 +27,7 @@ class Theta(Positive):
         return {"overdispersion": natural**-0.5}
 
 
-def terms(y: Real, log_mean: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+def terms(y: Real, log_mean: Real, aux: Real) -> Derivatives:
     theta = aux[0]
     mean = exp(log_mean)
     ratio = mean * (1 / theta)
@@ -36,8 +36,9 @@ def terms(y: Real, log_mean: Real, aux: Real) -> tuple[Real, Real, Real, Real, R
     total = y[0] + theta
     slope = (y[0] - mean) * kept
     aux_slope = total * share - theta * log_factor
-    aux_bend = theta * (log_factor - 2 * share) + total * share * kept
-    return y[0] * log_mean - total * log_factor, slope, aux_slope, total * share * kept, -slope * share, aux_bend
+    aux_curvature = theta * (log_factor - 2 * share) + total * share * kept
+    value = y[0] * log_mean - total * log_factor
+    return Derivatives(value, slope, aux_slope, total * share * kept, -slope * share, aux_curvature)
 
 
 class NegativeBinomial(Scalar):
@@ -62,14 +63,14 @@ class NegativeBinomial(Scalar):
     def normalizer(key: Real, value: Real) -> tuple[Real, Real, Real]:
         # log Γ(y + θ) − log Γ(θ) − y log θ, in a form that tends to zero with no cancellation as θ grows
         total = key + value
-        upper, upper_slope, upper_bend = stirling_remainder(total)
-        lower, lower_slope, lower_bend = stirling_remainder(value)
+        upper, upper_slope, upper_second = stirling_remainder(total)
+        lower, lower_slope, lower_second = stirling_remainder(value)
         log_factor, share = log1p(key / value), key / total
         change = value * (upper_slope - lower_slope)
         return (
             (total - 0.5) * log_factor - key + upper - lower,
             value * log_factor - key + 0.5 * share + change,
-            value * (log_factor - share - 0.5 * share / total) + change + value * value * (upper_bend - lower_bend),
+            value * (log_factor - share - 0.5 * share / total) + change + value * value * (upper_second - lower_second),
         )
 
     def log_base(self, y: NDArray, size: Real) -> Real:

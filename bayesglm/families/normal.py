@@ -12,7 +12,7 @@ from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Constraint
 from bayesglm.families.canonical import Dispersed
 from bayesglm.families.links import unchanged
-from bayesglm.families.scalar import Terms
+from bayesglm.families.scalar import Derivatives, Terms
 from bayesglm.families.special import HALF_LOG_2PI, Real
 
 
@@ -26,13 +26,13 @@ def from_inverse(eta: Real) -> tuple[Real, Real, Real]:
     return mean, -mean * mean, 2 * mean * mean * mean
 
 
-def terms(y: Real, mean: Real, aux: Real) -> tuple[Real, Real, Real, Real, Real, Real]:
+def terms(y: Real, mean: Real, aux: Real) -> Derivatives:
     # Written in the residual, since ηy − η²/2 − y²/2 cancels when the mean is large beside σ.
     precision = 1 / (aux[0] * aux[0])
     residual = y[0] - mean
     slope = precision * residual
     square = slope * residual
-    return -0.5 * square, slope, square, precision, 2 * slope, 2 * square
+    return Derivatives(-0.5 * square, slope, square, precision, 2 * slope, 2 * square)
 
 
 class Normal(Dispersed):

@@ -94,14 +94,14 @@ class Ordinal(Family):
         (lower, dl, ddl), (upper, du, ddu) = map(self.reparametrize, edges(label, eta[0], aux))
         _, below, above, squeeze = between(lower, upper, label == 0, label == len(aux))
         shared = squeeze * (1 + squeeze)
-        bend_lower = (below * (1 - below) + shared) * dl * dl + (below + squeeze) * ddl
-        bend_upper = (above * (1 - above) + shared) * du * du - (above + squeeze) * ddu
+        of_lower = (below * (1 - below) + shared) * dl * dl + (below + squeeze) * ddl
+        of_upper = (above * (1 - above) + shared) * du * du - (above + squeeze) * ddu
         cross = -shared * dl * du
         # How each parameter moves the lower and the upper edge.
         moves = [(-1.0, -1.0), (1.0, 1.0)] + [(aux[k] * (label > k), aux[k] * (label >= k)) for k in range(1, len(aux))]
         curvature = []
         for i, (low, high) in enumerate(moves):
-            on_lower, on_upper = bend_lower * low + cross * high, cross * low + bend_upper * high
+            on_lower, on_upper = of_lower * low + cross * high, cross * low + of_upper * high
             curvature.append([on_lower * a + on_upper * b for a, b in moves[: i + 1]])
             if i > 1:
                 curvature[i][i] -= score[i]

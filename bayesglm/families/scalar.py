@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,26 @@ from bayesglm.families.base import Constraint, Curvature, Expansion, Family, Row
 from bayesglm.families.links import Reparametrization, unchanged
 from bayesglm.families.special import Real
 
-# (y, t, aux) ↦ the row's value, its slopes in t and in log aux, and its curvatures in (t, t), (t, aux), (aux, aux)
-Terms = Callable[[Real, Real, Real], tuple[Real, Real, Real, Real, Real, Real]]
+
+class Derivatives(NamedTuple):
+    """A row's log density, its slopes in t and in log aux, and minus its second derivatives."""
+
+    value: Real
+    slope: Real
+    aux_slope: Real
+    curvature: Real
+    cross: Real
+    aux_curvature: Real
+
+
+Terms = Callable[[Real, Real, Real], Derivatives]  # of (y, t, aux)
 
 
 @cache
 def compose(terms: Terms, reparametrize: Reparametrization, has_aux: bool) -> RowFunction:
     def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
         t, dt, _ = reparametrize(eta[0])
-        value, slope, aux_slope, _, _, _ = terms(y, t, aux)
+        value, slope, aux_slope, *_ = terms(y, t, aux)
         score[0] = slope * dt
         if has_aux:
             score[1] = aux_slope
@@ -54,18 +65,18 @@ class Scalar(Family):
 
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         t, dt, ddt = self.reparametrize(eta[0])
-        value, slope, aux_slope, bend, cross, aux_bend = self.terms(y, t, aux)
+        value, slope, aux_slope, curvature, cross, aux_curvature = self.terms(y, t, aux)
         if self.reparametrize is not unchanged:
-            slope, bend, cross = slope * dt, bend * dt * dt - slope * ddt, cross * dt
+            slope, curvature, cross = slope * dt, curvature * dt * dt - slope * ddt, cross * dt
         if self.aux.size:
-            return Expansion(value, [slope, aux_slope], [[bend], [cross, aux_bend]])
-        return Expansion(value, [slope], [[bend]])
+            return Expansion(value, [slope, aux_slope], [[curvature], [cross, aux_curvature]])
+        return Expansion(value, [slope], [[curvature]])
 
     def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
         # The mean is orthogonal to `aux`, whose own curvature stays the observed one, as in MASS.
         t, dt, _ = self.reparametrize(eta[0])
-        bend = self.terms([self.expected(eta, aux)[0], *y[1:]], t, aux)[3] * dt * dt
-        return [[bend], [0.0, self.terms(y, t, aux)[5]]] if self.aux.size else [[bend]]
+        curvature = self.terms([self.expected(eta, aux)[0], *y[1:]], t, aux).curvature * dt * dt
+        return [[curvature], [0.0, self.terms(y, t, aux).aux_curvature]] if self.aux.size else [[curvature]]
 
     @property
     def errors_from_information(self) -> bool:
@@ -93,5 +104,5 @@ class Scalar(Family):
 
     def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         aux = np.ones(1) if self.has_dispersion else aux
-        saturated = self.terms(y, self.parameter(self.inside(y[0], 1e-300)), aux)[0]
-        return 2 * abs(saturated - self.terms(y, self.reparametrize(eta[0])[0], aux)[0])
+        saturated = self.terms(y, self.parameter(self.inside(y[0], 1e-300)), aux).value
+        return 2 * abs(saturated - self.terms(y, self.reparametrize(eta[0])[0], aux).value)

@@ -29,8 +29,8 @@ def stirling_series(x: Real) -> tuple[Real, Real, Real]:
     s = r * r
     value = 1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s * (1 / 1188 - s * (691 / 360360)))))
     slope = 1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132 - s * (691 / 32760)))))
-    bend = 1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66 - s * (691 / 2730)))))
-    return r * value, -s * slope, r * s * bend
+    second_derivative = 1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66 - s * (691 / 2730)))))
+    return r * value, -s * slope, r * s * second_derivative
 
 
 def log_gamma(x: Real) -> tuple[Real, Real, Real]:
@@ -46,22 +46,25 @@ def log_gamma(x: Real) -> tuple[Real, Real, Real]:
     ratio = first * du * inverse
     z = where(small, x + SERIES_FROM, x)
     log_z, r = log(z), 1 / z
-    value, slope, bend = stirling_series(z)
+    value, slope, second_derivative = stirling_series(z)
     return (
         (z - 0.5) * log_z - z + HALF_LOG_2PI + value - where(small, log(product), 0.0),
         log_z - 0.5 * r + slope - where(small, ratio, 0.0),
-        r + 0.5 * r * r + bend + where(small, ratio * ratio - (second * du * du + 2 * first) * inverse, 0.0),
+        r
+        + 0.5 * r * r
+        + second_derivative
+        + where(small, ratio * ratio - (second * du * du + 2 * first) * inverse, 0.0),
     )
 
 
 def stirling_remainder(x: Real) -> tuple[Real, Real, Real]:
     """`stirling_series` for all x > 0. Differences of log Γ at large arguments stay accurate when taken from it."""
     small = x < SERIES_FROM
-    value, slope, bend = stirling_series(maximum(x, SERIES_FROM))
+    value, slope, second_derivative = stirling_series(maximum(x, SERIES_FROM))
     gamma, digamma, trigamma = log_gamma(x)
     log_x = log(x)
     return (
         where(small, gamma - (x - 0.5) * log_x + x - HALF_LOG_2PI, value),
         where(small, digamma - log_x + 0.5 / x, slope),
-        where(small, trigamma - (1 + 0.5 / x) / x, bend),
+        where(small, trigamma - (1 + 0.5 / x) / x, second_derivative),
     )

@@ -1,6 +1,6 @@
 """Operations that are spelt differently for dense and for sparse matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 Matrix: TypeAlias = NDArray | sparse.csr_array
 
 NOWHERE = np.zeros(0, int)
+RUN_ENTRIES = 1 << 21  # 16 MB when dense
 
 
 def is_sparse(X: object) -> bool:
@@ -33,6 +34,13 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 
 
+def runs(X: Matrix) -> Iterator[tuple[slice, Matrix]]:
+    """Runs of rows that are small enough to be made dense."""
+    n, step = X.shape[0], max(RUN_ENTRIES // max(X.shape[1], 1), 1)
+    for start in range(0, n, step):
+        yield slice(start, min(start + step, n)), X if n <= step else X[start : start + step]
+
+
 def scale_rows(X: Matrix, w: NDArray | float) -> Matrix:
     if isinstance(X, np.ndarray):
         return X * np.reshape(w, (-1, 1))
@@ -50,7 +58,7 @@ def gram(X: Matrix, w: NDArray | float) -> Matrix:
     """Xᵀ diag(w) X. Weights of one sign allow the symmetric product, which is twice as fast."""
     if not np.ndim(w):
         return product(X.T, X) * w
-    sign = 1.0 if np.min(w) >= 0 else -1.0 if np.max(w) <= 0 else 0.0
+    sign = 1.0 if np.min(w, initial=0) >= 0 else -1.0 if np.max(w) <= 0 else 0.0
     if is_sparse(X) or not sign:
         return product(X.T, scale_rows(X, w))
     root = scale_rows(X, np.sqrt(w if sign > 0 else -w))

@@ -4,9 +4,9 @@ It covers the coefficients and any cutpoints. A scale parameter such as sigma ke
 penalty at its current estimate.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,18 @@ from numpy.typing import NDArray
 from bayesglm.data.rows import Block
 from bayesglm.density import likelihood
 from bayesglm.density.objective import Objective, Point
-from bayesglm.families import Family
+from bayesglm.density.rows import row_covariances
 from bayesglm.families.special import Real
-from bayesglm.linalg.cholesky import Factorization
-from bayesglm.linalg.matrices import dense
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import NOWHERE, dense
+from bayesglm.linalg.root import Root
+from bayesglm.model.layout import Layout
 from bayesglm.optimize.newton import Ascent, maximize
+
+ROW_STEP = 1e-3  # of η, in a five-point difference, whose error is of its fourth power
+HESSIAN_STEP = 1e-6  # standard errors, in a forward difference of the penalty's gradient
+ROUGH_ITERATIONS = 30  # with the likelihood's curvature alone, which is cheap but converges only linearly
+ROUNDS, SETTLED = 20, 1e-8  # of updating the scale parameter in the penalty, and the change that ends them
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,84 +34,69 @@ class Penalized:
     aux: NDArray  # at which a scale parameter enters the penalty
     exact: bool = False  # whether the curvature includes the penalty's
 
-    @property
-    def family(self) -> Family:
-        return self.objective.family
+    def longest(self, step: NDArray) -> float:
+        return self.objective.longest(step)
 
     def _penalty(self, parameters: NDArray) -> tuple[float, NDArray, NDArray]:
-        family, rows = self.family, self.objective.rows
-        covered = len(parameters) - (0 if family.aux.is_location else family.aux.size)
-        at = np.r_[parameters[:covered], self.aux[: len(parameters) - covered]]
-        information = dense(rows.reduce(partial(likelihood.information, family, at)))
-        gradient = np.zeros(len(parameters))
-        solver = Factorization(information[:covered, :covered]) if np.isfinite(information).all() else None
-        if solver is None or not solver.definite:
+        """Its value and gradient, and the information."""
+        layout, rows, covered = self.objective.layout, self.objective.rows, self.objective.layout.located
+        at = np.where(covered, parameters, layout.pack(aux=self.aux))
+        information = dense(rows.reduce(partial(likelihood.information, layout.family, at)))
+        gradient = np.zeros(layout.size)
+        factor = Cholesky(information[covered][:, covered]) if np.isfinite(information).all() else None
+        if factor is None or not factor.definite:
             return np.nan, gradient, information
-        gradient[:covered] = rows.reduce(partial(_penalty_gradient, family, at, solver.root.panel))
+        gradient[covered] = rows.reduce(partial(_penalty_gradient, layout, at, factor.root))
         # The prior is stated on the cutpoints themselves, not on the logarithms of their gaps.
-        logged = np.flatnonzero(family.aux.logged & family.aux.is_location) + len(parameters) - family.aux.size
-        gradient[logged] -= 1
-        return solver.log_determinant / 2 - parameters[logged].sum(), gradient, information
+        gaps = covered & layout.logged
+        return factor.log_determinant / 2 - parameters[gaps].sum(), gradient - gaps, information
 
     def evaluate(self, parameters: NDArray) -> Point:
         value, gradient = self.objective.gradient(parameters)
-        penalty, pull, information = self._penalty(parameters)
-        factorize = partial(self._curvature, parameters, pull, information)
-        return Point(parameters, value + penalty, gradient + pull, factorize)
+        penalty, slope, information = self._penalty(parameters)
+        factorize = partial(self._curvature, parameters, slope, information)
+        return Point(parameters, value + penalty, gradient + slope, factorize)
 
-    def _curvature(self, parameters: NDArray, pull: NDArray, information: NDArray) -> Factorization:
-        objective = replace(self.objective, diagonal=self.objective.diagonal[:0])
-        hessian = objective.rows.reduce(partial(likelihood.expansion, self.family, parameters))[2]
+    def _curvature(self, parameters: NDArray, slope: NDArray, information: NDArray) -> Cholesky:
+        objective = replace(self.objective, diagonal=NOWHERE)
+        hessian = objective.rows.reduce(partial(likelihood.expansion, objective.family, parameters))[2]
         if not self.exact:
             return objective.factorize(hessian)
         # The penalty's Hessian, by differences along directions in which the information is the identity.
-        solver = objective.factorize(information)
-        steps = 1e-6 * solver.root.panel.T
-        differences = np.array([pull - self._penalty(parameters + step)[1] for step in steps])
-        bend = 1e6 * solver.upper.T @ differences
-        return objective.factorize(hessian + (bend + bend.T) / 2)
+        factor = objective.factorize(information)
+        differences = [slope - self._penalty(parameters + HESSIAN_STEP * step)[1] for step in factor.root.panel.T]
+        own = factor.upper.T @ np.array(differences) / HESSIAN_STEP
+        return objective.factorize(hessian + (own + own.T) / 2)
 
 
-def _penalty_gradient(family: Family, parameters: NDArray, root: NDArray, block: Block) -> NDArray:
-    """½ tr(I⁻¹ ∂I), from each row's covariance of (η, aux) and central differences of its information."""
-    coef, aux = likelihood.split(family, parameters)
-    eta, width, p = block.eta(coef), family.width, coef.shape[1]
-    spread = [*(block.X @ root[k * p : (k + 1) * p] for k in range(width)), *root[width * p :]]
-    pairs = [(i, j) for i in range(len(spread)) for j in range(i + 1)]
-    covariances = [(2 - (i == j)) * (spread[i] * spread[j]).sum(-1) for i, j in pairs]
+def _penalty_gradient(layout: Layout, parameters: NDArray, root: Root, block: Block) -> NDArray:
+    """½ tr(I⁻¹ ∂I), from each row's covariance of (η, cutpoints) and central differences of its information."""
+    family, eta, aux = layout.family, block.eta(layout.read("coef", parameters)), parameters[layout.aux]
+    covariances = row_covariances(layout, block.X, root)
+    width, size = family.width, covariances.shape[1]
 
-    def trace(component: int, step: Real) -> NDArray:
+    def trace(component: int, step: Real) -> Real:
         moved = np.arange(width + len(aux)) == component
-        shifted = (
-            np.where(family.aux.logged, aux * np.exp(step * moved[width:]), aux + step * moved[width:])
-            if component >= width
-            else aux
-        )
-        curvature = family.information(block.y, eta + step * moved[:width, None], shifted)
-        return block.weigh(sum(covariance * curvature[i][j] for (i, j), covariance in zip(pairs, covariances)))
+        values = family.aux.values(aux + step * moved[width:] if component >= width else aux)
+        curvature = family.information(block.y, eta + step * moved[:width, None], values)
+        return sum((2 - (i == j)) * covariances[:, i, j] * curvature[i][j] for i in range(size) for j in range(i + 1))
 
     slopes = []
-    for component in range(len(spread)):
-        step = 1e-3 * (np.maximum(abs(eta[component]), 1e-100) if family.link.has_units else 1.0)
+    for component in range(size):
+        step = ROW_STEP * family.unit_step(eta[component]) if component < width else ROW_STEP
         near, far = (trace(component, h) - trace(component, -h) for h in (step, 2 * step))
-        slope = (8 * near - far) / (24 * step)
-        slopes.append(slope @ block.X if component < width else [slope.sum()])
-    return np.concatenate(slopes)
+        slopes.append((8 * near - far) / (24 * step))
+    return likelihood.pull_back(family, block, slopes)
 
 
-def maximize_penalized(objective: Objective, start: NDArray, **options: Any) -> Ascent:
-    family = objective.family
-    first = len(start) - family.aux.size
-    for _ in range(20):
-        penalized = Penalized(objective.with_explicit_hessian(), start[first:])
-        rough = maximize(penalized, start, iterations=30, **options)
-        ascent = maximize(replace(penalized, exact=True), rough.parameters, **options)
-        settled = (
-            family.has_dispersion
-            or family.aux.is_location
-            or np.allclose(ascent.parameters[first:], start[first:], 0, 1e-8)
-        )
-        if settled or not ascent.converged:
+def maximize_penalized(objective: Objective, start: NDArray, *, give_up: Callable[[NDArray], bool]) -> Ascent:
+    family, aux = objective.family, objective.layout.aux
+    for _ in range(ROUNDS):
+        penalized = Penalized(objective.with_explicit_hessian(), start[aux])
+        rough = maximize(penalized, start, iterations=ROUGH_ITERATIONS, give_up=give_up)
+        ascent = maximize(replace(penalized, exact=True), rough.parameters, give_up=give_up)
+        settled = np.allclose(ascent.parameters[aux], start[aux], 0, SETTLED)
+        if settled or family.has_dispersion or family.aux.is_location or not ascent.converged:
             return ascent
         start = ascent.parameters
     return replace(ascent, converged=False)

@@ -1,4 +1,7 @@
-"""Damped Newton's method, with quasi-Newton steps in between where a Hessian costs several gradients."""
+"""Damped Newton's method. It knows a function by its value, gradient and curvature alone.
+
+Progress is measured by the Newton decrement gᵀH⁻¹g: the squared distance to the mode, in standard errors.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,18 +10,26 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.density.objective import Objective, Point
-from bayesglm.families import Family
+from bayesglm.density.objective import Point
+from bayesglm.linalg.cholesky import Cholesky
 
-TOLERANCE = 1e-12  # of the Newton decrement: the squared distance to the mode, in standard errors
-LARGEST_LOG_STEP = 3.0
-NEWTON_GAIN = 1000.0  # the factor by which a typical Newton step cuts the decrement
+TOLERANCE = 1e-12  # a millionth of a standard error, after which one more step is taken unchecked
+NOISE = 1e-7  # a decrement under this that no longer falls is rounding error; a true one at least halves
+STALLED = 0.9  # of the previous decrement
+TRUSTED = 1e-4  # the gain of a smaller step can be lost in the rounding of the value, so it is not checked
+COARSEST = 1e-2  # however coarse the floating-point numbers are, the estimate is within a tenth of a standard error
+SPACING = 1e-29  # the square of about 15 steps between neighbouring doubles, relative to their size
+VALUE_ROUNDING = 1e-13  # of a sum over many rows, relative to it
+ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
+SMALLEST_GAIN = 1e-11  # a line search gives up when it predicts less
+HALVINGS = 60
 
 
 class Function(Protocol):
-    @property
-    def family(self) -> Family: ...
     def evaluate(self, parameters: NDArray) -> Point: ...
+
+    def longest(self, step: NDArray) -> float:
+        """The share of a step that is worth trying."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +45,7 @@ class Ascent:
 
 def maximize(
     function: Function,
-    start: NDArray | Point,
+    start: NDArray,
     *,
     tolerance: float = TOLERANCE,
     iterations: int = 200,
@@ -43,7 +54,7 @@ def maximize(
 ) -> Ascent:
     """Climb from `start`, keeping the linear combination `held` of the parameters as it is there."""
     with np.errstate(all="ignore"):
-        point = start if isinstance(start, Point) else function.evaluate(start)
+        point = function.evaluate(start)
         step, previous = np.zeros_like(point.gradient), np.inf
         for _ in range(iterations if point.finite else 0):
             step = point.curvature.solve(point.gradient)
@@ -51,81 +62,31 @@ def maximize(
                 along = point.curvature.solve(held)
                 step -= along * (held @ step) / (held @ along)
             decrement = point.gradient @ step
-            # Near the mode the decrement at least halves, until it is nothing but rounding error.
-            if decrement < tolerance or 0.9 * previous < decrement < 1e-7:
+            if decrement < tolerance or STALLED * previous < decrement < NOISE:
                 return Ascent(point, step, point.curvature.definite or held is not None)
-            following = None
-            if isinstance(function, Objective) and held is None and function.hessian_cost > 1 and decrement > 1e-4:
-                reached = glide(function, point.parameters, point.curvature.solve, tolerance, point)
-                following = None if reached is point.parameters else function.evaluate(reached)
-            if following is None or not following.finite:
-                following = _search(function, point, step, decrement)
-            if following is None:
-                return Ascent(point, step, decrement < _rounding(point))
+            unresolved = NOISE < decrement < COARSEST and decrement < _resolution(point)
+            if unresolved or (following := _line_search(function, point, step, decrement)) is None:
+                return Ascent(point, step, decrement < min(_resolution(point), COARSEST))
             point, previous = following, decrement
             if give_up(point.parameters):
                 break
         return Ascent(point, step, False)
 
 
-def glide(
-    objective: Objective,
-    parameters: NDArray,
-    solve: Callable[[NDArray], NDArray],
-    tolerance: float = TOLERANCE,
-    known: Point | None = None,
-) -> NDArray:
-    """Climb by BFGS steps from an old curvature, for as long as they gain more for their cost than Newton's would."""
-    value, gradient = (known.value, known.gradient) if known else objective.gradient(parameters)
-    history: list[tuple[NDArray, NDArray]] = []
-    previous, worthwhile = np.inf, NEWTON_GAIN ** (1 / objective.hessian_cost)
-    while True:
-        step = _bfgs_step(gradient, history, solve)
-        decrement = gradient @ step
-        if not tolerance < decrement < previous / worthwhile or _longest(objective, step) < 1:
-            return parameters
-        if decrement < 1e-3 and decrement**2 / previous < 0.1 * tolerance and history:  # the step will be the last
-            return parameters + step
-        new_value, new_gradient = objective.gradient(parameters + step)
-        change = gradient - new_gradient
-        if not (new_value >= value - 1e-13 * abs(value) and 0 < change @ step < np.inf):
-            return parameters
-        history.append((step, change))
-        parameters, value, gradient, previous = parameters + step, new_value, new_gradient, decrement
-
-
-def _bfgs_step(gradient: NDArray, history: list[tuple[NDArray, NDArray]], solve: Callable[..., NDArray]) -> NDArray:
-    if not history:
-        return solve(gradient)
-    *earlier, (step, change) = history
-    share = (step @ gradient) / (step @ change)
-    rest = _bfgs_step(gradient - share * change, earlier, solve)
-    return rest + step * (share - (change @ rest) / (step @ change))
-
-
-def _longest(function: Function, step: NDArray) -> float:
-    """The share of a step that changes no positive `aux` by more than a moderate factor."""
-    logged = function.family.aux.logged
-    return LARGEST_LOG_STEP / abs(step[len(step) - len(logged) :][logged]).max(initial=LARGEST_LOG_STEP)
-
-
-def _rounding(point: Point) -> float:
+def _resolution(point: Point) -> float:
     """The decrement that the spacing of floating-point numbers alone can cause."""
-    variances = point.curvature.root.variances if hasattr(point.curvature, "root") else np.inf
-    return min(1e-29 * np.sum(point.parameters**2 / variances), 1e-2)
+    curvature = point.curvature
+    return SPACING * abs(curvature.diagonal) @ point.parameters**2 if isinstance(curvature, Cholesky) else 0.0
 
 
-def _search(function: Function, point: Point, step: NDArray, decrement: float) -> Point | None:
-    length = _longest(function, step)
-    # A gain this small can be lost in the rounding of the value, so close to the mode the step is trusted.
-    slack = 1e-13 * abs(point.value) + (1e-4 if decrement < 1e-4 else 0.0)
-    if 1e-7 < decrement < 1e-2 and decrement < _rounding(point):
-        return None
-    for _ in range(60):
+def _line_search(function: Function, point: Point, step: NDArray, decrement: float) -> Point | None:
+    length = function.longest(step)
+    slack = VALUE_ROUNDING * abs(point.value) + (TRUSTED if decrement < TRUSTED else 0.0)
+    for _ in range(HALVINGS):
         trial = function.evaluate(point.parameters + length * step)
-        if trial.finite and trial.value >= point.value + 1e-4 * length * decrement - slack:
+        if trial.finite and trial.value >= point.value + ARMIJO * length * decrement - slack:
             return trial
         length /= 2
-        if length * decrement < 1e-11:
+        if length * decrement < SMALLEST_GAIN:
             break
     return None

@@ -7,21 +7,24 @@ rows that its earlier solutions violated, so the data is visited in passes and C
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack, solve_triangular
+from scipy import sparse
 
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
-from bayesglm.linalg.matrices import NOWHERE, dense, gram, is_sparse, scale_rows, stack
+from bayesglm.linalg.matrices import Matrix, gram, is_sparse, scale_rows, stack
+from bayesglm.linalg.rank import random_null_vectors
+from bayesglm.model.layout import layout_of
 from bayesglm.optimize.problem import Problem
 
 SLACK = 1e-9  # of a row of C, at unit length, times a direction in the unit cube
 LOOSE = 100 * SLACK  # a row with more slack than this is predicted ever better
-NULL_TOLERANCE = 1e-11  # of a pivot of the tight rows' Gram matrix, scaled to a unit diagonal
+MAGNIFIED = 1e3  # HiGHS takes an entry under 1e-9 for zero, so the rows of C are multiplied by this
+ROUNDS = 200  # of adding violated rows to the linear program; a handful is usual
 
 
 def can_separate(problem: Problem) -> bool:
@@ -32,7 +35,7 @@ def diverging(problem: Problem, pinned: NDArray) -> list[str]:
     """The coefficients that move along a direction of separation that leaves the `pinned` priors' quantities alone."""
     family, matrix = problem.family, problem.basis.matrix
     cone = Cone(family, problem.rows, 1 / _column_sizes(problem))
-    held = problem.objective().prior.linear[pinned] if pinned.any() else None
+    held = problem.prior_terms().linear[pinned] if pinned.any() else None
     directions = cone.typical_directions(held, problem.diagonal)
     # A coefficient moves if its motion is more than the rounding of the internal motions that make it up.
     moves, noise = directions * cone.scale[:, None], LOOSE * cone.scale
@@ -86,18 +89,16 @@ class Constraints:
 
     def bounds(self, direction: NDArray, block: Block) -> Iterator[Bound]:
         width, X = self.family.width, block.X
-        first = width * len(self.units)
-        eta, squares = X @ (direction[:first].reshape(width, -1) * self.units).T, (X * X) @ self.units**2
+        layout = layout_of(self.family, len(self.units))
+        eta, squares = X @ (layout.read("coef", direction) * self.units).T, (X * X) @ self.units**2
         for binds, c in self.family.recession(block.y):
             rows, on_eta, on_aux = np.flatnonzero(binds), c[:width], c[width:]
             lengths = np.sqrt(np.maximum(squares[rows] * (on_eta @ on_eta) + on_aux @ on_aux, 1e-300))
             involved = np.flatnonzero(on_eta)
-            change = eta[rows[:, None], involved] @ on_eta[involved] + on_aux @ direction[first:]
+            change = eta[rows[:, None], involved] @ on_eta[involved] + on_aux @ direction[layout.aux]
             yield Bound(c, rows, lengths, change / lengths)
 
-    def matrix(self, bounds: list[Bound], block: Block) -> Any:
-        from scipy import sparse
-
+    def matrix(self, bounds: list[Bound], block: Block) -> Matrix:
         width, sizes = self.family.width, [len(bound.rows) for bound in bounds]
         rows, lengths = (np.concatenate([getattr(bound, part) for bound in bounds]) for part in ("rows", "lengths"))
         patterns = sparse.csr_array(np.array([bound.pattern for bound in bounds]))[np.repeat(range(len(sizes)), sizes)]
@@ -113,16 +114,14 @@ class Constraints:
             weights[involved[:, None], tight.rows] += bound.pattern[involved, None] / tight.lengths
         return np.r_[(weights[:width] @ block.X * self.units).ravel(), weights[width:].sum(1)]
 
-    def gram_of_tight(self, direction: NDArray, block: Block) -> Any:
-        from scipy import sparse
-
+    def gram_of_tight(self, direction: NDArray, block: Block) -> Matrix:
         tight = [bound.where(bound.slack <= LOOSE) for bound in self.bounds(direction, block)]
         if is_sparse(block.X) or len(direction) > len(self.units):
             return sparse.csr_array(gram(self.matrix(tight, block), 1.0))
         weights = np.sum([np.bincount(bound.rows, bound.lengths**-2, len(block)) for bound in tight], axis=0)
         return sparse.csr_array(gram(block.X * self.units, weights))
 
-    def violated(self, direction: NDArray, most: int, block: Block) -> Any:
+    def violated(self, direction: NDArray, most: int, block: Block) -> Matrix:
         every = list(self.bounds(direction, block))
         bounds = [bound.where(bound.slack < -SLACK) for bound in every]
         if any(len(bound.rows) for bound in bounds) and sum(len(bound.rows) for bound in every) <= 4 * most:
@@ -143,10 +142,11 @@ class Cone:
 
     def __init__(self, family: Family, rows: Rows, units: NDArray) -> None:
         self.family, self.rows, self.constraints = family, rows, Constraints(family, units)
-        self.scale = np.r_[np.tile(units, family.width), np.ones(family.aux.size)]
-        self.working: list[Any] = []
+        self.layout = layout_of(family, len(units))
+        self.scale = self.layout.pack(coef=units, aux=1.0)
+        self.working: list[Matrix] = []
 
-    def typical_directions(self, held: Any, diagonal: NDArray) -> NDArray:
+    def typical_directions(self, held: Matrix | None, diagonal: NDArray) -> NDArray:
         """A few columns from the cone's span, in which each coordinate that can move does. `held` rows stay at zero."""
         fixed, direction = self._fixed(held), np.zeros(len(self.scale))
         gain = self.rows.reduce(partial(self.constraints.sum_of_tight, direction))
@@ -159,23 +159,21 @@ class Cone:
         if not direction.any():
             return np.zeros((len(direction), 0))
         tight = self.rows.reduce(partial(self.constraints.gram_of_tight, direction)) + fixed.T @ fixed
-        directions = np.c_[direction, _null_vectors(tight.tocsr(), diagonal)]
+        directions = np.c_[direction, random_null_vectors(tight, diagonal, SLACK)]
         return directions / np.maximum(abs(directions).max(0), 1e-300)
 
-    def _fixed(self, held: Any) -> Any:
-        from scipy import sparse
-
+    def _fixed(self, held: Matrix | None) -> Matrix:
         # An `aux` that no constraint involves, such as sigma, has no part in this.
         idle = ~np.any(_patterns(self.family), axis=0)[self.family.width :]
-        fixed = sparse.eye_array(len(self.scale), format="csr")[len(self.scale) - len(idle) + np.flatnonzero(idle)]
+        fixed = sparse.eye_array(len(self.scale), format="csr")[self.layout.positions("aux")[idle]]
         if held is None:
             return fixed
         held = sparse.csr_array(sparse.csr_array(held) * self.scale)
         return stack([fixed, scale_rows(held, 1 / np.sqrt(np.maximum((held * held).sum(1), 1e-300)))])
 
-    def _loosen(self, gain: NDArray, fixed: Any) -> NDArray:
+    def _loosen(self, gain: NDArray, fixed: Matrix) -> NDArray:
         """The direction of the cone with the largest `gain`, or zeros if none gains."""
-        for _ in range(200):
+        for _ in range(ROUNDS):
             direction = _linear_program(gain / max(abs(gain).max(), 1), stack([fixed[:0], *self.working]), fixed)
             if direction is None:
                 break
@@ -191,33 +189,11 @@ class Cone:
         )
 
 
-def _linear_program(gain: NDArray, at_least_zero: Any, zero: Any) -> NDArray | None:
+def _linear_program(gain: NDArray, at_least_zero: Matrix, zero: Matrix) -> NDArray | None:
     from scipy.optimize import linprog
 
-    # HiGHS takes an entry under 1e-9 for zero, so the rows are magnified.
-    options = {"primal_feasibility_tolerance": 1e3 * SLACK / 10, "dual_feasibility_tolerance": SLACK}
-    problem = (-gain, -1e3 * at_least_zero, np.zeros(at_least_zero.shape[0]), 1e3 * zero, np.zeros(zero.shape[0]))
+    options = {"primal_feasibility_tolerance": MAGNIFIED * SLACK / 10, "dual_feasibility_tolerance": SLACK}
+    inequalities, equalities = ((MAGNIFIED * rows, np.zeros(rows.shape[0])) for rows in (-at_least_zero, zero))
+    problem = (-gain, *inequalities, *equalities)
     results = (linprog(*problem, bounds=(-1, 1), method=method, options=options) for method in ("highs", "highs-ipm"))
     return next((result.x for result in results if result.success), None)
-
-
-def _null_vectors(matrix: Any, diagonal: NDArray) -> NDArray:
-    """Three random vectors from the null space of a sparse Gram matrix. A large factor's `diagonal` is eliminated."""
-    squares = matrix.diagonal()
-    bound = squares > SLACK**2
-    norms = np.sqrt(np.where(bound, squares, 1.0))
-    matrix = scale_rows((matrix / norms).tocsr(), 1 / norms)
-    diagonal = diagonal[bound[diagonal]]
-    if matrix[diagonal][:, diagonal].count_nonzero() > len(diagonal):  # a prior ties the dummies together
-        diagonal = NOWHERE
-    rest = np.setdiff1d(np.flatnonzero(bound), diagonal)
-    coupling = matrix[diagonal][:, rest]
-    schur = dense(matrix[rest][:, rest] - coupling.T @ coupling)
-    rng = np.random.default_rng(0)
-    null = rng.uniform(1, 2, (len(squares), 3)) * rng.choice([-1, 1], (len(squares), 3))
-    if schur.max(initial=0) > NULL_TOLERANCE:
-        upper, order, rank, _ = lapack.dpstrf(schur, tol=NULL_TOLERANCE)
-        pivots, free = rest[order[:rank] - 1], rest[order[rank:] - 1]
-        null[pivots] = -solve_triangular(upper[:rank, :rank], upper[:rank, rank:] @ null[free])
-    null[diagonal] = -coupling @ null[rest]
-    return null / norms[:, None]

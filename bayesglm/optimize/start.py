@@ -3,25 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density.conditioning import with_level
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
-from bayesglm.linalg.cholesky import Factorization
+from bayesglm.families.special import Real
+from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.iterative import Operator
-from bayesglm.linalg.matrices import dense, gram, product
+from bayesglm.linalg.matrices import Matrix, dense, gram, is_sparse, product
 
-WELL_CONDITIONED = 1e6  # the largest variance inflation at which normal equations keep ten digits
-
-
-def mean_response(family: Family, rows: Rows) -> NDArray:
-    total, weight = rows.reduce(lambda block: (block.total(family.observed(block.y)), block.total(1.0)))
-    return total / weight
+# The largest variance inflations at which normal equations keep 13, 10 and 3 digits.
+ORTHOGONAL, WELL_CONDITIONED, DETERMINED = 1e3, 1e6, 1e13
+CANCELLATION = 1e-3  # a residual sum of squares under this share of the total is recomputed from the residuals
+SETTLED = 0.01  # of the residual sum of squares, that a refinement may still explain
+SHRINKAGE = 1e-3  # a ridge that lets conjugate gradients finish soon; a start needs no more
+FEASIBILITY_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +31,28 @@ class WorkingData:
 
     family: Family
     rows: Rows
-    centre: NDArray
+    centre: NDArray  # the mean response
 
-    def response(self, block: Block) -> tuple[NDArray, Any]:
+    @classmethod
+    def of(cls, family: Family, rows: Rows) -> "WorkingData":
+        total, weight = rows.reduce(lambda block: (block.total(family.observed(block.y)), block.total(1.0)))
+        return cls(family, rows, total / weight)
+
+    def response(self, block: Block) -> tuple[NDArray, Real]:
+        """The working response, less the offset, and its weights."""
         z, weight = self.family.working_response(block.y, block.sizes, self.centre)
         return z if block.offset is None else z - block.offset, block.weigh(weight)
 
-    def sums(self, block: Block) -> tuple[Any, NDArray, float, NDArray]:
-        z, w = self.response(block)
-        matrix = with_level(block, w) if self.family.aux.is_location else gram(block.X, w)
-        weighted = z * w
+    def sums(self, explicit: bool, block: Block) -> tuple[Matrix, NDArray, float, NDArray]:
+        """XᵀWX or its diagonal, ZWX, the total weight and ZWZᵀ. Cutpoints add a column of ones to the first."""
+        (z, w), X, ones = self.response(block), block.X, np.ones((len(block), 1))
+        if explicit and self.family.aux.is_location:
+            X = sparse.hstack([X, sparse.csr_array(ones)], format="csr") if is_sparse(X) else np.hstack([X, ones])
+        matrix, weighted = gram(X, w) if explicit else (w * ones[:, 0]) @ (X * X), z * w
         return matrix, product(weighted, block.X), np.sum(w) if np.ndim(w) else w * len(block), product(weighted, z.T)
 
     def residual_sums(self, coef: NDArray, block: Block) -> tuple[NDArray, NDArray, NDArray]:
+        """The residuals' products with themselves and with X, and the size of the terms that they are made from."""
         z, w = self.response(block)
         residual = z - (block.X @ coef.T).T
         weighted = residual * w
@@ -50,12 +60,18 @@ class WorkingData:
         size = abs(z) + (0 if block.offset is None else abs(block.offset)) + (not self.family.link.has_units)
         return weighted @ residual.T, product(weighted, block.X), np.einsum("kn,kn->k", size * w, size)
 
-    def product(self, direction: NDArray, block: Block) -> NDArray:
-        return (self.response(block)[1] * (block.X @ direction)) @ block.X
+    def residual_products(self, coef: NDArray) -> NDArray:
+        return self.rows.reduce(partial(self.residual_sums, coef))[0]
+
+    def product(self, direction: NDArray) -> NDArray:
+        return self.rows.reduce(lambda block: (self.response(block)[1] * (block.X @ direction)) @ block.X)
+
+    def margin(self, coef: NDArray) -> float:
+        """How far inside the link's domain every η lies."""
+        return self.rows.reduce(lambda block: self.family.margin(block.eta(coef)).min(), min)
 
 
-@dataclass(frozen=True, eq=False)
-class Regression:
+class Regression(NamedTuple):
     coef: NDArray  # (width, p)
     residual_products: NDArray  # (width, width)
     exact: NDArray  # for each outcome, whether nothing but rounding is left
@@ -64,102 +80,92 @@ class Regression:
 class NormalEquations:
     """`ridge` stands for the proper priors. It is used only if the rows alone do not determine the coefficients."""
 
-    def __init__(self, data: WorkingData, diagonal: NDArray, explicit: bool, ridge: Any = None) -> None:
-        self.data, self.solver = data, None
-        self.solve: Callable[..., NDArray]
-        if not explicit:
-            self.right, squares, self.weight = data.rows.reduce(self._without_gram)
-            self.squares, self.well_conditioned, self.determined = squares, True, False
-            shrink = 1e-3 * squares + 1e-300
-            self.solve = Operator(
-                lambda x: data.rows.reduce(partial(data.product, x)) + shrink * x, squares + shrink
-            ).solve
-            return
-        self.gram, self.right, self.weight, self.totals = data.rows.reduce(data.sums)
-        p = self.right.shape[1]
-        self.squares = self.gram.diagonal()
-        if not np.isfinite(self.squares).all() or not np.isfinite(self.right).all():
+    def __init__(self, data: WorkingData, diagonal: NDArray, explicit: bool, ridge: Penalty | None = None) -> None:
+        matrix, self.right, self.weight, self.totals = data.rows.reduce(partial(data.sums, explicit))
+        squares = matrix.diagonal() if explicit else matrix
+        if not np.isfinite(squares).all() or not np.isfinite(self.right).all():
             raise BayesGLMError(
                 "the data holds numbers whose squares overflow; change the units of the largest columns"
             )
-        self.solver = Factorization(self.gram, diagonal)
-        self.well_conditioned = self.determined = self._is_sound(self.solver, self.squares, WELL_CONDITIONED)
-        self.squares, self.solve = self.squares[:p], self.solver.solve
+        self.data, self.squares, self.inflation = data, squares[: self.right.shape[1]], np.inf
+        self.factor = Cholesky(matrix, diagonal) if explicit else None
+        if self.factor is not None and self.factor.definite:
+            self.inflation = (self.factor.root.variances * squares).max(initial=0)
+        self.determined = self.inflation < (WELL_CONDITIONED if ridge is None else DETERMINED)
+        self.solve: Callable[[NDArray], NDArray]
         if data.family.aux.is_location:
             self.solve = np.zeros_like
-        elif not self.determined and ridge is not None:
-            self.determined = self._is_sound(self.solver, self.squares, 1e13)
-            if not self.determined:
-                self.solve = Factorization(self.gram + ridge(self), diagonal).solve
-
-    @staticmethod
-    def _is_sound(solver: Factorization, squares: NDArray, inflation: float) -> bool:
-        return solver.definite and bool((solver.root.variances * squares).max(initial=0) < inflation)
-
-    def _without_gram(self, block: Block) -> tuple[NDArray, NDArray, float]:
-        z, w = self.data.response(block)
-        w = w * np.ones(len(block))
-        return (z * w) @ block.X, w @ (block.X * block.X), w.sum()
+        elif self.factor is None:
+            shrink = SHRINKAGE * squares + 1e-300
+            self.solve = Operator(lambda x: data.product(x) + shrink * x, squares + shrink).solve
+        else:
+            self.solve = (
+                self.factor if self.determined or not ridge else Cholesky(matrix, diagonal, penalty=ridge)
+            ).solve
 
     def regress(self) -> Regression:
         """Solve and, unless that has kept twelve digits, refine from the true residuals."""
         coef, family = self.solve(self.right.T).T, self.data.family
         if not family.resolution:
             return Regression(coef, np.eye(family.width), np.zeros(family.width, bool))
-        if family.quadratic and self.solver and self._is_sound(self.solver, self.squares, 1e3):
+        if family.quadratic and self.inflation < ORTHOGONAL:
             remainder = self.totals - coef @ self.right.T
-            if np.linalg.eigvalsh(remainder - 1e-3 * np.diag(np.diag(self.totals)))[0] > 0:
+            if np.linalg.eigvalsh(remainder - CANCELLATION * np.diag(np.diag(self.totals)))[0] > 0:
                 return Regression(coef, (remainder + remainder.T) / 2, np.zeros(family.width, bool))
         for _ in range(2):
             products, right, size = self.data.rows.reduce(partial(self.data.residual_sums, coef))
             correction = self.solve(right.T).T if self.determined else np.zeros_like(coef)
             explained = correction @ right.T
             coef = coef + correction
-            if (np.diag(explained) <= 0.01 * np.diag(products)).all():
+            if (np.diag(explained) <= SETTLED * np.diag(products)).all():
                 break
         products = products - explained
         return Regression(coef, products, np.diag(products) <= family.resolution**2 * size)
 
+    def start(self, regression: Regression, nobs: float) -> NDArray:
+        data, family = self.data, self.data.family
+        coef = self._inside_domain(regression.coef) if family.bounded else regression.coef
+        return np.concatenate([coef.ravel(), family.start_aux(regression.residual_products / nobs, data.centre)])
 
-def constant_fit(data: WorkingData, equations: NormalEquations) -> tuple[float, NDArray]:
-    """η at the mean response, and the coefficients that come nearest to η = 1, exactly so with an intercept."""
-    typical = data.family.link.of_mean(np.clip(data.centre, *np.add(data.family.bounds, [1e-300, 0])))
-    sums = data.rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X)
-    return float(typical[0]), equations.solve(sums)[None]
+    def level(self) -> tuple[NDArray, NDArray]:
+        """η at the mean response, and the coefficients that come nearest to η = 1, exactly so with an intercept."""
+        data, (low, high) = self.data, self.data.family.bounds
+        sums = data.rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X)
+        centre = np.clip(data.centre, low + 1e-300, np.nextafter(high, low))
+        return data.family.link.of_mean(centre)[: data.family.width, None], self.solve(sums)[None]
 
+    def _inside_domain(self, coef: NDArray) -> NDArray:
+        """Coefficients near `coef` under which every η lies inside the link's domain."""
+        data = self.data
+        if data.margin(coef) > 0:
+            return coef
+        typical, ones = self.level()
+        inside = ones * (typical - np.sign(typical) * min(data.margin(0 * ones), 0))
+        if not data.margin(inside) > 0:
+            inside = self._feasible(abs(typical.item()))
+        while not data.margin(coef) > 0:
+            coef = (coef + inside) / 2
+        return (coef + inside) / 2
 
-def inside_domain(data: WorkingData, equations: NormalEquations, coef: NDArray) -> NDArray:
-    """Coefficients near `coef` under which η is positive in every row."""
-    rows, link = data.rows, data.family.link
+    def _feasible(self, unit: float) -> NDArray:
+        """Maximize the smallest margin, up to one `unit`, by a linear program on a sample of the rows."""
+        from scipy.optimize import linprog
 
-    def lowest(coef: NDArray) -> float:
-        return rows.reduce(lambda block: data.family.margin(block.eta(coef)).min(), min)
-
-    if lowest(coef) > 0:
-        return coef
-    typical, level = constant_fit(data, equations)
-    inside = level * (typical - np.sign(typical) * min(lowest(0 * level), 0))
-    if not lowest(inside) > 0:
-        inside = _feasible(rows, typical, equations.squares, link.name)
-    while not lowest(coef) > 0:
-        coef = (coef + inside) / 2
-    return (coef + inside) / 2
-
-
-def _feasible(rows: Rows, typical: float, squares: NDArray, link: str) -> NDArray:
-    from scipy.optimize import linprog
-
-    block = rows.thinned(1 + rows.n // 50_000).gather()
-    scale = np.sqrt(squares.max() / np.maximum(squares, 1e-300)) / abs(dense(block.X)).max()
-    offset = np.zeros(len(block)) if block.offset is None else block.offset / typical
-    # Maximize the smallest η, up to the typical one.
-    bounds = [(None, None)] * len(scale) + [(None, 1)]
-    result = linprog(
-        -np.eye(len(scale) + 1)[-1], np.c_[-dense(block.X) * scale, np.ones(len(block))], offset, bounds=bounds
-    )
-    coef = (result.x[:-1] * scale * typical)[None] if result.success else np.zeros((1, len(scale)))
-    if not rows.reduce(lambda block: block.eta(coef).min(), min) > 0:
-        raise BayesGLMError(
-            f"no coefficients make every mean positive under the {link} link; add an intercept, or use link='log'"
+        family, rows, squares = self.data.family, self.data.rows, self.squares
+        block = rows.thinned(1 + rows.n // FEASIBILITY_ROWS).gather()
+        scale = np.sqrt(squares.max() / np.maximum(squares, 1e-300)) / abs(dense(block.X)).max()
+        X, offset = dense(block.X) * scale, np.zeros(len(block)) if block.offset is None else block.offset
+        ends = [(sign, end) for sign, end in zip((-1, 1), family.domain) if np.isfinite(end)]
+        result = linprog(
+            -np.eye(len(scale) + 1)[-1],
+            np.vstack([np.c_[sign * X, np.ones(len(X))] for sign, _ in ends]),
+            np.concatenate([sign * (end - offset) / unit for sign, end in ends]),
+            bounds=[(None, None)] * len(scale) + [(None, 1)],
         )
-    return coef
+        if not result.success or not self.data.margin(coef := (result.x[:-1] * scale * unit)[None]) > 0:
+            means = "make every mean positive" if np.isinf(family.bounds[1]) else "keep every mean between 0 and 1"
+            raise BayesGLMError(
+                f"no coefficients {means} under the {family.link.name} link; add an intercept, or use another link, "
+                f"such as link={family.unbounded_link!r}"
+            )
+        return coef

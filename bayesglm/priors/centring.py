@@ -10,19 +10,23 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
+from bayesglm.families.special import Real
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.linalg.matrices import dense, is_sparse
+from bayesglm.formula.predictors import FormulaPredictors
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import dense, gram, is_sparse, triangle
 from bayesglm.model.observations import Observations
 
 LEVEL = -1  # stands for a column of ones
-WIDE_FROM = 500  # columns; centring a wide design's mostly-zero columns would make its Hessian dense
+QR_COLUMNS = 200  # a regression on more columns of a sparse design uses their Gram matrix, and is never made dense
+SPANNED = 1e-11  # the relative size of a residual, or of a slope's effect, that is only rounding error
 
 Combination = dict[int, float]
 
@@ -70,20 +74,20 @@ def centre_design(data: Observations, has_level: bool) -> CentredDesign:
                 expansions[j], changes[j], variances[j] = product, changes[inputs].prod(), variances[inputs].prod()
             elif not two_valued[j]:
                 others.append(j)
-        if not (others and margins) or len(means) > WIDE_FROM:
+        if not (others and margins):
             continue
         for j, slopes, squares in zip(others, *_regress(data, others, margins, means)):
             # A column that its margins span keeps its own spread.
-            if (change := 2 * math.sqrt(squares / total)) > 1e-11 * (changes[j] + abs(means[j])):
+            if (change := 2 * math.sqrt(squares / total)) > SPANNED * (changes[j] + abs(means[j])):
                 changes[j], variances[j] = change, squares / total
                 expansions[j] = {j: 1.0, LEVEL: means[j] - slopes @ means[margins]}
-                for margin, slope in zip(margins, slopes):
-                    for i, factor in expansions[margin].items():
-                        expansions[j][i] = expansions[j].get(i, 0.0) + slope * factor
+                for k in np.flatnonzero(abs(slopes) * changes[margins] > SPANNED * change):
+                    for i, factor in expansions[margins[k]].items():
+                        expansions[j][i] = expansions[j].get(i, 0.0) + slopes[k] * factor
     return CentredDesign(expansions, changes, variances, total)
 
 
-def _terms(predictors: Any) -> list[tuple[list[int], list[int]]]:
+def _terms(predictors: FormulaPredictors | MatrixPredictors) -> list[tuple[list[int], list[int]]]:
     """Each term's columns, and its margins: the columns of the earlier terms that use none but its variables."""
     if isinstance(predictors, MatrixPredictors):
         return []
@@ -95,7 +99,9 @@ def _terms(predictors: Any) -> list[tuple[list[int], list[int]]]:
     ]
 
 
-def _multiply(inputs: list[Combination], parts: list[tuple[str, ...]], column: dict[Any, int]) -> Combination:
+def _multiply(
+    inputs: list[Combination], parts: list[tuple[str, ...]], column: dict[frozenset[str], int]
+) -> Combination:
     """The product of some expansions. It is empty if the design lacks a column that it needs."""
     product: Combination = defaultdict(float)
     for choice in itertools.product(*inputs):
@@ -108,42 +114,65 @@ def _multiply(inputs: list[Combination], parts: list[tuple[str, ...]], column: d
 
 def _regress(data: Observations, columns: list[int], margins: list[int], means: NDArray) -> tuple[NDArray, NDArray]:
     """Each column's slopes on the margins and its residual sum of squares, by QR, since powers are nearly collinear."""
-    R = data.rows.reduce(partial(_triangle, data.family, margins + columns, means), _stack)
+    if data.spec.predictors.is_sparse and len(margins) + len(columns) > QR_COLUMNS:
+        return _regress_sparse(data, columns, margins, means)
+    R = data.rows.reduce(partial(_triangle, data.family, margins + columns, means), triangle)
     norms = np.maximum(np.linalg.norm(R[:, : len(margins)], axis=0), 1e-300)
     left, right = R[:, : len(margins)] / norms, R[:, len(margins) :]
-    slopes = np.linalg.lstsq(left, right, rcond=1e-11)[0]
+    slopes = np.linalg.lstsq(left, right, rcond=SPANNED)[0]
     return slopes.T / norms, ((right - left @ slopes) ** 2).sum(0)
 
 
+def _regress_sparse(
+    data: Observations, columns: list[int], margins: list[int], means: NDArray
+) -> tuple[NDArray, NDArray]:
+    chosen, k = margins + columns, len(margins)
+
+    def sums(block: Block) -> tuple[Real, ...]:
+        w = row_weights(data.family, block)
+        return gram(block.X[:, chosen], w), w.sum()
+
+    products, total = data.rows.reduce(sums)
+    on_margins = dense(products[:k]) - total * np.outer(means[margins], means[chosen])
+    own, right = on_margins[:, :k], on_margins[:, k:]
+    # A trace of a ridge settles collinear margins, and one refinement takes its bias out again.
+    factor = Cholesky(own + SPANNED * np.diag(products.diagonal()[:k] + 1e-280))
+    slopes = factor.solve(right)
+    slopes += factor.solve(right - own @ slopes)
+    squares = products.diagonal()[k:]
+    residual = squares - total * means[columns] ** 2 - (slopes * right).sum(0)
+    return slopes.T, np.where(residual > SPANNED * squares, residual, 0.0)
+
+
 def _triangle(family: Family, columns: list[int], means: NDArray, block: Block) -> NDArray:
-    return _stack((dense(block.X[:, columns]) - means[columns]) * np.sqrt(row_weights(family, block))[:, None])
+    return triangle((dense(block.X[:, columns]) - means[columns]) * np.sqrt(row_weights(family, block))[:, None])
 
 
-def _stack(*factors: NDArray) -> NDArray:
-    return np.linalg.qr(np.vstack(factors), mode="r")
+class _Moments(NamedTuple):
+    total: float  # of the weights
+    means: NDArray
+    variances: NDArray
+    changes: NDArray
+    two_valued: NDArray
 
 
-def _measure(data: Observations) -> tuple[float, NDArray, NDArray, NDArray, NDArray]:
-    """The total weight and each column's mean to remove, variance, typical change, and whether it has two values."""
-    total, sums, nonzero, low, high = data.rows.reduce(partial(_sums_and_range, data.family), _combine)
+def _measure(data: Observations) -> _Moments:
+    total, sums, low, high = data.rows.reduce(partial(_sums_and_range, data.family), _combine)
     means = sums / total
     variances = data.rows.reduce(partial(_squares, data.family, means)) / total
     # Only a column with two values has a variance this large (the Bhatia–Davis inequality).
     two_valued = variances >= (1 - 1e-6) * (means - low) * (high - means)
     changes = np.where(two_valued, high - low, 2 * np.sqrt(variances))
     changes = np.where(high > low, changes, np.where(high != 0, abs(high), 1.0))
-    if len(means) > WIDE_FROM:
-        means = np.where(nonzero > 0.5 * data.rows.n, means, 0.0)
-    return total, means, variances, changes, two_valued | (high == low)
+    return _Moments(total, means, variances, changes, two_valued | (high == low))
 
 
-def _sums_and_range(family: Family, block: Block) -> tuple[Any, ...]:
+def _sums_and_range(family: Family, block: Block) -> tuple[Real, ...]:
     w, X = row_weights(family, block), block.X
-    nonzero = np.bincount(X.indices, minlength=X.shape[1]) if is_sparse(X) else np.count_nonzero(X, axis=0)
-    return w.sum(), w @ X, nonzero, dense(X.min(0)), dense(X.max(0))
+    return w.sum(), w @ X, dense(X.min(0)), dense(X.max(0))
 
 
-def _combine(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+def _combine(a: tuple[Real, ...], b: tuple[Real, ...]) -> tuple[Real, ...]:
     return (*map(np.add, a[:-2], b[:-2]), np.minimum(a[-2], b[-2]), np.maximum(a[-1], b[-1]))
 
 

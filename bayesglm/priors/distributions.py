@@ -13,26 +13,29 @@ from bayesglm.families.special import Real
 
 
 class Shape(NamedTuple):
-    """Every prior is −tail·log(1 + z²) − bell·z²/2 − rate·v + power·log v in v, with z = (v − centre)/scale."""
+    """Every prior is −tail·log(1 + z²) − normal·z²/2 − rate·v + power·log v in v, with z = (v − centre)/scale.
 
-    centre: float = 0.0
-    scale: float = 1.0
-    tail: float = 0.0
-    bell: float = 0.0
-    rate: float = 0.0
-    power: float = 0.0
+    The fields are numbers for one prior, and arrays for several.
+    """
+
+    centre: Real = 0.0
+    scale: Real = 1.0
+    tail: Real = 0.0
+    normal: Real = 0.0
+    rate: Real = 0.0
+    power: Real = 0.0
 
 
 def log_density(shape: Real, v: Real) -> tuple[Real, Real, Real]:
     """A prior's log density but for its `power`, its slope, and minus its second derivative."""
-    centre, scale, tail, bell, rate = (shape[i] for i in range(5))
+    centre, scale, tail, normal, rate = (shape[i] for i in range(5))
     per_unit = 1 / scale
     z = (v - centre) * per_unit
     weight = 1 / (1 + z * z)
     return (
-        tail * np.log(weight) - 0.5 * bell * z * z - rate * v,
-        -(2 * tail * weight + bell) * z * per_unit - rate,
-        (2 * tail * weight * (2 * weight - 1) + bell) * per_unit * per_unit,
+        tail * np.log(weight) - 0.5 * normal * z * z - rate * v,
+        -(2 * tail * weight + normal) * z * per_unit - rate,
+        (2 * tail * weight * (2 * weight - 1) + normal) * per_unit * per_unit,
     )
 
 
@@ -77,7 +80,7 @@ class Normal(Prior):
     sigma: float
 
     def _shape(self) -> Shape:
-        return Shape(self.mu, self.sigma, bell=1)
+        return Shape(self.mu, self.sigma, normal=1)
 
     def _scipy(self, stats: Any) -> Any:
         return stats.norm(self.mu, self.sigma)
@@ -123,7 +126,7 @@ class HalfNormal(Prior):
     positive = True
 
     def _shape(self) -> Shape:
-        return Shape(scale=self.sigma, bell=1)
+        return Shape(scale=self.sigma, normal=1)
 
     def _scipy(self, stats: Any) -> Any:
         return stats.halfnorm(scale=self.sigma)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.families.auxiliary import Auxiliary
@@ -10,7 +11,7 @@ from bayesglm.priors.joint import JointPrior
 
 def draw_prior(prior: JointPrior, aux: Auxiliary, draws: int, rng: np.random.Generator) -> NDArray:
     """Draws of the parameters, one in each row."""
-    from scipy import sparse, stats
+    from scipy import stats
     from scipy.sparse.linalg import splu
 
     if not prior.proper.all():
@@ -19,7 +20,7 @@ def draw_prior(prior: JointPrior, aux: Auxiliary, draws: int, rng: np.random.Gen
         raise BayesGLMError(
             f'the prior is improper for {flat}, so it has no draws; use priors="weak", or "*": "weak" in a dict'
         )
-    entries, first = prior.entries, len(prior.names)
+    entries, first = prior.entries, prior.layout.aux.start
     values = np.empty((len(entries), draws))
     for value, entry in zip(values, entries):
         distribution = entry.prior._scipy(stats)

@@ -1,21 +1,22 @@
-"""A model's `priors=` argument, resolved into one density over all its parameters.
-
-The parameters are the coefficients, outcome by outcome, and then the unconstrained `aux`.
-"""
+"""A model's `priors=` argument, resolved into one density over all its parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion
+from bayesglm.model.layout import Layout
 from bayesglm.model.model import coefficient_names
 from bayesglm.model.observations import Observations
 from bayesglm.priors.distributions import Conjugate, Flat, Prior
 from bayesglm.priors.weak import weak_prior
+
+CENTRED = "Intercept (centred)"  # the key for η at the means of the predictors
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Entry:
 
     label: str
     prior: Prior
-    parameter: int  # the one that the entry determines, given those of the entries that it does not precede
+    parameter: int  # the one that it is the prior of; the others in the combination have entries of their own, or none
     linear: Mapping[int, float]
     exponential: Mapping[int, float] = field(default_factory=dict)  # by position within `aux`
     weak: bool = False
@@ -32,18 +33,21 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class JointPrior:
+    layout: Layout
     names: list[str]  # of the coefficients
-    aux_size: int
     entries: list[Entry]
-    mode_slope: NDArray  # the log density is the entries' plus slope·aux; a mode has no Jacobian,
-    draw_slope: NDArray  # and draws have
+    mode_slope: NDArray  # the log density is the entries' plus slope·aux
+    draw_slope: NDArray  # the same for draws, which includes the Jacobian of the logarithms
     aux_note: str = ""  # what holds for an `aux` with no entry
     jeffreys: bool = False
     conjugate: Conjugate | None = None
 
     @property
     def size(self) -> int:
-        return len(self.names) + self.aux_size
+        return self.layout.size
+
+    def is_coefficient(self, entry: Entry) -> bool:
+        return entry.parameter < self.layout.coef.stop
 
     @cached_property
     def proper(self) -> NDArray:
@@ -62,16 +66,14 @@ class JointPrior:
         return np.array([entry.prior._shape() for entry in self.entries], float).reshape(-1, 6).T
 
     @cached_property
-    def linear(self) -> Any:
-        from scipy import sparse
-
+    def linear(self) -> sparse.csr_array:
         cells = [(i, j, factor) for i, entry in enumerate(self.entries) for j, factor in entry.linear.items()]
         rows, columns, factors = np.array(cells).reshape(-1, 3).T
         return sparse.csr_array((factors, (rows.astype(int), columns.astype(int))), (len(self.entries), self.size))
 
     @cached_property
     def exponential(self) -> NDArray:
-        matrix = np.zeros((len(self.entries), self.aux_size))
+        matrix = np.zeros((len(self.entries), self.layout.family.aux.size))
         for line, entry in zip(matrix, self.entries):
             line[list(entry.exponential)] = list(entry.exponential.values())
         return matrix
@@ -80,25 +82,25 @@ class JointPrior:
         """Each prior with its resolved numbers."""
         rest = "Jeffreys' prior" if self.jeffreys else repr(self.conjugate) if self.conjugate else "flat"
         stated = {entry.parameter: entry for entry in self.entries}
-        if not any(j < len(self.names) for j in stated):
+        if not any(map(self.is_coefficient, self.entries)):
             lines = {"coefficients": rest}
         else:
             lines = {
                 stated[j].label if j in stated else name: repr(stated[j].prior) if j in stated else rest
                 for j, name in enumerate(self.names)
             }
-        own = {entry.label: repr(entry.prior) for entry in self.entries if entry.parameter >= len(self.names)}
-        own |= {aux_name: self.aux_note} if self.aux_size and self.aux_note else {}
-        return {name + " (coefficient)" * (name in own): prior for name, prior in lines.items()} | own
+        own = {entry.label: repr(entry.prior) for entry in self.entries if not self.is_coefficient(entry)}
+        own |= {aux_name: self.aux_note} if self.layout.family.aux.size and self.aux_note else {}
+        return {f"{name} (coefficient)" if name in own else name: prior for name, prior in lines.items()} | own
 
 
 def resolve(priors: Any, data: Observations) -> JointPrior:
-    aux = data.family.aux
+    aux, layout = data.family.aux, Layout(data.family, len(data.spec.predictors.names))
     names = coefficient_names(data.spec.predictors.names, data.family.predictors)
     note, slope = aux.default_prior
     if isinstance(priors, Conjugate):
         _check_conjugate(priors, data)
-        return JointPrior(names, 0, [], slope, slope, conjugate=priors)
+        return JointPrior(layout, names, [], slope, slope, conjugate=priors)
     if isinstance(priors, Prior):
         raise BayesGLMError(
             f"say what the prior is for, as in priors={{'x': {priors!r}}}; the key '*' means all the rest"
@@ -106,9 +108,9 @@ def resolve(priors: Any, data: Observations) -> JointPrior:
     if not isinstance(priors, Mapping):
         require_choice("priors", priors, ("flat", "weak", "jeffreys"))
         if priors != "weak":
-            return JointPrior(names, aux.size, [], np.zeros(aux.size), slope, note, jeffreys=priors == "jeffreys")
+            return JointPrior(layout, names, [], np.zeros(aux.size), slope, note, jeffreys=priors == "jeffreys")
         priors = {"*": "weak"}
-    return _from_dict(priors, names, data)
+    return _from_dict(priors, layout, names, data)
 
 
 def _check_conjugate(prior: Conjugate, data: Observations) -> None:
@@ -132,44 +134,50 @@ def _check_conjugate(prior: Conjugate, data: Observations) -> None:
         )
 
 
-def _from_dict(priors: Mapping[Any, Any], names: list[str], data: Observations) -> JointPrior:
-    aux, first = data.family.aux, len(names)
+def _from_dict(priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations) -> JointPrior:
+    aux, first = data.family.aux, layout.aux.start
     for key, value in priors.items():
         if not (isinstance(value, Prior) or (isinstance(value, str) and value in ("weak", "flat"))):
             raise BayesGLMError(
                 f"the prior for {show(key)} must be 'weak' or one of bg.priors, such as Normal(0, 1), not {show(value)}"
             )
-    chosen = _assign(priors, names, data)
-    rest = priors.get("*", "flat")
+    chosen = _assign(priors, layout, names, data)
+    rest, intercepts = priors.get("*", "flat"), _intercepts(layout, data)
     # A prior for the rest that could be a coefficient's is meant for coefficients, not for sigma.
     aux_rest = rest if isinstance(rest, str) or (rest.positive and len(chosen) == first) else "flat"
     for_aux = {part: priors.get(part, priors.get(aux.name, aux_rest)) for part in aux.parts}
     for_coef = [chosen.get(j, rest) for j in range(first)]
-    weak = weak_prior(data) if "weak" in (*for_coef, *for_aux.values()) else None
+    # The raw intercept is η where every predictor is zero. Shrinking that towards zero would bend the slopes.
+    centred = [j for j in intercepts if j not in chosen and (CENTRED in priors or rest not in ("flat", Flat()))]
+    for j in centred:
+        for_coef[j] = priors.get(CENTRED, "weak")
+    weak = weak_prior(data) if centred or "weak" in (*for_coef, *for_aux.values()) else None
 
     def weak_entry(j: int, label: str) -> Entry:
         assert weak is not None
         combination = weak.combinations[j]
-        return Entry(label + " (centred)" * (len(combination) > 1), weak.priors[j], j, combination, weak=True)
+        label = f"{label} (centred)" if len(combination) > 1 else label
+        return Entry(label, weak.priors[j], j, combination, weak=True)
 
     entries = []
     for j, (name, prior) in enumerate(zip(names, for_coef)):
         if prior == "weak":
             entries.append(weak_entry(j, name))
-        elif prior not in ("flat", Flat()):
+        elif isinstance(prior, Prior) and prior != Flat():
             _require_signed(prior, name)
-            entries.append(Entry(name, prior, j, {j: 1.0}))
+            stated = weak_entry(j, name) if j in centred else Entry(name, prior, j, {j: 1.0})
+            entries.append(replace(stated, prior=prior, weak=False))
     note, draw_slope = aux.default_prior
     mode_slope, draw_slope = np.zeros(aux.size), draw_slope.copy()
     for part, prior in for_aux.items():
         matrix = aux.parts[part]
         own = [int(np.flatnonzero(line)[-1]) for line in matrix]
         if prior == "weak":
-            entries += [weak_entry(first + k, "log " * bool(aux.logged[k]) + aux.components[k]) for k in own]
+            entries += [weak_entry(first + k, ("log " if aux.logged[k] else "") + aux.components[k]) for k in own]
             draw_slope[own] = 0
         elif prior == Flat():
             note, draw_slope[own] = "flat", (aux.logged if part in priors else aux.jacobian)[own]
-        elif prior != "flat":
+        elif isinstance(prior, Prior):
             if part not in priors and aux.name in priors:
                 raise BayesGLMError(
                     f"{show(aux.name)} is a matrix, so give it 'weak' or Flat(), or priors on {listing(aux.parts)}"
@@ -179,11 +187,11 @@ def _from_dict(priors: Mapping[Any, Any], names: list[str], data: Observations) 
             for i, (k, line) in enumerate(zip(own, matrix)):
                 linear = {first + c: line[c] for c in np.flatnonzero(line * ~aux.logged).tolist()}
                 exponential = {c: line[c] for c in np.flatnonzero(line * aux.logged).tolist()}
-                entries.append(Entry(part + f"[{i}]" * (len(own) > 1), prior, first + k, linear, exponential))
+                entries.append(Entry(f"{part}[{i}]" if len(own) > 1 else part, prior, first + k, linear, exponential))
             mode_slope[own] = prior._shape().power
             draw_slope[own] = mode_slope[own] + aux.logged[own]
     covered = sum(entry.parameter >= first for entry in entries) == aux.size
-    return JointPrior(names, aux.size, entries, mode_slope, draw_slope, "" if covered else note)
+    return JointPrior(layout, names, entries, mode_slope, draw_slope, "" if covered else note)
 
 
 def _require_signed(prior: Prior, name: str) -> None:
@@ -194,12 +202,22 @@ def _require_signed(prior: Prior, name: str) -> None:
         )
 
 
-def _assign(priors: Mapping[Any, Any], names: list[str], data: Observations) -> dict[int, Any]:
+def _intercepts(layout: Layout, data: Observations) -> list[int]:
+    """Each outcome's coefficient of the constant column, if the design has one."""
+    constant = data.spec.predictors.constant
+    if constant is None or np.count_nonzero(constant) != 1:
+        return []
+    return layout.positions("coef")[:, constant != 0].ravel().tolist()
+
+
+def _assign(
+    priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations
+) -> dict[int, Prior | str]:
     """The prior that the keys give each coefficient. The key that names the fewest coefficients wins."""
     predictors, aux = data.spec.predictors, data.family.aux
-    starts = range(0, len(names), len(predictors.names) or 1)
+    positions, special = layout.positions("coef"), {"*", CENTRED} if _intercepts(layout, data) else {"*"}
     groups = predictors.columns_of_term | {name: [j] for j, name in enumerate(predictors.names)}
-    targets = {key: [start + j for start in starts for j in columns] for key, columns in groups.items()}
+    targets = {key: positions[:, columns].ravel().tolist() for key, columns in groups.items()}
     targets |= {name: [j] for j, name in enumerate(names) if name not in targets}
     aux_keys = {aux.name, *aux.parts} - {""}
     of_one_outcome = set(names) if data.family.predictors else set()
@@ -209,10 +227,11 @@ def _assign(priors: Mapping[Any, Any], names: list[str], data: Observations) -> 
             raise BayesGLMError(
                 f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
             )
-        if key not in targets and key not in aux_keys and key != "*":
-            raise BayesGLMError(
-                f"the priors name {show(key)}, which is not in the model; {suggestion(key, [*targets, *aux_keys])}"
-            )
+        if key not in targets and key not in aux_keys and key not in special:
+            hint = suggestion(key, [*targets, *aux_keys, *special - {"*"}])
+            raise BayesGLMError(f"the priors name {show(key)}, which is not in the model; {hint}")
+    if CENTRED in priors and (raw := [key for key in priors if targets.get(key) == _intercepts(layout, data)]):
+        raise BayesGLMError(f"the priors name both {show(raw[0])} and {show(CENTRED)}; keep one of them")
     keys = sorted(
         (key for key in priors if key in targets), key=lambda key: (-len(targets[key]), key in predictors.names)
     )

@@ -8,19 +8,20 @@ log, logit or probit scale, and the spread of the response on the other links' s
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
+from bayesglm.families.special import Real
+from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
 from bayesglm.priors.centring import LEVEL, CentredDesign, Combination, centre_design, row_weights
 from bayesglm.priors.distributions import Normal, Prior, StudentT
 
 TAIL = 7  # heavy enough to let a strong effect through, light enough for a finite variance under separation
-REACH = 5.0
+REACH = 5.0  # units of η; on the logit scale, from a probability of 0.01 to 0.6
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ def weak_prior(data: Observations) -> WeakPrior:
     family, constant = data.family, data.spec.predictors.constant
     has_level = constant is not None or family.aux.is_location
     design, response = centre_design(data, has_level), _measure_response(data)
-    centred, p = design.coefficients(), len(design.changes)
+    centred, layout = design.coefficients(), Layout(family, len(design.changes))
     shrinkage = _shrinkage(design, constant)
     priors: list[Prior] = []
     combinations: list[Combination] = []
-    for k, (location, unit) in enumerate(zip(response.location, response.unit)):
+    for positions, location, unit in zip(layout.positions("coef").tolist(), response.location, response.unit):
         reach = REACH * (unit if has_level else math.hypot(unit, location))
         for i, change in enumerate(design.changes):
             own = centred[i]
@@ -48,19 +49,19 @@ def weak_prior(data: Observations) -> WeakPrior:
                 priors.append(StudentT(TAIL, location * share, reach * abs(share)))
             else:
                 priors.append(StudentT(TAIL, 0.0, shrinkage * reach / change))
-            combinations.append({k * p + j: factor for j, factor in own.items()})
+            combinations.append({positions[j]: factor for j, factor in own.items()})
     locations, scales = family.weak_aux(response.spread, response.centre)
-    combinations += [{len(priors) + k: 1.0} for k in range(family.aux.size)]
+    combinations += [{j: 1.0} for j in layout.positions("aux").tolist()]
     if family.aux.is_location:
         locations[0] += response.offset
-        combinations[p] |= {j: -factor for j, factor in centred[LEVEL].items()}
+        combinations[layout.aux.start] |= {j: -factor for j, factor in centred[LEVEL].items()}
     for logged, location, scale in zip(family.aux.logged, locations, scales):
         priors.append(Normal(location, scale) if logged else StudentT(TAIL, location, scale))
     return WeakPrior(priors, combinations)
 
 
 def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:
-    """What keeps the scale of all the columns' joint effect on η within one reach for each row per column.
+    """The factor on every scale that keeps √Σ(scale² × the column's variance) within REACH × max(1, n/p).
 
     Without it, thousands of weak priors add up to a firm belief that the response is predicted perfectly.
     """
@@ -99,12 +100,12 @@ def _measure_response(data: Observations) -> _Response:
     return _Response(centre, offset / total, location, unit, spread)
 
 
-def _sums(family: Family, block: Block) -> tuple[Any, ...]:
+def _sums(family: Family, block: Block) -> tuple[Real, ...]:
     w = row_weights(family, block)
     return w.sum(), family.observed(block.y) @ w, 0.0 if block.offset is None else w @ block.offset
 
 
-def _working_sums(family: Family, centre: NDArray, middle: Any, block: Block) -> tuple[Any, ...]:
+def _working_sums(family: Family, centre: NDArray, middle: Real, block: Block) -> tuple[Real, ...]:
     z, weight = family.working_response(block.y, block.sizes, centre)
     z = z - np.reshape(middle, (-1, 1)) - (0.0 if block.offset is None else block.offset)
     w = block.weights * weight

@@ -31,6 +31,8 @@ class Case(NamedTuple):
 
 
 def moderate_eta(family, rng, n):
+    if family.bounded and family.bounds == (0, 1):
+        return family.link.of_mean(rng.uniform(0.1, 0.9, (1, n)))
     return rng.uniform(*((0.4, 2.5) if family.link.has_units else (-1.5, 1.2)), (family.width, n))
 
 
@@ -48,7 +50,9 @@ def case(name, link, extreme=False, n=60):
     family, rng = bg.families.get(name, link, OUTCOMES.get(name, ())), np.random.default_rng(0)
     ordinary = observe(family, rng, moderate_eta(family, rng, n))
     far = rng.uniform(-1, 1, (family.width, n))
-    if family.link.has_units:
+    if family.bounded and family.bounds == (0, 1):
+        far = family.link.of_mean(special.expit(np.minimum(20 * far, 5.0)))
+    elif family.link.has_units:
         far = 1e8**far
     else:
         far = np.minimum(far * (25 if link == "probit" else 100), 5.0 if link == "cloglog" else np.inf)
@@ -87,6 +91,8 @@ def scipy_log_density(family, y, size, eta, aux):
         )
     return {
         "normal": lambda: stats.norm.logpdf(y, mean, aux[0] / np.sqrt(size)),
+        "bernoulli": lambda: stats.bernoulli.logpmf(y, mean),
+        "binomial": lambda: stats.binom.logpmf(y, size, mean),
         "poisson": lambda: stats.poisson.logpmf(y, mean),
         "gamma": lambda: stats.gamma.logpdf(y, aux[0] * size, scale=mean / (aux[0] * size)),
         "inverse_gaussian": lambda: stats.invgauss.logpdf(y, mean / (aux[0] * size), scale=aux[0] * size),
@@ -116,7 +122,8 @@ def test_derivatives_equal_finite_differences(name, link, extreme):
     value, score, curvature = family.expand(y, eta, aux)
     row_value, row_score = family.value_and_score(y, eta, aux)
     assert_allclose([row_value, *row_score], [value, *score], rtol=1e-13)
-    units = [*(eta if family.link.has_units and not family.quadratic else np.ones_like(eta)), *np.ones(len(aux))]
+    natural = eta if family.link.has_units and not family.quadratic else np.ones_like(eta)
+    units = [*(family.margin(eta) if family.bounded else natural), *np.ones(len(aux))]
     for j, unit in enumerate(units):
         step = 1e-5 * (np.arange(len(score)) == j)
         on_eta, on_aux = step[: family.width, None] * unit, step[family.width :]

@@ -12,6 +12,8 @@ from scipy import optimize, sparse, special
 
 import bayesglm as bg
 from bayesglm import limits, threads
+from bayesglm.density import conditioning
+from bayesglm.formula import predictors
 from bayesglm.model import observations
 from bayesglm.optimize import newton, problem
 from bayesglm.priors import Normal
@@ -73,6 +75,7 @@ def test_thousands_of_levels_stay_sparse_and_equal_the_group_means():
 def test_sparse_input_equals_statsmodels(family, gradient_method, monkeypatch):
     if gradient_method:
         monkeypatch.setattr(problem, "NEWTON_LIMIT", 0)
+        monkeypatch.setattr(problem, "_is_explicit", lambda *_: False)
     X = sparse.hstack([np.ones((3000, 1)), sparse.random_array((3000, 60), density=0.05, rng=0)])
     link = "log" if family == "gamma" else None
     y = samples.simulate(family, link, n=3000)["y"].to_numpy()
@@ -128,3 +131,40 @@ def test_a_second_start_escapes_a_lower_maximum():
     local = optimize.minimize(deviance, np.linalg.lstsq(X, np.log(y))[0], method="Nelder-Mead")
     assert local.success
     assert deviance(bg.GLM.from_arrays(X, y, "inverse_gaussian", "log").fit().coef) < local.fun - 100
+
+
+@pytest.mark.parametrize("priors", ["flat", "weak"])
+@pytest.mark.parametrize("family", ["normal", "poisson", "negative_binomial", "categorical", "ordinal"])
+def test_every_strategy_gives_the_same_answer(family, priors, monkeypatch):
+    data = samples.simulate(family, n=4000).assign(g=np.arange(4000) % 70)
+    strategies = {
+        "dense": [(predictors, "SPARSE_FROM", 10**9)],
+        "sparse": [],
+        "eliminated": [(conditioning, "DIAGONAL_FROM", 10)],
+        "from a pilot": [(problem, "PILOT_ROWS", 1000), (problem, "PILOT_ROWS_PER_PARAMETER", 1)],
+        "in a new basis": [(problem, "WELL_CONDITIONED", 0)],
+        "by conjugate gradients": [(problem, "NEWTON_LIMIT", 0), (problem, "_is_explicit", lambda *_: False)],
+        "never held": [(limits, "KEEP_BYTES", 0)],
+    }
+    fits = {}
+    for name, changes in strategies.items():
+        with monkeypatch.context() as patch:
+            for change in changes:
+                patch.setattr(*change)
+            fits[name] = samples.model(family, data=data, terms="x + u + C(g)", priors=priors).fit()
+    for name, fit in fits.items():
+        np.testing.assert_allclose(fit.coef, fits["dense"].coef, atol=1e-6, err_msg=name)
+        np.testing.assert_allclose(fit.se, fits["dense"].se, rtol=1e-5, err_msg=name)
+
+
+def test_two_large_factors_joined_in_a_chain():
+    """The cells form a tree, so each has its own mean, and the slope is that within the cells."""
+    rng, levels = np.random.default_rng(0), 2000
+    cell = np.arange(3 * 2 * levels) // 3
+    data = pd.DataFrame({"w": cell // 2, "f": (cell + 1) // 2, "x": rng.normal(size=len(cell))})
+    data["y"] = data["x"] + np.sin(data["w"]) + np.cos(data["f"]) + rng.normal(size=len(cell))
+    within = data[["x", "y"]] - data[["x", "y"]].groupby(cell).transform("mean")
+    expected = sm.OLS(within["y"], within["x"]).fit()
+    fit = bg.GLM("y ~ x + C(w) + C(f)", data).fit()
+    assert fit.coef["x"] == pytest.approx(expected.params["x"])
+    assert fit.se["x"] == pytest.approx(expected.bse["x"] * np.sqrt((len(cell) - 1) / (len(cell) - 2 * levels - 1)))

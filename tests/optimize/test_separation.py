@@ -57,7 +57,7 @@ def check_random_table(seed):
     names = [f"{k}:{name}" for k in range(y.max()) for name in names] if family == "categorical" else names
     expected = [name for name, moves in zip(names, movable(cone_of(family, X, y), len(names))) if moves]
     X = X * 10.0 ** (rng.integers(-9, 10, X.shape[1]) * rng.integers(2))
-    link = rng.choice(samples.LINKS[family]) if family != "poisson" else None
+    link = rng.choice(BINARY_LINKS if family == "bernoulli" else samples.LINKS[family]) if family != "poisson" else None
     model = bg.GLM.from_arrays(sparse.csr_array(X) if rng.integers(2) else X, y, family, link and str(link))
     assert diverging(model) == expected
     return bool(expected)
@@ -166,22 +166,12 @@ def test_one_swapped_pair_is_a_strong_effect_and_no_separation(n, link):
     assert bg.GLM("y ~ x", {"x": x, "y": y}, "bernoulli", link).fit().coef["x"] == pytest.approx(local.coef["x"], 1e-5)
 
 
-@pytest.mark.parametrize("code", [999_999, 999_999_999, 1e12])
+@pytest.mark.parametrize("code", [999_999, 999_999_999, 1e12, 1e13])
 def test_one_huge_value_is_no_separation(code):
     table = samples.small_table()
     data = {"x": [*table["x"], code], "b": [*table["b"], 1]}
     # glm(b ~ x, binomial) on the twelve rows; the thirteenth is fitted perfectly.
     np.testing.assert_allclose(bg.GLM("b ~ x", data, "bernoulli").fit().coef, [-2.1443982, 0.3299074], rtol=1e-6)
-
-
-@pytest.mark.parametrize("fill", [1e20, 9.969e36])  # climate models' and netCDF's codes for a missing value
-def test_a_fill_value_is_named_as_the_cause_and_hides_no_mode(fill):
-    table = samples.small_table()
-    data = {"x": [*table["x"], fill], "b": [*table["b"], 1]}
-    with pytest.raises(bg.SeparationError, match="code for missing"):
-        bg.GLM("b ~ x", data, "bernoulli").fit()
-    nearly_flat = bg.GLM("b ~ x", data, "bernoulli", priors={"x": bg.priors.Normal(0, 1e4)})
-    np.testing.assert_allclose(nearly_flat.fit().coef, [-2.1443982, 0.3299074], rtol=1e-6)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "categorical"])
@@ -214,3 +204,15 @@ def test_a_mean_that_sinks_to_zero_is_no_estimate(link, group, units):
     data = CELLS.assign(y=np.array([1, 3, 2, 4, *group, 2, 5, 3, 1]) * units)
     with pytest.raises(bg.BayesGLMError, match="weak"):
         bg.GLM("y ~ g", data, "normal", link).fit()
+
+
+@pytest.mark.parametrize("fill", [1e20, 9.969e36])  # climate models' and netCDF's codes for a missing value
+def test_a_fill_value_is_named_and_not_taken_for_separation(fill):
+    table = samples.small_table()
+    with pytest.raises(bg.BayesGLMError, match="row 12.*code for missing"):
+        bg.GLM("b ~ x", {"x": [*table["x"], fill], "b": [*table["b"], 1]}, "bernoulli").fit()
+
+
+def test_under_the_log_link_a_group_without_events_separates():
+    data = {"g": list("aaaabbbb"), "y": [0, 1, 0, 1, 0, 0, 0, 0]}
+    assert diverging(bg.GLM("y ~ g", data, "bernoulli", "log")) == ["g[T.b]"]

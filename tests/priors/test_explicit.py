@@ -20,7 +20,7 @@ def printed_priors(model):
 def test_the_narrowest_key_wins_and_the_model_prints_every_prior():
     priors = {"g[T.c]": Flat(), "g": Cauchy(0, 2), "*": Normal(1, 3), "x": StudentT(4, 0, 0.5)}
     assert printed_priors(bg.GLM("z ~ x + g", DATA, priors=priors)) == {
-        "Intercept": "Normal(mu=1, sigma=3)",
+        "Intercept (centred)": repr(StudentT(7, DATA["z"].mean(), 5 * DATA["z"].std(ddof=0))),
         "x": "StudentT(nu=4, mu=0, sigma=0.5)",
         "g[T.b]": "Cauchy(mu=0, scale=2)",
         "g[T.c]": "flat",
@@ -142,3 +142,23 @@ def test_the_conjugate_prior_is_imagined_rows():
     assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-6)
     real = stats.binom.logpmf(DATA["k"], DATA["k"] + DATA["t"], fit.predict()).sum()
     assert fit.loglik == pytest.approx(real)
+
+
+@pytest.mark.parametrize("from_arrays", [False, True])
+def test_a_prior_for_the_rest_leaves_the_slopes_free_of_the_origin(from_arrays):
+    def slope(data):
+        X, priors = np.c_[np.ones(len(data)), data["x"]], {"*": Normal(0, 2)}
+        model = bg.GLM.from_arrays(X, data["z"], priors=priors) if from_arrays else bg.GLM("z ~ x", data, priors=priors)
+        return model.fit().coef.iloc[1]
+
+    assert slope(DATA.assign(x=DATA["x"] + 2000, z=DATA["z"] + 3000)) == pytest.approx(slope(DATA))
+    assert slope(DATA) == pytest.approx(np.polyfit(DATA["x"], DATA["z"], 1)[0], rel=0.01)
+
+
+def test_the_centred_intercept_takes_a_prior_of_its_own():
+    coef = bg.GLM("z ~ x", DATA, priors={"Intercept (centred)": Normal(9, 1e-6)}).fit().coef
+    assert coef["Intercept"] + coef["x"] * DATA["x"].mean() == pytest.approx(9)
+    with pytest.raises(bg.BayesGLMError, match="keep one"):
+        bg.GLM("z ~ x", DATA, priors={"Intercept (centred)": Normal(9, 1), "Intercept": Normal(0, 1)})
+    with pytest.raises(bg.BayesGLMError, match="not in the model"):
+        bg.GLM("z ~ 0 + x", DATA, priors={"Intercept (centred)": Normal(9, 1)})

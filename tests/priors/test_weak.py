@@ -12,13 +12,18 @@ import bayesglm as bg
 every_link = pytest.mark.parametrize(("family", "link"), samples.FAMILY_LINKS)
 
 
+def small_sample(family, link):
+    """A risk ratio or difference needs more rows, or its mode has a probability of one, on the link's boundary."""
+    return samples.simulate(family, link, 1000 if family == "bernoulli" and link in ("log", "identity") else 40)
+
+
 def predictions(family, link, data, **options):
     return samples.model(family, link, data=data, priors="weak", **options).fit().predict().to_numpy()
 
 
 @every_link
 def test_the_units_and_origins_of_predictors_do_not_matter(family, link):
-    data = samples.simulate(family, link, 40)
+    data = small_sample(family, link)
     moved = data.assign(x=(data["x"] + 2000) * 1e6, u=(data["u"] - 5) * -1e-7)
     assert_allclose(predictions(family, link, moved), predictions(family, link, data), rtol=1e-6)
 
@@ -45,7 +50,7 @@ def test_the_origin_does_not_matter_in_products_and_powers(family, terms):
 
 @pytest.mark.parametrize(("family", "link"), [pair for pair in samples.FAMILY_LINKS if pair[1] in ("log", "cloglog")])
 def test_the_units_of_an_exposure_do_not_matter(family, link):
-    data = samples.simulate(family, link, 40)
+    data = small_sample(family, link)
     seconds = data.assign(w=data["w"] * 86400)
     assert_allclose(*(predictions(family, link, d, exposure="w") for d in (seconds, data)), rtol=1e-6)
 
@@ -54,7 +59,7 @@ def test_the_units_of_an_exposure_do_not_matter(family, link):
     ("family", "link"), [pair for pair in samples.FAMILY_LINKS if pair[0] in ("normal", "gamma", "inverse_gaussian")]
 )
 def test_the_units_of_the_response_and_of_variance_weights_do_not_matter(family, link):
-    data = samples.simulate(family, link, 40)
+    data = small_sample(family, link)
     other = predictions(family, link, data.assign(y=data["y"] * 1e5, w=data["w"] * 1e-3), variance_weights="w")
     assert_allclose(other / 1e5, predictions(family, link, data, variance_weights="w"), rtol=1e-6)
 
@@ -160,3 +165,22 @@ def test_collinear_columns_share_their_effect():
     data = samples.small_table().assign(u=lambda d: 2 * d.x + 1)
     fit = bg.GLM("k ~ x + u + I(3 * x)", data, "poisson", priors="weak").fit()
     assert_allclose(fit.coef.iloc[1:] * [1, 2, 3], 0.1873258 / 3, rtol=1e-2)  # glm(k ~ x, poisson)
+
+
+@pytest.mark.parametrize("terms", ["x + g", "g + g:x", "g * x"])
+def test_the_origin_does_not_matter_in_a_wide_design(terms):
+    rng, n, levels = np.random.default_rng(0), 2000, 520
+    data = pd.DataFrame({"g": pd.Categorical(np.arange(n) % levels), "x": rng.normal(size=n), "y": rng.poisson(3, n)})
+    models = [bg.GLM(f"y ~ {terms}", rows, "poisson", priors="weak") for rows in (data, data.assign(x=data["x"] + 50))]
+    assert_allclose(*(model.fit().predict() for model in models), rtol=1e-5)
+
+
+def test_a_wide_design_has_the_intercepts_prior_at_the_means():
+    rng, n, levels = np.random.default_rng(1), 1200, 600
+    g, y = np.arange(n) % levels, rng.poisson(2, n)
+    priors = {"*": bg.priors.Normal(0, 1), "Intercept (centred)": bg.priors.Normal(3, 0.01)}
+    fit = bg.GLM("y ~ C(g)", {"g": g, "y": y}, "poisson", priors=priors).fit()
+    X, coef = np.c_[np.ones(n), np.eye(levels)[g][:, 1:]], fit.coef.to_numpy()
+    means = X.mean(0)
+    slope = (y - np.exp(X @ coef)) @ X - np.r_[0, coef[1:]] - means * (means @ coef - 3) / 0.01**2
+    assert_allclose(slope, 0, atol=1e-6)
