@@ -209,7 +209,7 @@ def test_a_mean_that_sinks_to_zero_is_no_estimate(link, group, units):
 @pytest.mark.parametrize("fill", [1e20, 9.969e36])  # climate models' and netCDF's codes for a missing value
 def test_a_fill_value_is_named_and_not_taken_for_separation(fill):
     table = samples.small_table()
-    with pytest.raises(bg.BayesGLMError, match="row 12.*code for missing"):
+    with pytest.raises(bg.BayesGLMError, match=r"row 12.*code for missing"):
         bg.GLM("b ~ x", {"x": [*table["x"], fill], "b": [*table["b"], 1]}, "bernoulli").fit()
 
 
