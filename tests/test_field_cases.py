@@ -90,7 +90,7 @@ def test_a_bad_cell_is_named_by_its_column_and_row(family, column, value):
     data = samples.simulate(family, n=20).set_axis(range(100, 120)).astype({column: float})
     data.loc[107, column] = value
     with pytest.raises(bg.BayesGLMError, match=f"'{column}'.*row 107"):
-        samples.model(family, data=data)
+        samples.model(family, data=data).fit()
 
 
 def test_ordinal_text_needs_a_declared_order():

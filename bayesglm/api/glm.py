@@ -1,17 +1,20 @@
 """The model: it joins the data, the family, the prior and the inference, and computes nothing itself."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesglm.api.results import Fit, Posterior
+from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
 from bayesglm.classical.uncertainty import estimate_uncertainty
 from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
 from bayesglm.families import Family, FamilyLike
+from bayesglm.families.binomial import Shares
 from bayesglm.model import observations
 from bayesglm.model.partitions import from_dask
 from bayesglm.optimize.mode import find_mode
@@ -84,7 +87,7 @@ class GLM:
     ) -> None:
         keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
         read = from_dask if is_dask(data) else observations.from_formula
-        self._join(read(formula, data, family, link, levels, keywords), priors)
+        self._join(_observe(partial(read, formula, data), family, link, levels, keywords), priors)
 
     @classmethod
     def from_arrays(
@@ -123,7 +126,7 @@ class GLM:
         """
         keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
         model = cls.__new__(cls)
-        model._join(observations.from_arrays(X, y, family, link, levels, keywords), priors)
+        model._join(_observe(partial(observations.from_arrays, X, y), family, link, levels, keywords), priors)
         return model
 
     def _join(self, data: observations.Observations, priors: Any) -> None:
@@ -144,14 +147,12 @@ class GLM:
     def __repr__(self) -> str:
         data = self._data
         lines = describe_model(data.spec, data.family, data.rows.n, data.nobs, data.selection)
-        return "\n".join(
-            [
-                *lines,
-                *describe_priors(
-                    self._prior.describe(data.family.aux.name), len(self._prior.entries) + self._prior.size + 1
-                ),
-            ]
-        )
+        priors = self._prior.describe(data.family.aux.name)
+        return "\n".join([*lines, *describe_priors(priors, len(priors))])
+
+    @cached_property
+    def _why_no_likelihood(self) -> str:
+        return why_no_likelihood(self._data)
 
     @cached_property
     def _problem(self) -> Problem:
@@ -170,9 +171,11 @@ class GLM:
         ----------
         se : {"model", "robust", "quasi"}
             ``"robust"`` is the sandwich estimate, which `cluster` and sampling weights imply. ``"quasi"`` scales the
-            errors by Pearson's dispersion. The choice carries into every interval.
+            errors by Pearson's dispersion. The choice carries into every interval. Both allow Poisson amounts and
+            binomial shares that are not whole.
         cluster : str or array, optional
-            A column, or a label for each row of the data, within whose groups rows may be dependent.
+            A column, or a label for each row of the data, within whose groups rows may be dependent. With G
+            groups, tests and intervals have G − 1 degrees of freedom.
 
         Raises
         ------
@@ -190,13 +193,19 @@ class GLM:
             raise BayesGLMError(
                 f'{se} standard errors belong to the maximum likelihood estimate, so they need priors="flat"'
             )
+        if se == "model":
+            require_likelihood(self._why_no_likelihood, "a plain fit()")
         groups = None if cluster is None else self._data.clusters(cluster)
         mode = find_mode(self._problem)
         with np.errstate(all="ignore"):
             uncertainty = estimate_uncertainty(self._problem, mode, self._data, se, groups)
         if mode.limit:
             warn(mode.limit)
-        return Fit(self._trained(), self._problem.basis.parameters(mode.parameters), uncertainty, mode.limit)
+        parameters = self._problem.basis.parameters(mode.parameters)
+        fit = Fit(self._trained(), parameters, uncertainty, mode.limit, _why_no_likelihood=self._why_no_likelihood)
+        if unseen := fit._unseen_note():
+            warn(unseen)
+        return fit
 
     def sample(self, draws: int = 1000, *, chains: int = 4, seed: Any = None, engine: str = "native") -> Posterior:
         """Draw from the posterior by NUTS.
@@ -217,6 +226,7 @@ class GLM:
         require_count("chains", chains)
         require_choice("engine", engine, ("native", "pymc"))
         methods.require_room(int(chains) * int(draws), self._prior.size)
+        require_likelihood(self._why_no_likelihood, "sample()")
         self._data.local_table("sample()")
         result = methods.sample(self._data, self._problem, chains, draws, generator(seed), engine)
         return Posterior(self._trained(), *result)
@@ -233,6 +243,7 @@ class GLM:
         """
         require_count("draws", draws, 100)
         methods.require_room(int(draws), self._prior.size)
+        require_likelihood(self._why_no_likelihood, "approximate()")
         result = methods.approximate(self._data, self._problem, draws, generator(seed))
         return Posterior(self._trained(), *result)
 
@@ -246,6 +257,7 @@ class GLM:
         """
         require_count("draws", draws)
         methods.require_room(int(draws), self._prior.size)
+        require_likelihood(self._why_no_likelihood, "sample_prior()")
         result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
         return Posterior(Trained.of(self._data, self._priors, self._prior, problem), *result)
 
@@ -255,8 +267,22 @@ class GLM:
         It has the variable ``coef``, the auxiliary parameters by name, and PyMC's own distribution as the likelihood,
         named after the response. Its initial point is the mode, if there is one.
         """
+        require_likelihood(self._why_no_likelihood, "to_pymc()")
         self._data.local_table("to_pymc()")
         return methods.to_pymc(self._data, self._problem)
+
+
+def _observe(
+    read: Callable[..., observations.Observations], family: FamilyLike, *options: object
+) -> observations.Observations:
+    """A binary family's response that is not two labels may be shares. If it is neither, the first error holds."""
+    try:
+        return read(family, *options)
+    except BayesGLMError:
+        if family in ("bernoulli", "binomial"):
+            with suppress(BayesGLMError):
+                return read(Shares, *options)
+        raise
 
 
 def _given(*values: Any) -> dict[str, Any]:

@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
-from bayesglm.density import likelihood
+from bayesglm.density.objective import Objective, Point
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.cholesky import Factorization
+from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.jeffreys import Penalized
 from bayesglm.optimize.mode import find_mode
@@ -20,13 +21,17 @@ from bayesglm.optimize.newton import maximize
 from bayesglm.optimize.problem import Problem, prepare
 from bayesglm.priors.joint import resolve
 
-MOST_FAILURES = 25
+MOST_STEPS = 100  # of the search for one limit, which usually takes four
+MOST_FAILURES = 25  # each halves the step, so that these come within 1e-7 of the boundary of a link's domain
+ROOT_TOLERANCE = 1e-7  # in the profile's signed root, and so roughly in standard errors
+BRACKET_TOLERANCE = 1e-9  # relative; it ends the search where the profile's own rounding exceeds that
+GROWTH = 4  # the most that one step multiplies the distance by
 UNBOUNDED = 1e6  # standard errors; a profile that has not fallen far enough by then has levelled off
 
 
 def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, float]:
     """The log-likelihood with its constants, and the deviance."""
-    coef, aux = likelihood.split(family, parameters)
+    coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
     eta = block.eta(coef)
     loglik = float(block.counts @ family.log_density(block.y, block.sizes, eta, aux))
     return loglik, block.total(family.unit_deviance(block.y, eta, aux))
@@ -63,7 +68,8 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
         if aux is None or problem.exact:
             internal = find_mode(problem).parameters
         else:
-            ascent = maximize(replace(problem.objective(), fixed_aux=True), np.r_[problem.start[: -len(aux)], aux])
+            start = problem.layout.pack(coef=problem.layout.read("coef", problem.start), aux=aux)
+            ascent = maximize(replace(problem.objective(), fixed_aux=True), start)
             if not ascent.converged:
                 raise BayesGLMError("the optimizer did not converge for a smaller model")
             internal = ascent.parameters
@@ -74,14 +80,14 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
 def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     """For each coefficient (2, coefficients), where its profile log posterior is `drop` below the maximum."""
     mode = find_mode(problem)
-    first = len(problem.prior.names)
-    function: Any = replace(mode.objective, fixed_aux=hold_aux or bool(mode.limit)).with_explicit_hessian()
+    objective = replace(mode.objective, fixed_aux=hold_aux or bool(mode.limit)).with_explicit_hessian()
+    function: Objective | Penalized = objective
     if problem.prior.jeffreys and not problem.family.quadratic:
-        function = Penalized(function, mode.parameters[len(mode.parameters) - problem.family.aux.size :], exact=True)
+        function = Penalized(objective, problem.layout.read("aux", mode.parameters), exact=True)
     top = function.evaluate(mode.parameters)
     assert isinstance(top.curvature, Factorization)
-    estimates, limits = problem.basis.parameters(mode.parameters), np.full((2, first), np.nan)
-    for j in range(first):
+    estimates, limits = problem.basis.parameters(mode.parameters), np.full((2, len(problem.prior.names)), np.nan)
+    for j in range(limits.shape[1]):
         row = np.eye(1, len(estimates), j)[0]
         row = row if problem.basis.matrix is None else row @ problem.basis.matrix
         if row.any():
@@ -93,28 +99,29 @@ def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     return limits
 
 
-def _distance(function: Any, top: Any, row: NDArray, direction: NDArray, drop: float) -> float:
+def _distance(function: Objective | Penalized, top: Point, row: NDArray, direction: NDArray, drop: float) -> float:
     """In how many standard errors the profile falls by `drop`. Its signed root is nearly linear, so secants suit."""
     target = np.sqrt(2 * drop)
-    inner, outer, last = (0.0, top.parameters), np.inf, (0.0, 0.0)
-    distance, failures = target, 0
-    for _ in range(100):
-        ascent = maximize(function, inner[1] + (distance - inner[0]) * direction, held=row)
+    inner, outer, start = 0.0, np.inf, top.parameters  # the limit lies between the two, and `start` is at the inner
+    distance, last_distance, last_root, failures = target, 0.0, 0.0, 0
+    for _ in range(MOST_STEPS):
+        ascent = maximize(function, start + (distance - inner) * direction, held=row)
         if not ascent.converged:
             if (failures := failures + 1) > MOST_FAILURES:  # the profile runs into the boundary of the link's domain
                 return np.nan
-            distance = (inner[0] + distance) / 2
+            distance = (inner + distance) / 2
             continue
         root = np.sqrt(2 * max(top.value - ascent.point.value, 0))
-        if abs(root - target) < 1e-7 or outer - inner[0] < 1e-9 * distance:
+        if abs(root - target) < ROOT_TOLERANCE or outer - inner < BRACKET_TOLERANCE * distance:
             return distance
-        if root < target and distance > UNBOUNDED:
-            return np.inf
-        if root < target:
-            inner = (distance, ascent.parameters)
-        else:
+        if root >= target:
             outer = distance
-        guess = distance + (target - root) * (distance - last[0]) / (root - last[1]) if root != last[1] else np.inf
-        last, ceiling = (distance, root), min(outer, 4 * distance)
-        distance = guess if inner[0] < guess < ceiling else (inner[0] + ceiling) / 2
+        elif distance > UNBOUNDED:
+            return np.inf
+        else:
+            inner, start = distance, ascent.parameters
+        secant = (distance - last_distance) / (root - last_root) if root != last_root else np.inf
+        guess, ceiling = distance + (target - root) * secant, min(outer, GROWTH * distance)
+        last_distance, last_root = distance, root
+        distance = guess if inner < guess < ceiling else (inner + ceiling) / 2
     return np.nan

@@ -1,21 +1,23 @@
 """The covariance of an estimate: model-based, quasi-likelihood, or the sandwich."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.data.rows import Block
-from bayesglm.density import likelihood
+from bayesglm.classical.sandwich import Sandwich
+from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.families import Family
-from bayesglm.linalg.matrices import dense, is_sparse, scale_rows, stack
 from bayesglm.linalg.root import Root
+from bayesglm.model.layout import Layout, layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
+
+UNSEEN_SHARE = 0.1  # of a variance; to miss more would leave the standard error over 5% too small
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,22 @@ class Uncertainty:
     df: float  # of Student's t; infinite for the normal
     inflation: float = 1.0  # of the coefficients' variances, over those at the joint maximum
     clusters: int = 0
+    unseen: Root | None = None  # of the covariance that a sandwich misses, as the model has it
+
+    @property
+    def why_unseen(self) -> str:
+        if self.clusters:
+            return (
+                "clustered errors cannot measure what rests on a single cluster, such as a level that only one has; "
+                "cluster by smaller units, or merge such levels"
+            )
+        return "robust errors cannot measure what rests on a single row, such as a level that only one has"
+
+    def seen(self, variances: NDArray, variances_under: Callable[[Root], NDArray]) -> NDArray:
+        """The variances of some quantities, with NaN for those of which the sandwich misses a material part."""
+        if self.unseen is None:
+            return variances
+        return np.where(variances_under(self.unseen) > UNSEEN_SHARE * variances, np.nan, variances)
 
 
 def residual_df(family: Family, nobs: float, rank: int) -> float:
@@ -33,96 +51,76 @@ def residual_df(family: Family, nobs: float, rank: int) -> float:
     return (nobs - rank) * family.width
 
 
+def has_free_scale(family: Family) -> bool:
+    """Whether `aux` only scales the variance, so that R estimates it apart from the coefficients."""
+    return family.has_dispersion or family.quadratic
+
+
 def precision_power(family: Family) -> float:
     """The power of a positive `aux` that is an observation's precision. A covariance holds standard deviations."""
     return getattr(family.aux, "power", -2.0)
 
 
+def precision(layout: Layout, parameters: NDArray) -> float:
+    """One over the dispersion at the joint maximum, and 1 for a family that has none."""
+    family = layout.family
+    return layout.aux_values(parameters)[0] ** precision_power(family) if family.has_dispersion else 1.0
+
+
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:
-    coef, aux = likelihood.split(family, parameters)
+    coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
     terms = family.pearson(block.y, block.eta(coef), aux)
     # A row predicted with certainty has neither a residual nor a variance.
     return block.total(np.where(np.isnan(terms), 0.0, terms))
 
 
-def estimate_uncertainty(problem: Problem, mode: Mode, data: Observations, kind: str, groups: Any) -> Uncertainty:
-    """`groups` gives each row's cluster, if there are clusters."""
-    family, flat = problem.family, problem.prior.is_flat
-    spare = residual_df(family, problem.nobs, problem.rank)
-    estimated = flat and (family.has_dispersion or family.quadratic or kind == "quasi")
-    df = problem.nobs - problem.rank if estimated else np.inf
+def internal_rows(problem: Problem, data: Observations) -> Rows:
+    """Every row in the problem's coordinates. Its own rows may be sufficient statistics."""
+    return data.rows if problem.basis.matrix is None else data.rows.transform(problem.basis.recode)
+
+
+def estimate_uncertainty(
+    problem: Problem, mode: Mode, data: Observations, kind: str, clusters: NDArray | None
+) -> Uncertainty:
+    """`clusters` gives a code for each row."""
+    family, layout, flat = problem.family, problem.layout, problem.prior.is_flat
+    count = 0 if clusters is None else int(clusters.max()) + 1
+    if count == 1:
+        raise BayesGLMError("clustered standard errors need at least two clusters")
+    estimated = flat and (has_free_scale(family) or kind == "quasi")
+    df = count - 1 if count else problem.nobs - problem.rank if estimated else np.inf
     if mode.point is None:
         return Uncertainty(None, kind, df)
     if not problem.has_covariance:
         warn("the model is too wide for a covariance matrix, so its standard errors are NaN; sample() gives them")
         return Uncertainty(None, kind, df)
-    root = mode.root(problem)
-    if flat and family.errors_from_information:
-        root = mode.objective.information(mode.parameters).root
+    expected = flat and family.errors_from_information
+    root = mode.objective.information(mode.parameters).root if expected else mode.root(problem)
     assert root is not None
-    first = len(mode.parameters) - family.aux.size
     if mode.limit:
-        root = root.scaled(np.arange(len(mode.parameters)) < first)
+        root = root.scaled(layout.located)
     if kind == "robust":
-        root, clusters = _sandwich(problem, mode, data, root, groups)
-        return Uncertainty(problem.basis.root(root), kind, df, clusters=clusters)
-    inflation = 1.0
-    if estimated:
-        if spare <= 0:
-            raise BayesGLMError("no row is left over to estimate the dispersion; use se='model', or fewer coefficients")
-        if family.quadratic:
-            inflation = problem.nobs / df
-        else:
-            precision = np.exp(mode.parameters[-1] * precision_power(family)) if family.has_dispersion else 1.0
-            inflation = precision * problem.rows.reduce(partial(pearson, family, mode.parameters)) / spare
-        scaled = (np.arange(len(mode.parameters)) < first) | family.aux.is_location
-        root = root.scaled(np.where(scaled, np.sqrt(inflation), 1.0))
+        sampled = "sampling_weights" in data.spec.plan.roles
+        sandwich = Sandwich(problem, mode.parameters, internal_rows(problem, data), clusters, sampled)
+        root, full_rank = sandwich.root(root)
+        if (unseen := None if full_rank else sandwich.unseen()) is not None:
+            spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0))
+            unseen = problem.basis.root(unseen.scaled(spread * layout.located))
+        return Uncertainty(problem.basis.root(root), kind, df, clusters=count, unseen=unseen)
+    if not estimated:
+        return Uncertainty(problem.basis.root(root), kind, df)
+    if np.isnan(inflation := _inflation(problem, mode)):
+        raise BayesGLMError("no row is left over to estimate the dispersion; use se='model', or fewer coefficients")
+    root = root.scaled(np.where(layout.located, np.sqrt(inflation), 1.0))
     return Uncertainty(problem.basis.root(root), kind, df, inflation)
 
 
-def row_scores(family: Family, parameters: NDArray, block: Block) -> Any:
-    """The gradient of one copy of each row (rows, parameters)."""
-    coef, aux = likelihood.split(family, parameters)
-    score = [
-        part * block.sizes * np.ones(len(block)) for part in family.value_and_score(block.y, block.eta(coef), aux)[1]
-    ]
-    for k in np.flatnonzero(family.aux.logged):
-        score[family.width + k] += family.normalizer(family.normalizer_key(block.y, block.sizes), aux[k])[1]
-    parts = [scale_rows(block.X, part) for part in score[: family.width]] + [
-        part[:, None] for part in score[family.width :]
-    ]
-    return stack([part.T for part in parts]).T
-
-
-def _sandwich(problem: Problem, mode: Mode, data: Observations, root: Root, groups: Any) -> tuple[Root, int]:
-    """As R's sandwich(), and for clusters as its vcovCL() on a glm: HC0, times G/(G − 1)."""
-    family, bread = problem.family, root.dense()
-    rows = data.rows if problem.basis.matrix is None else data.rows.transform(problem.basis.recode)
-    scores_of, clusters = partial(row_scores, family, mode.parameters), 0
-    if groups is None:
-        power = 2 if "sampling_weights" in data.spec.plan.roles else 1
-        meat = dense(rows.reduce(partial(_outer_products, scores_of, power)))
-    else:
-        from scipy import sparse
-
-        clusters = int(groups.max()) + 1
-        if clusters < 2:
-            raise BayesGLMError("clustered standard errors need at least two clusters")
-        totals: Any = 0.0
-        start = 0
-        for scores in rows.map(lambda block: scale_rows(_by_rows(scores_of(block)), block.counts)):
-            n = scores.shape[0]
-            membership = sparse.csr_array((np.ones(n), (groups[start : start + n], np.arange(n))), (clusters, n))
-            totals, start = totals + membership @ scores, start + n
-        meat = dense(totals.T @ totals) * clusters / (clusters - 1)
-    values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
-    return Root.of(bread @ (vectors * np.sqrt(np.maximum(values, 0)))), clusters
-
-
-def _by_rows(matrix: Any) -> Any:
-    return matrix.tocsr() if is_sparse(matrix) else matrix
-
-
-def _outer_products(scores_of: Any, power: int, block: Block) -> Any:
-    scores = _by_rows(scores_of(block))
-    return scores.T @ scale_rows(scores, block.counts**power)
+def _inflation(problem: Problem, mode: Mode) -> float:
+    """Pearson's dispersion over that at the joint maximum, or NaN if no row is left to estimate it."""
+    family = problem.family
+    if (spare := residual_df(family, problem.nobs, problem.rank)) <= 0:
+        return np.nan
+    if family.quadratic:
+        return problem.nobs / (problem.nobs - problem.rank)
+    statistic = problem.rows.reduce(partial(pearson, family, mode.parameters))
+    return precision(problem.layout, mode.parameters) * statistic / spare

@@ -1,13 +1,24 @@
 """Columns that know their name and their rows' labels, so that a refusal can point at a cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, show
+
+# The rounding error of arithmetic on counts: relative as in share × n, and absolute as in n − share × n.
+RELATIVE_ROUNDING, ABSOLUTE_ROUNDING = 1e-14, 1e-9
+
+
+def rounded(values: NDArray) -> NDArray:
+    """With each number that is whole to within rounding made exactly so."""
+    nearest = np.rint(values)
+    if (nearest == values).all():
+        return values
+    return np.where(np.isclose(values, nearest, RELATIVE_ROUNDING, ABSOLUTE_ROUNDING), nearest + 0.0, values)
 
 
 @dataclass(frozen=True)
@@ -16,13 +27,32 @@ class Cells:
     values: NDArray
     rows: Sequence[Any]
 
-    def require(self, holds: NDArray, demand: str, advice: str = "") -> None:
-        """Refuse the first cell for which `holds` is false."""
-        if not holds.all():
-            i = int(np.argmin(holds))
-            found = f"row {show(self.rows[i])} is {show(self.values[i])}"
-            raise BayesGLMError(f"column {show(self.name)} must {demand}, but {found}" + (advice and f"; {advice}"))
+    def rounded(self) -> "Cells":
+        return replace(self, values=rounded(self.values))
 
-    def require_counts(self, purpose: str, advice: str = "") -> None:
-        self.require(self.values >= 0, f"not be negative {purpose}")
-        self.require(self.values == np.floor(self.values), f"hold whole numbers {purpose}", advice)
+    @property
+    def is_whole(self) -> NDArray:
+        return rounded(self.values) == np.rint(self.values)
+
+    def violation(self, holds: NDArray, demand: str) -> str:
+        """Names the first cell for which `holds` is false, if there is one."""
+        if holds.all():
+            return ""
+        i = int(np.argmin(holds))
+        return f"column {show(self.name)} must {demand}, but row {show(self.rows[i])} is {show(self.values[i])}"
+
+    def require(self, holds: NDArray, demand: str, advice: str = "") -> None:
+        if violation := self.violation(holds, demand):
+            raise BayesGLMError(f"{violation}; {advice}" if advice else violation)
+
+    def require_amounts(self, purpose: str) -> "Cells":
+        """The cells rounded, none of which may be negative."""
+        cells = self.rounded()
+        cells.require(cells.values >= 0, f"not be negative {purpose}")
+        return cells
+
+    def require_counts(self, purpose: str, advice: str = "") -> "Cells":
+        """The cells rounded, all of which must be counts."""
+        cells = self.require_amounts(purpose)
+        cells.require(cells.is_whole, f"hold whole numbers {purpose}", advice)
+        return cells

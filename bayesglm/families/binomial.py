@@ -8,7 +8,7 @@ from numpy import exp, expm1, log
 from numpy.typing import NDArray
 from scipy.special import gammaln, logit
 
-from bayesglm.data.cells import Cells
+from bayesglm.data.cells import Cells, rounded
 from bayesglm.errors import ResponseError, listing, show
 from bayesglm.families.base import Family
 from bayesglm.families.canonical import Canonical
@@ -61,20 +61,23 @@ class Binomial(Canonical):
         return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
-        (y,) = response
+        # Successes that are not whole have a quasi-likelihood, so only the calls that need more refuse them.
         assert size is not None
-        y.require_counts("for family='binomial'", "give the number of successes, not their share")
-        y.require(y.values <= size.values, f"not exceed the trials in {show(size.name)}")
-        return (y.values / np.maximum(size.values, 1))[None], size.values
+        y, trials = response[0].require_amounts("for family='binomial'"), rounded(size.values)
+        if y.values.max() <= 1 < trials.max():
+            advice = f"give the successes and not their share, as in I(share * {size.name})"
+            y.require(y.is_whole, "hold whole numbers for family='binomial'", advice)
+        y.require(y.values <= trials, f"not exceed the trials in {show(size.name)}")
+        return (y.values / np.maximum(trials, 1))[None], trials
 
     def recorded(self, y: NDArray, size: Real) -> NDArray:
-        return np.rint(y[0] * size)
+        return rounded(y[0] * size)
 
     def log_base(self, y: NDArray, size: Real) -> Real:
         return self.log_base_measure(self.recorded(y, size), size)
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
-        return rng.binomial(np.asarray(size, np.int64), mean)
+        return rng.binomial(np.rint(size).astype(np.int64), mean)
 
     def _probability(self, pm: Any, eta: Any) -> dict[str, Any]:
         return {"logit_p": eta} if self.link.name == "logit" else {"p": self.link.symbolic(pm.math, eta)}
@@ -84,6 +87,22 @@ class Binomial(Canonical):
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         return pm.Binomial(name, n=np.asarray(size, np.int64), **self._probability(pm, eta), **options)
+
+
+class Shares(Binomial):
+    """Numbers from 0 to 1, with no trials. They have the binomial's quasi-likelihood."""
+
+    name = "binomial_shares"
+    size_keyword = None
+
+    @classmethod
+    def variant(cls, has_trials: bool) -> type[Family]:
+        return cls
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        y = response[0].require_amounts("as a share")
+        y.require(y.values <= 1, "not exceed 1 as a share")
+        return y.values[None], None
 
 
 class Bernoulli(Binomial):

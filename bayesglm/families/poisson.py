@@ -25,8 +25,7 @@ def from_sqrt(eta: Real) -> tuple[Real, Real, Real]:
 
 
 def counts(y: Cells, family: str) -> NDArray:
-    y.require_counts(f"for family={family!r}", "for a rate, model the count with exposure=")
-    return y.values[None]
+    return y.require_counts(f"for family={family!r}", "for a rate, model the count with exposure=").values[None]
 
 
 def draw_counts(rng: np.random.Generator, mean: NDArray) -> NDArray:
@@ -53,7 +52,8 @@ class Poisson(Canonical):
         return -gammaln(np.add(y, 1))
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
-        return counts(response[0], self.name), None
+        # Amounts that are not whole have a quasi-likelihood, so only the calls that need more refuse them.
+        return response[0].require_amounts(f"for family={self.name!r}").values[None], None
 
     def interior(self, y: NDArray) -> NDArray:
         return np.maximum(y, 1 / max(int((y == 0).sum()), 2))

@@ -1,22 +1,23 @@
 """Comparing results that were fitted to the same rows."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from bayesglm.classical.nested import Test, tabulate
 from bayesglm.errors import BayesGLMError, show, silenced, warn
 from bayesglm.linalg.matrices import dense, is_sparse
-from bayesglm.results.classical import likelihood_ratio
 from bayesglm.results.fit import BaseFit
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained
 
+SPANNED = 1e-7  # the relative residual that an ill-conditioned least squares can leave of an exact fit
+
 
 def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.DataFrame:
-    """Compare fits by AIC and likelihood-ratio tests, or posteriors by LOO.
+    """Compare fits by AIC and the tests of `Fit.anova`, or posteriors by LOO.
 
     Parameters
     ----------
@@ -49,8 +50,9 @@ def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.
             )
     if len({result.model.family.discrete for result in results.values()}) > 1:
         warn("some of these models give probabilities and others densities, which compare only if the counts are large")
-    named: dict[str, Any] = dict(results)
-    return _compare_fits(named) if kinds == {BaseFit} else _compare_posteriors(named)
+    if kinds == {BaseFit}:
+        return _compare_fits(cast(Mapping[str, BaseFit], results))
+    return _compare_posteriors(cast(Mapping[str, BasePosterior], results))
 
 
 def _kind(result: object) -> type | None:
@@ -61,7 +63,7 @@ def _described(name: str, model: Trained) -> str:
     return f"{show(name)} ({model.n:,} rows of {show(model.spec.plan.response_name)})"
 
 
-def _compare_posteriors(posteriors: dict[str, BasePosterior]) -> pd.DataFrame:
+def _compare_posteriors(posteriors: Mapping[str, BasePosterior]) -> pd.DataFrame:
     import arviz_stats
 
     scores = {name: posterior.loo() for name, posterior in posteriors.items()}
@@ -70,31 +72,29 @@ def _compare_posteriors(posteriors: dict[str, BasePosterior]) -> pd.DataFrame:
         return pd.DataFrame(arviz_stats.compare(scores, **unrounded))
 
 
-def _compare_fits(fits: dict[str, BaseFit]) -> pd.DataFrame:
+def _compare_fits(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
     if any("sampling_weights" in fit.model.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
     records = {
         name: {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic} | _test(fit, fits)
         for name, fit in fits.items()
     }
-    table = pd.DataFrame.from_dict(records, "index").sort_values("aic")
+    table = tabulate(records, ["parameters", "loglik", "aic", "bic", "against", *Test._fields]).sort_values("aic")
     table.insert(3, "aic_diff", table["aic"] - table["aic"].min())
     return table
 
 
-def _test(fit: BaseFit, fits: dict[str, BaseFit]) -> dict[str, Any]:
-    """The likelihood-ratio test against the largest of the fits that is nested in this one."""
+def _test(fit: BaseFit, fits: Mapping[str, BaseFit]) -> dict[str, object]:
+    """The test against the largest of the fits that is nested in this one."""
     smaller = [name for name, other in fits.items() if other._size < fit._size and fit._uncertainty.kind != "robust"]
     for name in sorted(smaller, key=lambda name: -fits[name]._size):
         if _is_nested(fits[name].model, fit.model):
-            df, small = fit._size - fits[name]._size, fits[name]._goodness
-            statistic = likelihood_ratio(fit.model, fit._uncertainty, small, fit._goodness, fit.dispersion)
-            return {"against": name, "statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
-    return {"against": None, "statistic": np.nan, "df": np.nan, "p_value": np.nan}
+            return {"against": name, **fit._test_against(fits[name])._asdict()}
+    return {"against": None}
 
 
 def _is_nested(small: Trained, large: Trained) -> bool:
-    def kind(model: Trained) -> tuple[Any, ...]:
+    def kind(model: Trained) -> tuple[object, ...]:
         family = model.family
         order = family.outcomes if not family.predictors else None
         return type(family), family.link.name, order, model.spec.plan.roles.get("variance_weights")
@@ -125,4 +125,4 @@ def _is_spanned(small: Trained, large: Trained) -> bool:
     solution = (
         lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0] if is_sparse(X) else np.linalg.lstsq(X, target)[0]
     )
-    return bool(np.linalg.norm(target - X @ solution) <= 1e-7 * np.linalg.norm(target))
+    return bool(np.linalg.norm(target - X @ solution) <= SPANNED * np.linalg.norm(target))

@@ -4,19 +4,20 @@ import ast
 import numbers
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, listing, show, suggestion
+from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.results.trained import Trained
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 OPERAND_ENDS = r"(?=\s*(?:[-+*/)]|$))"
+NEGLIGIBLE = 1e-8  # a term's share of a sum, under which it is the rounding error of a factorization
 
 
-def contrast_weights(combination: Any, model: Trained) -> NDArray:
+def contrast_weights(combination: str | Mapping[str, float], model: Trained) -> NDArray:
+    """A weight for each coefficient, or NaN if the data does not determine the combination."""
     position = {name: j for j, name in enumerate(model.names)}
     if not isinstance(combination, str | Mapping) or not combination:
         raise BayesGLMError("a contrast is text such as 'x + x:g[T.b]', or a dict from coefficients to weights")
@@ -27,15 +28,28 @@ def contrast_weights(combination: Any, model: Trained) -> NDArray:
         if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
             raise BayesGLMError(f"the contrast's weight on {show(name)} must be a finite number, not {show(weight)}")
         weights[position[name]] = float(weight)
-    if model.null is not None and (dropped := ~model.estimated & (weights != 0)).any():
-        by_outcome, null = weights.reshape(model.family.width, -1), model.null.vectors
-        if (abs(by_outcome @ null) > 1e-8 * abs(by_outcome) @ abs(null)).any():
-            names = listing(np.array(model.names)[dropped])
-            raise BayesGLMError(f"the contrast cannot be estimated, because {names} is collinear with other columns")
+    if model.null is None:
+        return weights
+    by_outcome, null = weights.reshape(model.layout.shapes["coef"]), _without_rounding(model, model.null.vectors)
+    if (abs(by_outcome @ null) > NEGLIGIBLE * abs(by_outcome) @ abs(null)).any():
+        warn(
+            "the contrast is not estimable, so it is NaN: its value depends on which collinear columns are left out "
+            f"(here {listing(model.columns[j] for j in model.aliased)}), as when it involves a cell with no rows"
+        )
+        return weights * np.nan
     return weights
 
 
-def _hint(name: Any, names: list[str]) -> str:
+def _without_rounding(model: Trained, null: NDArray) -> NDArray:
+    """The null vectors, with zeros for the columns that take no part. Without the rows, all have the same units."""
+    squares = model.data.rows.reduce(lambda block: block.weights @ (block.X * block.X)) if model.data else 1.0
+    terms = abs(null) * np.sqrt(np.reshape(squares, (-1, 1)))
+    involved = terms > NEGLIGIBLE * terms.max(0)
+    involved[model.aliased] |= null[model.aliased] == 1
+    return null * involved
+
+
+def _hint(name: object, names: list[str]) -> str:
     """An interaction written in another order is nearer in spelling to one of its factors than to itself."""
     parts = sorted(str(name).split(":"))
     return next(
@@ -60,13 +74,13 @@ def _parse(text: str, names: list[str]) -> dict[str, float]:
         with np.errstate(all="ignore"):
             weights = _linear(ast.parse(" ".join(source), mode="eval").body, len(present))
     except (SyntaxError, RecursionError, MemoryError):
-        weights = 0.0
-    if not np.ndim(weights):
+        weights = np.float64(0)
+    if not isinstance(weights, np.ndarray):
         raise BayesGLMError(f"the contrast {show(text)} must be a sum of coefficients, each times a number")
     return dict(zip(present, weights))
 
 
-def _linear(node: ast.expr, size: int) -> Any:
+def _linear(node: ast.expr, size: int) -> NDArray | np.float64:
     """A number, or a weight for each of `size` coefficients."""
     match node:
         case ast.Name():

@@ -9,14 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from bayesglm.classical.nested import Test, nested_test, single_term_deletions
+from bayesglm.classical.quasi import require_likelihood
+from bayesglm.classical.residuals import RESIDUALS, influence, residuals
 from bayesglm.classical.submodels import Refit, goodness, profile_limits, refit
-from bayesglm.classical.uncertainty import Uncertainty, pearson, residual_df
+from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, pearson, residual_df
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
-from bayesglm.results import classical
+from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.linalg.root import Root
 from bayesglm.results.base import require_probability
 from bayesglm.results.labelling import as_prediction
+from bayesglm.results.notes import may_be_overdispersed, overdispersion
+from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
-from bayesglm.results.wald import DELTA, WaldResult
+from bayesglm.results.wald import SLOPE_STEP, WaldResult
 from bayesglm.results.wording import as_text, captions, heading, number, tails
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
@@ -31,43 +37,48 @@ class BaseFit(WaldResult):
     _uncertainty: Uncertainty
     _limit: str = ""  # why `aux` is zero or infinite, if it is
     _figures: dict[str, float] = field(default_factory=dict)  # each costs a pass over the rows, so waits to be asked
+    _why_no_likelihood: str = ""  # the first cell of a count that is not whole, if there is one
 
     @property
-    def coef(self) -> Any:
+    def coef(self) -> pd.Series | pd.DataFrame:
         """The coefficients: a Series, or a frame with a column for each outcome. A collinear column's is NaN."""
         return self.model.labelled(self._parameters, "coef")
 
     @property
-    def se(self) -> Any:
+    def se(self) -> pd.Series | pd.DataFrame:
         """The standard errors of `coef`."""
-        root = self._uncertainty.root
-        return self.model.labelled(self._parameters * np.nan if root is None else np.sqrt(root.variances), "se")
+        return self.model.labelled(np.sqrt(self._variances(lambda root: root.variances)), "se")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance matrix of the coefficients."""
-        model = self.model
-        spread = self._root.dense()[: len(model.names)] * np.where(model.estimated, 1.0, np.nan)[:, None]
-        return pd.DataFrame(spread @ spread.T, model.names, model.names)
+        names, root = self.model.names, self._root[self.model.layout.coef]
+        known = np.isfinite(np.ravel(self.se, "F"))
+        covariance = root.apply(root.transposed(np.eye(len(names))).T)
+        return pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names, names)
 
     @property
-    def aux(self) -> dict[str, Any]:
+    def aux(self) -> dict[str, float | pd.Series | pd.DataFrame]:
         """The family's other parameters, on their natural scale, at the joint maximum."""
-        aux, a = self.model.family.aux, self._parameters[len(self.model.names) :]
+        aux, a = self.model.family.aux, self._aux
         if not aux.size:
             return {}
         value = aux.natural(aux.values(a))
         return {aux.name: aux.labelled((np.inf if a[0] > 0 else 0.0) + 0 * value if self._limit else value)}
 
     @property
-    def aux_se(self) -> dict[str, Any]:
+    def aux_se(self) -> dict[str, float | pd.Series | pd.DataFrame]:
         """The standard errors of `aux`."""
-        aux, first = self.model.family.aux, len(self.model.names)
+        aux = self.model.family.aux
         if not aux.size:
             return {}
-        steps = DELTA / 10 * self._root.panel[first:]
-        up, down = (aux.natural(aux.values(self._parameters[first:, None] + sign * steps)) for sign in (1, -1))
-        se = np.sqrt(((up - down) ** 2).sum(0)) / (2 * DELTA / 10)
+
+        def variances(root: Root) -> NDArray:
+            steps = SLOPE_STEP * root[self.model.layout.aux].dense()
+            up, down = (aux.natural(aux.values(self._aux[:, None] + sign * steps)) for sign in (1, -1))
+            return (((up - down) / (2 * SLOPE_STEP)) ** 2).sum(0)
+
+        se = np.sqrt(self._variances(variances))
         return {aux.name: aux.labelled(se * np.nan if self._limit else se)}
 
     # ---- goodness of fit
@@ -89,15 +100,14 @@ class BaseFit(WaldResult):
 
     def _null_deviance(self) -> float:
         model, family = self.model, self.model.family
-        depends_on_aux = family.aux.size and not (family.has_dispersion or family.quadratic or family.aux.is_location)
+        depends_on_aux = family.aux.size and not (has_free_scale(family) or family.aux.is_location)
         # As in R, a formula with no intercept has a null model without one, even if its dummies span a constant.
         predictors = model.spec.predictors
         has_intercept = "Intercept" in model.columns if model.spec.plan.formula else predictors.constant is not None
         columns = None if has_intercept and not family.aux.is_location else np.zeros(0, int)
         held = depends_on_aux or not (has_intercept or family.aux.is_location)
         try:
-            aux = self._parameters[len(model.names) :] if held else None
-            return refit(model.observations(""), columns, aux).deviance
+            return refit(model.observations(""), columns, self._aux if held else None).deviance
         except SeparationError:  # the response never varies
             return 0.0
         except BayesGLMError:
@@ -106,6 +116,7 @@ class BaseFit(WaldResult):
     @property
     def loglik(self) -> float:
         """The log-likelihood at the estimate, constants included."""
+        require_likelihood(self._why_no_likelihood, "loglik")
         return self._figure("loglik")
 
     @property
@@ -119,12 +130,12 @@ class BaseFit(WaldResult):
         return self._figure("null_deviance")
 
     @property
-    def _rank(self) -> int:
-        return len(self.model.columns) - len(self.model.aliased)
-
-    @property
     def _goodness(self) -> Refit:
-        return Refit(self.loglik, self.deviance, self._rank)
+        return Refit(self._figure("loglik"), self.deviance, self._rank)
+
+    def _test_against(self, smaller: "BaseFit") -> Test:
+        with np.errstate(all="ignore"):
+            return nested_test(self.model, self._uncertainty, self.dispersion, smaller._goodness, self._goodness)
 
     @property
     def _size(self) -> int:
@@ -140,18 +151,19 @@ class BaseFit(WaldResult):
         """Pearson's statistic over its degrees of freedom where the dispersion is estimated, and otherwise 1."""
         return self._pearson_ratio if self.model.family.has_dispersion or self._uncertainty.kind == "quasi" else 1.0
 
-    def _criterion(self, penalty: float) -> float:
+    def _criterion(self, name: str, penalty: float) -> float:
+        require_likelihood(self._why_no_likelihood, name)
         return np.nan if "sampling_weights" in self.model.spec.plan.roles else penalty * self._size - 2 * self.loglik
 
     @property
     def aic(self) -> float:
         """Akaike's criterion, counting `aux`. It is NaN under sampling weights, which give no likelihood."""
-        return self._criterion(2.0)
+        return self._criterion("aic", 2.0)
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return self._criterion(float(np.log(self.model.nobs)))
+        return self._criterion("bic", float(np.log(self.model.nobs)))
 
     # ---- tables
 
@@ -203,7 +215,7 @@ class BaseFit(WaldResult):
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
             )
-        hold_aux = model.is_flat and (family.has_dispersion or family.tests_by_deviance or family.quadratic)
+        hold_aux = model.is_flat and (has_free_scale(family) or family.tests_by_deviance)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
         if (key := f"profile at {drop}") not in model.known:
             model.known[key] = profile_limits(model.problem("a profile interval"), drop, hold_aux)
@@ -215,7 +227,7 @@ class BaseFit(WaldResult):
             )
         return limits
 
-    def residuals(self, kind: str = "deviance") -> Any:
+    def residuals(self, kind: str = "deviance") -> pd.Series | pd.DataFrame:
         """The residuals of the rows used, as R defines them.
 
         Parameters
@@ -230,10 +242,10 @@ class BaseFit(WaldResult):
         >>> fit.residuals("response")[:2].round(1).tolist()
         [-95.5, -99.2]
         """
-        require_choice("kind of residual", kind, classical.RESIDUALS)
-        model = self.model
-        values = classical.residuals(model, self._parameters, kind)
-        return as_prediction(model, values, () if kind == "deviance" else model.family.means, model.table("").index)
+        require_choice("kind of residual", kind, RESIDUALS)
+        model, index = self.model, self.model.table("residuals()").index
+        values = residuals(model.observations(""), self._parameters, kind)
+        return as_prediction(model, values, () if kind == "deviance" else model.family.means, index)
 
     def influence(self) -> pd.DataFrame:
         """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``.
@@ -245,19 +257,22 @@ class BaseFit(WaldResult):
         >>> int(fit.influence()["cooks_distance"].idxmax())
         137
         """
-        dispersion = self._pearson_ratio if self.model.family.quadratic else self.dispersion
-        values = classical.influence(self.model, dispersion)
-        return pd.DataFrame(values.T, self.model.table("").index, ["leverage", "cooks_distance"])
+        model, index = self.model, self.model.table("influence()").index
+        dispersion = self._pearson_ratio if model.family.quadratic else self.dispersion
+        values = influence(model.problem(""), model.observations(""), dispersion)
+        return pd.DataFrame(values.T, index, ["leverage", "cooks_distance"])
 
     def anova(self) -> pd.DataFrame:
-        """A likelihood-ratio test of each term that no interaction contains, as R's ``drop1(test="LRT")``.
+        """A test of each term that no interaction contains, as R's ``anova(small, large)`` without and with it.
 
-        With robust standard errors, the tests are Wald tests.
+        It is the F test where a dispersion is estimated, and otherwise the likelihood-ratio test. With robust standard
+        errors it is the Wald test.
 
         Returns
         -------
         DataFrame
-            ``df``, the ``deviance`` without the term, the χ² ``statistic`` and its ``p_value``.
+            ``df``, the ``deviance`` without the term, the ``statistic`` and its ``p_value``. The statistic is F if
+            there is a column ``df_denominator``, and otherwise χ².
 
         Examples
         --------
@@ -270,11 +285,12 @@ class BaseFit(WaldResult):
             raise BayesGLMError(
                 'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
             )
-        if self.loglik == np.inf:
+        if self._figure("loglik") == np.inf:
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
+        model, data, terms = self.model, self.model.observations("anova()"), _removable_terms(self.model)
         with np.errstate(all="ignore"):
-            return classical.single_term_deletions(
-                self.model, self._parameters, self._uncertainty, self._goodness, self.dispersion
+            return single_term_deletions(
+                model, data, self._parameters, self._uncertainty, self.dispersion, self._goodness, terms
             )
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
@@ -292,29 +308,50 @@ class BaseFit(WaldResult):
         spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
         deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
         lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
-        lines.append(f"log-likelihood {number(self.loglik, 6)}, AIC {number(self.aic, 6)}, BIC {number(self.bic, 6)}")
-        if family.has_dispersion or uncertainty.kind == "quasi":
-            lines.append(
-                f"dispersion {number(self.dispersion)}" + ", by quasi-likelihood" * (uncertainty.kind == "quasi")
-            )
+        if not self._why_no_likelihood:
+            loglik, aic, bic = (number(figure, 6) for figure in (self.loglik, self.aic, self.bic))
+            lines.append(f"log-likelihood {loglik}, AIC {aic}, BIC {bic}")
+        if uncertainty.kind == "quasi":
+            lines.append(f"dispersion {number(self.dispersion)}, by quasi-likelihood")
+        elif family.has_dispersion:
+            lines.append(f"dispersion {number(self.dispersion)}")
         if uncertainty.kind == "robust":
-            lines.append(
-                "standard errors are robust" + f", in {uncertainty.clusters:,} clusters" * bool(uncertainty.clusters)
-            )
+            clustering = f", in {uncertainty.clusters:,} clusters" if uncertainty.clusters else ""
+            lines.append(f"standard errors are robust{clustering}")
         if not model.is_flat:
-            wald = options.get("interval") != "profile"
-            lines.append(f"standard errors {'and intervals ' * wald}are from the Laplace approximation")
-        notes = [f"note: {note}" for note in (self._limit, self._overdispersion()) if note]
-        return heading(model), table, lines + notes
+            intervals = "" if options.get("interval") == "profile" else " and intervals"
+            lines.append(f"standard errors{intervals} are from the Laplace approximation")
+        notes = [note for note in (self._limit, self._unseen_note(), *self.notes) if note]
+        return heading(model), table, [*lines, *(f"note: {note}" for note in notes)]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates should know, such as that the data is over-dispersed."""
+        model = self.model
+        # Robust errors, and those scaled by Pearson's dispersion, allow for the scatter already.
+        if self._uncertainty.kind != "model" or self._scale_df < np.inf or not may_be_overdispersed(model):
+            return []
+        return [] if self._limit else overdispersion(model, self._parameters, self._figure("pearson"))
 
     def _overdispersion(self) -> str:
-        family = self.model.family
-        if not family.overdispersion_remedy or self._uncertainty.kind != "model":
+        return "".join(self.notes)
+
+    def _unseen_note(self) -> str:
+        if self._uncertainty.unseen is None:
             return ""
-        ratio, spare = self._pearson_ratio, residual_df(family, self.model.nobs, self._rank)
-        if not (ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 0.01):
-            return ""
-        return (
-            f"the data is over-dispersed (Pearson's statistic is {ratio:.2f} times its degrees of freedom), so these "
-            f"standard errors are too small; {family.overdispersion_remedy}"
-        )
+        names = np.array(self.model.names)[np.isnan(np.ravel(self.se, "F")) & self.model.estimated]
+        return f"no standard error for {listing(names, 6)}: {self._uncertainty.why_unseen}" if len(names) else ""
+
+
+def _removable_terms(model: Trained) -> dict[str, list[int]]:
+    """The columns of each term that no interaction contains, the intercept aside."""
+    predictors = model.spec.predictors
+    if isinstance(predictors, MatrixPredictors):
+        variables = set(variables_of(model))
+        return {name: [j] for j, name in enumerate(model.columns) if name in variables}
+    factors = {name: set(term) for name, term in predictors.terms_by_name.items()}
+    return {
+        name: columns
+        for name, columns in predictors.columns_of_term.items()
+        if factors.get(name) and not any(factors[name] < other for other in factors.values())
+    }

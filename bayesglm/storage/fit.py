@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
+from bayesglm.classical.sandwich import SandwichRoot
 from bayesglm.classical.uncertainty import Uncertainty
 from bayesglm.linalg.root import Root
 from bayesglm.results.fit import FIGURES, BaseFit
@@ -22,29 +23,42 @@ def describe(fit: BaseFit) -> tuple[Document, Variables]:
         "inflation": number(uncertainty.inflation),
         "clusters": uncertainty.clusters,
         "limit": fit._limit,
+        "no_likelihood": fit._why_no_likelihood,
         "figures": {name: number(fit._figure(name)) for name in FIGURES},
     }
     variables: Variables = {"parameters": (("parameter",), fit._parameters)}
-    if (root := uncertainty.root) is not None:
-        variables["root_dense"] = ("parameter", "dense_column"), root.panel
-        scatter = root.scatter.tocoo()
-        variables["root_rows"], variables["root_columns"] = ((("root_entry",), part) for part in scatter.coords)
-        variables["root_values"] = ("root_entry",), scatter.data
+    for name, root in {"root": uncertainty.root, "unseen": uncertainty.unseen}.items():
+        if root is not None:
+            variables |= _describe_root(name, root)
     return document, variables
 
 
 def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored]) -> Restored:
-    root = _restore_root(arrays)
-    uncertainty = Uncertainty(root, saved["se"], float(saved["df"]), float(saved["inflation"]), saved["clusters"])
-    parameters = arrays["fit/parameters"].reshape(len(model.names) + model.family.aux.size)
+    root, unseen = _restore_root("root", arrays), _restore_root("unseen", arrays)
+    df, inflation = float(saved["df"]), float(saved["inflation"])
+    uncertainty = Uncertainty(root, saved["se"], df, inflation, saved["clusters"], unseen)
+    parameters = arrays["fit/parameters"].reshape(model.layout.size)
     figures = {name: float(value) for name, value in saved["figures"].items()}
-    return kind(model, parameters, uncertainty, saved["limit"], figures)
+    return kind(model, parameters, uncertainty, saved["limit"], figures, saved.get("no_likelihood", ""))
 
 
-def _restore_root(arrays: Arrays) -> Root | None:
-    if (panel := arrays.get("fit/root_dense")) is None:
+def _describe_root(name: str, root: Root) -> Variables:
+    scatter, dense_column = root.scatter.tocoo(), f"{name}_dense_column"
+    entries = {"rows": scatter.coords[0], "columns": scatter.coords[1], "values": scatter.data}
+    variables: Variables = {f"{name}_{key}": ((f"{name}_entry",), values) for key, values in entries.items()}
+    variables[f"{name}_dense"] = ("parameter", dense_column), root.panel
+    if isinstance(root, SandwichRoot):
+        variables[f"{name}_directions"] = (f"{name}_column", dense_column), root.directions
+    return variables
+
+
+def _restore_root(name: str, arrays: Arrays) -> Root | None:
+    if (panel := arrays.get(f"fit/{name}_dense")) is None:
         return None
-    rows, values = arrays["fit/root_rows"], arrays["fit/root_values"]
-    if (columns := arrays.get("fit/root_columns")) is None:  # in format 1, each sparse column has one entry
+    rows, values = arrays[f"fit/{name}_rows"], arrays[f"fit/{name}_values"]
+    if (columns := arrays.get(f"fit/{name}_columns")) is None:  # in format 1, each sparse column has one entry
         columns = np.arange(len(rows))
-    return Root(panel, sparse.csr_array((values, (rows, columns)), (len(panel), columns.max(initial=-1) + 1)))
+    directions = arrays.get(f"fit/{name}_directions")
+    width = columns.max(initial=-1) + 1 if directions is None else len(directions)
+    scatter = sparse.csr_array((values, (rows, columns)), (len(panel), width))
+    return Root(panel, scatter) if directions is None else SandwichRoot(panel, scatter, directions)

@@ -1,4 +1,4 @@
-"""Fits against figures from R 4.2, with MASS, sandwich and brglm2."""
+"""Fits against figures from R 4.2, with MASS, sandwich and brglm2. figures.R prints them."""
 
 import numpy as np
 import pytest
@@ -32,15 +32,15 @@ MODELS = {
     "inverse_gaussian": ("z", {"family": "inverse_gaussian", "link": "log"}),
 }
 # figures: deviance, null.deviance and summary(m)$dispersion. residuals: each kind, of row 5.
-# influence: hatvalues(m)[5] and cooks.distance(m)[5]. drop1: the deviances, then the p values, of test = "LRT".
-# confint: confint(profile(m, "x", del = 0.02)). sandwich: sandwich(m). clustered: vcovCL(m, t, type = "HC0").
+# influence: hatvalues(m)[5] and cooks.distance(m)[5]. anova: the deviances without x and g, then the p values.
+# confint: the profile of x. sandwich: sandwich(m). clustered: vcovCL(m, t, type = "HC0").
 R = {
     "normal": {
         "se": [0.48562708, 0.063551095, 0.51866081, 0.5431136],
         "figures": [6.4735258, 361.33789, 0.80919073],
         "residuals": [-0.062566845, -0.062566845, -0.062566845, -0.062566845],
         "influence": [0.1657754, 0.00028809235],
-        "drop1": [284.25524, 16.98034, 1.6180161e-11, 0.0030702021],
+        "anova": [284.25524, 16.98034, 7.4230556e-08, 0.021124088],
         "confint": [1.0529109, 1.3020267],
         "sandwich": [0.4330356, 0.051416377, 0.29972479, 0.41742962],
         "clustered": [0.36248256, 0.057679187, 0.24814882, 0.30382767],
@@ -50,7 +50,7 @@ R = {
         "figures": [3.5311666, 228.92667, 0.44139582],
         "residuals": [0.40460214, 0.40460214, 0.40460214, 0.068630167],
         "influence": [0.19839299, 0.028626712],
-        "drop1": [189.745, 11.649746, 4.699182e-12, 0.00077555116],
+        "anova": [189.745, 11.649746, 3.3045193e-08, 0.008441254],
         "confint": [0.12650193, 0.157487],
         "sandwich": [0.063240213, 0.0066974823, 0.032788526, 0.032605944],
         "clustered": [0.059918979, 0.0073775763, 0.0078195116, 0.027349998],
@@ -60,8 +60,7 @@ R = {
         "figures": [11.400264, 16.635532, 1],
         "residuals": [-0.46138964, -0.33512894, -0.10097119, -0.57129699],
         "influence": [0.26936284, 0.014167657],
-        "drop1": [14.54254, 13.547876, 0.076287306, 0.34170554],
-        # glm.fit fails to converge on the way up, so that end is from uniroot() over optim().
+        "anova": [14.54254, 13.547876, 0.076287306, 0.34170554],
         "confint": [-0.022519469, 0.5613471],
         "sandwich": [0.83757877, 0.12904266, 0.70485071, 1.1621697],
         "clustered": [0.86874585, 0.13576425, 0.33793065, 1.1206803],
@@ -71,7 +70,7 @@ R = {
         "figures": [5.3281785, 11.617967, 1],
         "residuals": [0.047609861, 0.047661463, 0.0073601675, 0.030863632],
         "influence": [0.26126071, 0.00027187324],
-        "drop1": [9.9056022, 5.7378541, 0.032395886, 0.81477947],
+        "anova": [9.9056022, 5.7378541, 0.032395886, 0.81477947],
         "confint": [0.0088865174, 0.20793615],
         "sandwich": [0.34123782, 0.036648487, 0.22666724, 0.23088163],
         "clustered": [0.5404778, 0.049276029, 0.22340799, 0.18479642],
@@ -81,7 +80,7 @@ R = {
         "figures": [9.1850818, 21.422617, 1],
         "residuals": [0.016203081, 0.016225033, 0.032318708, 0.0081454898],
         "influence": [0.23949214, 2.7251792e-05],
-        "drop1": [18.066397, 9.7845233, 0.002881039, 0.74102515],
+        "anova": [18.066397, 9.7845233, 0.002881039, 0.74102515],
         "confint": [0.037042682, 0.18534149],
         "sandwich": [0.33590837, 0.035597768, 0.19565208, 0.20481711],
         "clustered": [0.53687524, 0.047965895, 0.21005818, 0.16916638],
@@ -91,7 +90,7 @@ R = {
         "figures": [44.031333, 130.72431, 6.2723756],
         "residuals": [-3.3843378, -2.7431026, -9.1663943, -0.82089115],
         "influence": [0.2825667, 0.16464554],
-        "drop1": [88.944626, 82.266473, 0.007452677, 0.047458509],
+        "anova": [88.944626, 82.266473, 0.028103614, 0.10375312],
         "confint": [0.049824497, 0.35688161],
         "sandwich": [0.71739009, 0.053832496, 0.50947636, 0.59288681],
         "clustered": [0.78104905, 0.081415403, 0.24102519, 0.32989495],
@@ -101,7 +100,7 @@ R = {
         "figures": [13.773264, 28.640803, 1],
         "residuals": [-1.6420126, -1.1172919, -7.9884455, -0.79976864],
         "influence": [0.27173247, 0.15989428],
-        "drop1": [20.193614, 17.678035, 0.011281989, 0.14193502],
+        "anova": [13.510048, 13.205454, 0.025858672, 0.20527504],
         "confint": [0.041432889, 0.32782101],
         "sandwich": [0.75746462, 0.055310652, 0.58150318, 0.65862],
         "clustered": [0.94826021, 0.088335141, 0.41466253, 0.44138758],
@@ -111,7 +110,7 @@ R = {
         "figures": [0.14075215, 6.3252269, 0.01761746],
         "residuals": [0.18628897, 0.19803201, 1.0413759, 0.19803201],
         "influence": [0.1657754, 0.13256277],
-        "drop1": [5.0109204, 0.36047233, 4.4815744e-62, 0.0019579365],
+        "anova": [5.0109204, 0.36047233, 1.7306191e-07, 0.023320717],
         "confint": [0.14484231, 0.18275885],
         "sandwich": [0.057902079, 0.0075770554, 0.063020773, 0.045625382],
         "clustered": [0.050988985, 0.0070437255, 0.015494975, 0.0167895],
@@ -121,7 +120,7 @@ R = {
         "figures": [0.017325662, 0.65231903, 0.0021253708],
         "residuals": [0.065988302, 0.071243818, 0.89519431, 0.16562932],
         "influence": [0.2761835, 0.31473165],
-        "drop1": [0.57456175, 0.045737387, 5.7369644e-59, 0.0012508334],
+        "anova": [0.57456175, 0.045737387, 2.1271374e-07, 0.019647774],
         "confint": [0.15928384, 0.20461815],
         "sandwich": [0.052772127, 0.0078610268, 0.072502106, 0.048011583],
         "clustered": [0.049908071, 0.0072733473, 0.021566736, 0.025364525],
@@ -158,7 +157,7 @@ def test_residuals_and_influence(name):
 def test_anova(name):
     table = fit_of(name).anova()
     assert table["df"].to_dict() == {"x": 1, "g": 2}
-    assert_allclose([*table["deviance"], *table["p_value"]], R[name]["drop1"], rtol=1e-4)
+    assert_allclose([*table["deviance"], *table["p_value"]], R[name]["anova"], rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -171,7 +170,10 @@ def test_profile_interval(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_robust_and_clustered_errors(name):
     assert_allclose(model_of(name).fit(se="robust").se, R[name]["sandwich"], rtol=1e-5)
-    assert_allclose(model_of(name).fit(cluster="t").se, R[name]["clustered"], rtol=1e-5)
+    # All the rows of group b lie in one cluster, so R's error for it leaves out that group's own variance.
+    with pytest.warns(bg.BayesGLMWarning, match=r"no standard error for 'g\[T.b\]':"):
+        clustered = model_of(name).fit(cluster="t")
+    assert_allclose(clustered.se, R[name]["clustered"] * np.array([1, 1, np.nan, 1]), rtol=1e-5)
 
 
 def test_negative_binomial_counts_theta_in_its_criteria():
@@ -215,21 +217,49 @@ def test_sampling_weights(scale):
     assert np.isnan(fit.aic)
 
 
-def test_likelihood_ratio_tests_in_compare():
-    def test(family, se):
-        fits = {terms: bg.GLM(f"n ~ {terms}", DATA, family).fit(se=se) for terms in ("x", "x + g")}
-        return bg.compare(fits).loc["x + g"]
+@pytest.mark.parametrize("name", MODELS)
+def test_compare_has_the_test_of_anova(name):
+    (response, options), large = MODELS[name], fit_of(name)
+    small = bg.GLM(f"{response} ~ x", DATA, **options).fit()
+    found, expected = bg.compare({"x": small, "x + g": large}).loc["x + g"], large.anova().loc["g"].drop("deviance")
+    assert found["p_value"] == pytest.approx(R[name]["anova"][3], rel=1e-4)
+    assert found[expected.index].tolist() == pytest.approx(expected.tolist())
 
-    # anova(glm.nb(n ~ x), glm.nb(n ~ x + g)), and the same of quasipoisson with test = "LRT"
-    found = test("negative_binomial", "model")[["against", "statistic", "df", "p_value"]].tolist()
-    assert found == ["x", pytest.approx(3.16680907), 2, pytest.approx(0.205275041)]
-    assert test("poisson", "quasi")["p_value"] == pytest.approx(0.047458509)
+
+def test_several_responses_have_wilks_test():
+    data = DATA.assign(unit=(DATA["x"] - 1) // 3)
+    table = bg.GLM("z + k + n ~ x + C(o) + C(unit)", data, "multivariate_normal").fit().anova()
+    assert_allclose(table.loc["C(unit)"].drop("deviance"), [9, 0.94163037, 7.4518176, 0.54207853], rtol=1e-6)
+
+
+def test_risk_ratios():
+    rng, age = np.random.RandomState(1), np.arange(45, 90)
+    n = rng.randint(200, 900, 45)
+    data = {"age": age, "n": n, "dead": rng.binomial(n, np.exp(-9 + 0.085 * age))}
+    fit = bg.GLM("dead ~ age", data, "binomial", "log", trials="n").fit()
+    expected = [-8.9623667, 0.084105722, 0.20058695, 0.002495074, 52.010472]
+    assert_allclose([*fit.coef, *fit.se, fit.deviance], expected, rtol=1e-6)
+    assert fit.interval({"age": [106]})["upper"][0] == 1
+    with pytest.warns(bg.BayesGLMWarning, match="domain"):
+        assert fit.interval({"age": [110]}).isna().all(axis=None)
+    edge = {"age": [(-1e-5 - fit.coef["Intercept"]) / fit.coef["age"]], "n": [1]}  # where the risk is 0.99999
+    assert fit.effects("age", values=edge["age"], data=edge)["se"][0] == pytest.approx(
+        np.sqrt([1, *edge["age"]] @ fit.cov.to_numpy() @ [1, *edge["age"]]), rel=1e-3
+    )
+
+
+def test_risk_differences():
+    fit = bg.GLM("k ~ x", DATA, "binomial", "identity", trials="m").fit()
+    expected = [0.26775957, 0.02812117, 0.096290794, 0.011261267, 5.7480038]
+    assert_allclose([*fit.coef, *fit.se, fit.deviance], expected, rtol=1e-6)
+    ends = fit.interval({"x": [-8, 25]})
+    assert (ends["lower"][0], ends["upper"][1]) == (0, 1)
 
 
 def test_ordinal():
     # m = polr(o ~ x), with confint(m), drop1(m, test = "Chisq"), and the deviances of m and of polr(o ~ 1)
     fit = bg.GLM("o ~ x", DATA, "ordinal").fit()
-    assert_allclose(fit.summary(interval="profile").loc["x", ["lower", "upper"]], [0.08468991, 0.93991679], atol=1e-4)
+    assert_allclose(fit.summary(interval="profile").loc["x", ["lower", "upper"]], [0.084718023, 0.94000027], atol=1e-4)
     found = [fit.anova().loc["x", "statistic"], fit.deviance, fit.null_deviance]
     assert_allclose(found, [6.0562061, 20.310489, 26.366695], rtol=1e-5)
     assert "on 9 degrees of freedom" in repr(fit)

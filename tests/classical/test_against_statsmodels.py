@@ -57,7 +57,8 @@ def test_glm(family, link):
     assert_allclose(fit.influence()["leverage"], peer.get_hat_matrix_diag(observed=False), rtol=1e-5)
     ends = peer.get_prediction(which="linear").conf_int()
     if not peer.use_t:
-        assert_allclose(fit.interval(), np.sort(peer.family.link.inverse(ends)), rtol=1e-5)
+        most = np.inf if family == "poisson" else 1
+        assert_allclose(fit.interval(), np.sort(peer.family.link.inverse(ends)).clip(0, most), rtol=1e-5)
         assert_allclose([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic, peer.bic_llf], rtol=1e-9)
         return
     # The dispersion is at its maximum too, and counts as a parameter.

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 import samples
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import bayesglm as bg
 
 DATA = samples.small_table()
 
 
-@pytest.mark.parametrize(
-    "family", ["categorical", "multinomial", "beta", "dirichlet", "multivariate_normal", "ordinal"]
-)
+@pytest.mark.parametrize("family", ["categorical", "multinomial", "beta", "dirichlet", "negative_binomial", "ordinal"])
 def test_anova_is_twice_the_loss_of_likelihood(result_of, family):
     fit, smaller = result_of(family), samples.model(family, n=120, terms="x + u").fit()
     statistic, df = 2 * (fit.loglik - smaller.loglik), fit.coef.size - smaller.coef.size
@@ -78,6 +76,31 @@ def test_a_profile_that_meets_the_links_boundary_says_so():
     fit = bg.GLM("y ~ x", data, "poisson", "identity").fit()
     with pytest.warns(bg.BayesGLMWarning, match="boundary"):
         assert fit.summary(interval="profile")[["lower", "upper"]].isna().any(axis=None)
+
+
+def test_intervals_of_many_classes_are_the_delta_method():
+    rng, classes = np.random.default_rng(0), 30
+    data = {"x": rng.standard_normal(900), "y": np.arange(900) % classes}
+    fit = bg.GLM("y ~ x", data, "categorical").fit()
+    share = fit.predict({"x": [0.7]}).to_numpy()[0]
+    gradient = np.kron((np.eye(classes) - share)[:, :-1] / (1 - share[:, None]), [1, 0.7])  # of each logit
+    margin = stats.norm.ppf(0.975) * np.sqrt(np.diag(gradient @ fit.cov.to_numpy() @ gradient.T))
+    assert_allclose(fit.interval({"x": [0.7]})["upper"].iloc[0], special.expit(special.logit(share) + margin))
+
+
+@pytest.mark.parametrize("unit", [1e-10, 1, 1e10])
+def test_a_contrast_is_nan_unless_it_is_estimable(infer, unit):
+    data = samples.simulate("normal", n=90).assign(h=np.resize(list("uv"), 90), x=lambda d: unit * d["x"])
+    data = data.query("g != 'p' or h != 'u'")
+    with pytest.warns(bg.BayesGLMWarning, match="collinear"):
+        result = infer(bg.GLM("y ~ x + g * h", data))
+    for contrast in ("g[T.q]", "Intercept", "g[T.r]:h[T.v]", "x + h[T.v]"):
+        with pytest.warns(bg.BayesGLMWarning, match="not estimable"):
+            assert result.contrast(contrast).isna().all(axis=None)
+    cells = bg.GLM("y ~ 0 + x + cell", data.assign(cell=data["g"] + data["h"])).fit()
+    for contrast, same in {"x": "x", "g[T.r] - g[T.q]": "cell[ru] - cell[qu]"}.items():
+        found, expected = result.contrast(contrast).iloc[0], cells.contrast(same).iloc[0]
+        assert found["estimate"] == pytest.approx(expected["estimate"], abs=0.15 * expected["se"])
 
 
 def test_what_has_no_meaning_is_refused(result_of):

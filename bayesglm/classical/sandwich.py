@@ -1,0 +1,187 @@
+"""Robust and clustered covariances, as R's sandwich() and vcovCL() give them for a glm, and what they cannot see.
+
+With A the root of the model's covariance and T the scores of the clusters, the sandwich is A Cᵀ C Aᵀ for C = T A.
+Without clusters, each observation is one.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bayesglm.data.rows import Block, Rows, add
+from bayesglm.density import likelihood
+from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.matrices import Matrix, dense, row_products, scale_rows, stack
+from bayesglm.linalg.root import Root
+from bayesglm.model.layout import Layout
+from bayesglm.optimize.problem import Problem
+
+T = TypeVar("T")
+
+RIDGE = 1e-12  # relative; lets a singular matrix be factorized, and is far below the digits that anyone reads
+FULL_RANK = 1e-6  # of the whitened meat, whose eigenvalues are about one if the model is right
+CONFINED = 1e-8  # a variance of the probes below this is the rounding error of a Gram matrix
+PROBES = 2  # with one, two clusters would draw the same number to within that error once in 3,000 times
+
+
+@dataclass(frozen=True, eq=False)
+class SandwichRoot(Root):
+    """A = `panel` `directions`ᵀ + `scatter`, where `directions` has orthonormal columns.
+
+    A large factor's sandwich has this form: the score of a level moves that level and, through the panel, all others.
+    """
+
+    directions: NDArray
+
+    @classmethod
+    def around(cls, bread: Root, meat: Root) -> "SandwichRoot":
+        """A Cᵀ, from A and C."""
+        directions, upper = np.linalg.qr(meat.panel)
+        return cls(bread.panel @ upper.T, sparse.csr_array(bread.scatter @ meat.scatter.T), directions)
+
+    @property
+    def size(self) -> int:
+        return len(self.directions)
+
+    def __getitem__(self, rows: slice | NDArray) -> "SandwichRoot":
+        return replace(self, panel=self.panel[rows], scatter=self.scatter[rows])
+
+    def mapped(self, matrix: Matrix) -> "SandwichRoot":
+        return replace(self, panel=matrix @ self.panel, scatter=sparse.csr_array(matrix) @ self.scatter)
+
+    def apply(self, u: NDArray) -> NDArray:
+        return u @ self.directions @ self.panel.T + (self.scatter @ u.T).T
+
+    def transposed(self, gradients: NDArray) -> NDArray:
+        return self.directions @ (self.panel.T @ gradients) + self.scatter.T @ gradients
+
+    def covariances(self, other: Root) -> NDArray:
+        own, others = (root.scatter @ self.directions for root in (self, other))
+        return super().covariances(other) + row_products(self.panel, others) + row_products(own, other.panel)
+
+    def dense(self) -> NDArray:
+        return self.panel @ self.directions.T + self.scatter.toarray()
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    problem: Problem
+    parameters: NDArray  # internal
+    rows: Rows  # in the same coordinates, and not reduced to sufficient statistics
+    clusters: NDArray | None  # a code for each row
+    sampled: bool  # whether the rows' counts are sampling weights, and not numbers of copies
+
+    def root(self, bread: Root) -> tuple[Root, bool]:
+        """HC0, times G/(G − 1) for G clusters, and whether it is known to have full rank."""
+        layout = self.problem.layout
+        if self.clusters is None:
+            meat = self.rows.reduce(partial(_outer_products, layout, self.parameters, 2 if self.sampled else 1))
+            if not bread.is_dense:
+                return SandwichRoot.around(bread, _whitened_root(bread, meat)), False
+        else:
+            count = int(self.clusters.max()) + 1
+            totals = self._sum(partial(_cluster_scores, layout, self.parameters, count)) * np.sqrt(count / (count - 1))
+            if not bread.is_dense:
+                return SandwichRoot.around(bread, bread.mapped(totals)), False
+            meat = totals.T @ totals
+        factor = _square_root(bread.panel.T @ dense(meat) @ bread.panel)
+        values = (factor**2).sum(0)
+        return Root.of(bread.panel @ factor), bool(values.min() > FULL_RANK * max(values.max(), 1))
+
+    def unseen(self) -> Root | None:
+        """The root of the model's covariance along the directions that move the rows of one cluster only.
+
+        The fit makes every cluster's score zero along such a direction, so the sandwich misses that variance. To find
+        them, give each cluster a random number w, and let B(w) be the whitened information with the rows weighted by
+        it. B(w²) − B(w)² is the variance of w over the rows that a direction moves, and vanishes just on their span.
+        """
+        probed = partial(_probed_information, self.problem.layout, self.parameters, not self.sampled)
+        plain, squared, *probes = self._sum(probed)
+        root = located_root(self.problem, plain)
+        across = [root.transposed(probe @ root.panel) for probe in probes]
+        values, vectors = np.linalg.eigh(root.panel.T @ (squared @ root.panel) - sum(part.T @ part for part in across))
+        levels = root.scatter.T.tocsr()
+        second, *first = (row_products(levels @ sparse.csr_array(matrix), levels) for matrix in (squared, *probes))
+        confined = np.flatnonzero(abs(second - np.square(first).sum(0)) < CONFINED)
+        unseen = Root(root.panel @ vectors[:, abs(values) < CONFINED], root.scatter[:, confined])
+        return unseen if unseen.size else None
+
+    def _sum(self, function: Callable[[NDArray | None, Block], T]) -> T:
+        """Over the blocks, each with the clusters of its rows."""
+
+        def terms(clusters: NDArray) -> Iterator[T]:
+            start = 0
+            for block in self.rows.map(lambda block: block):
+                yield function(clusters[start : (start := start + len(block))], block)
+
+        return self.rows.reduce(partial(function, None)) if self.clusters is None else reduce(add, terms(self.clusters))
+
+
+def located_root(problem: Problem, information: Matrix) -> Root:
+    """The root of the inverse information of the parameters that set the mean, with zeros for the others."""
+    located = np.flatnonzero(problem.layout.located)
+    root = Factorization(information[located][:, located], problem.diagonal).root
+    return root.mapped(sparse.eye_array(problem.layout.size, format="csr")[:, located])
+
+
+def _row_scores(layout: Layout, parameters: NDArray, block: Block) -> Matrix:
+    """The gradient of one copy of each row (rows, parameters)."""
+    family, (coef, aux) = layout.family, layout.split(parameters)
+    score = family.value_and_score(block.y, block.eta(coef), aux)[1]
+    score = [part * block.sizes * np.ones(len(block)) for part in score]
+    by_eta, by_aux = score[: family.width], score[family.width :]
+    for k in np.flatnonzero(family.aux.logged):
+        by_aux[k] += family.normalizer(family.normalizer_key(block.y, block.sizes), aux[k])[1]
+    return stack([*(scale_rows(block.X, part).T for part in by_eta), *(part[None] for part in by_aux)]).T
+
+
+def _outer_products(layout: Layout, parameters: NDArray, power: int, block: Block) -> Matrix:
+    scores = _row_scores(layout, parameters, block)
+    return scores.T @ scale_rows(scores, block.counts**power)
+
+
+def _cluster_scores(layout: Layout, parameters: NDArray, count: int, clusters: NDArray | None, block: Block) -> Matrix:
+    membership = sparse.csr_array((block.counts, (clusters, np.arange(len(block)))), (count, len(block)))
+    return membership @ _row_scores(layout, parameters, block)
+
+
+def _probed_information(
+    layout: Layout, parameters: NDArray, copied: bool, clusters: NDArray | None, block: Block
+) -> tuple[Matrix, ...]:
+    """The information with the rows weighted by one, by the sum of the probes' squares, and by each probe."""
+    if clusters is None:
+        # Blocks must not share their numbers, and have nothing but their content to tell them apart.
+        content = np.append(block.X @ np.ones(layout.columns), block.y)
+        probes = np.random.default_rng(zlib.crc32(content.data)).random((len(block), PROBES))
+        squares = (probes**2).sum(1) + (copied & (block.counts > 1))  # a row's copies differ among themselves
+    else:
+        probes = np.random.default_rng(0).random((clusters.max() + 1, PROBES))[clusters]
+        squares = (probes**2).sum(1)
+    weighted = (replace(block, count=block.counts * weights) for weights in (1.0, squares, *probes.T))
+    return tuple(likelihood.information(layout.family, parameters, rows) for rows in weighted)
+
+
+def _square_root(matrix: NDArray) -> NDArray:
+    """F with orthogonal columns such that F Fᵀ is the matrix, which may be singular."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def _whitened_root(bread: Root, meat: Matrix) -> Root:
+    """A square C with Cᵀ C = Aᵀ `meat` A, by a Cholesky factorization that takes the sparse columns first."""
+    from scipy.sparse.linalg import splu
+
+    inner, across = np.split(bread.transposed(meat @ bread.panel), [bread.panel.shape[1]])
+    levels = bread.scatter.T @ meat @ bread.scatter
+    levels = levels + sparse.diags_array(RIDGE * levels.diagonal() + np.finfo(float).tiny)
+    factors = splu(levels.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    upper = scale_rows(factors.L.T, np.sqrt(abs(factors.U.diagonal())))[:, factors.perm_r]
+    solved = factors.solve(across)
+    panel = np.vstack([upper @ solved, _square_root(inner - across.T @ solved).T])
+    return Root(panel, stack([upper, sparse.csr_array((len(inner), len(across)))]))

@@ -1,0 +1,134 @@
+"""How often a fit's tests and intervals err on small, unbalanced data: python -m benchmarks.error_rates [--runs N]
+
+Each data set has 30 rows: a skewed predictor x that matters, and a factor g, with levels of 18, 8 and 4 rows, that does
+not. Data comes from NumPy and SciPy, never from bayesglm. For posteriors, see benchmarks/calibration.py.
+"""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special, stats
+
+import bayesglm as bg
+from bayesglm.errors import silenced
+
+LEVELS, CLUSTERS = (18, 8, 4), (6, 5, 4, 3, 3, 3, 2, 2, 1, 1)
+SLOPE, TRIALS, NEW_X = 0.5, 5, 1.0
+PROFILE_EVERY = 3  # runs; a profile costs more than all the rest together
+COLUMNS = ["coefficient", "term", "profile", "mean", "effect", "observation", "refused"]
+
+Draw = Callable[[np.random.Generator, NDArray], NDArray]  # responses, from their means
+
+
+class Case(NamedTuple):
+    family: str
+    link: str
+    draw: Draw
+    se: str = "model"
+    clustered: bool = False  # whether the rows of a cluster share a part of η
+
+
+def softmax(eta: NDArray) -> NDArray:
+    return special.softmax(np.c_[eta, np.zeros((len(eta), 2))], axis=1)
+
+
+def cumulative(eta: NDArray) -> NDArray:
+    return np.diff(special.expit(np.array([-np.inf, -0.7, 0.7, np.inf]) - eta[:, None]))
+
+
+def normal(rng: np.random.Generator, mean: NDArray) -> NDArray:
+    return rng.normal(mean)
+
+
+def poisson(rng: np.random.Generator, mean: NDArray) -> NDArray:
+    return rng.poisson(mean)
+
+
+def label(rng: np.random.Generator, shares: NDArray) -> NDArray:
+    return rng.multinomial(1, shares).argmax(1)
+
+
+def dirichlet(rng: np.random.Generator, shares: NDArray) -> NDArray:
+    drawn = rng.gamma(15 * shares)
+    return drawn / drawn.sum(1, keepdims=True)
+
+
+MEANS = {"identity": np.positive, "log": lambda eta: np.exp(1.5 + eta), "logit": special.expit, "softmax": softmax}
+CASES = {
+    "normal": Case("normal", "identity", normal),
+    "multivariate normal": Case("multivariate_normal", "identity", lambda rng, mean: rng.normal(np.c_[mean, mean])),
+    "gamma": Case("gamma", "log", lambda rng, mean: rng.gamma(4, mean / 4)),
+    "inverse Gaussian": Case("inverse_gaussian", "log", lambda rng, mean: rng.wald(mean, 40)),
+    "Bernoulli": Case("bernoulli", "logit", lambda rng, mean: rng.binomial(1, mean)),
+    "binomial": Case("binomial", "logit", lambda rng, mean: rng.binomial(TRIALS, mean)),
+    "multinomial": Case("multinomial", "softmax", lambda rng, shares: rng.multinomial(TRIALS, shares)),
+    "ordinal": Case("ordinal", "logit", label),
+    "Poisson": Case("poisson", "log", poisson),
+    "negative binomial": Case("negative_binomial", "log", lambda rng, mean: rng.negative_binomial(3, 3 / (3 + mean))),
+    "beta": Case("beta", "logit", lambda rng, mean: rng.beta(15 * mean, 15 * (1 - mean))),
+    "Dirichlet": Case("dirichlet", "softmax", dirichlet),
+    "quasi-Poisson": Case("poisson", "log", lambda rng, mean: rng.negative_binomial(mean / 2, 1 / 3), "quasi"),
+    "normal, robust": Case("normal", "identity", normal, "robust"),
+    "Poisson, robust": Case("poisson", "log", poisson, "robust"),
+    "normal, 10 clusters": Case("normal", "identity", normal, clustered=True),
+}
+
+
+def misses(interval: pd.DataFrame, truth: float) -> float:
+    """Whether the first interval misses the truth, or NaN if there is none."""
+    lower, upper = (float(np.ravel(interval[end])[0]) for end in ("lower", "upper"))
+    return np.nan if np.isnan(lower + upper) else float(not lower <= truth <= upper)
+
+
+def one_run(case: Case, rng: np.random.Generator, profile: bool) -> dict[str, float]:
+    n = sum(LEVELS)
+    x = np.append(rng.permutation(stats.gamma.ppf((np.arange(n) + 0.5) / n, 4, -2, 0.5)), NEW_X)  # the last row is new
+    g = np.append(rng.permutation(np.repeat(list("abc"), LEVELS)), "a")
+    cluster = np.repeat(np.arange(len(CLUSTERS) + 1), [*CLUSTERS, 1])
+    shared = rng.standard_normal(len(CLUSTERS) + 1)[cluster] if case.clustered else 0.0
+    mean: Any = cumulative if case.family == "ordinal" else MEANS[case.link]
+    y = case.draw(rng, mean(SLOPE * x + shared)).reshape(n + 1, -1)
+    responses = [f"y{k}" for k in range(y.shape[1])]
+    data = pd.DataFrame(y, columns=responses).assign(x=x, g=g, trials=TRIALS)
+    trials = "trials" if case.family == "binomial" else None
+    try:
+        model = bg.GLM(f"{' + '.join(responses)} ~ x + g", data[:n], case.family, case.link, trials=trials)
+        fit = model.fit(se=case.se, cluster=cluster[:n] if case.clustered else None)
+    except bg.BayesGLMError:  # separation, which leaves no estimate to test
+        return {"refused": 1.0}
+    table, new, p_value = fit.summary(), data[n:], fit.anova().loc["g", "p_value"]
+    smallest = [name for name in table.index if name.endswith("g[T.c]")]
+    effects = fit.effects("x", values=[0, NEW_X]).query("quantity == 'difference'")
+    low, high = (np.ravel(mean(np.array([SLOPE * at])))[0] for at in (0, NEW_X))
+    errors = {
+        "coefficient": misses(table.loc[smallest], 0),
+        "term": np.nan if np.isnan(p_value) else float(p_value < 0.05),
+        "mean": misses(fit.interval(new), high),
+        "effect": misses(effects, high - low),
+        "observation": misses(fit.interval(new, kind="observation"), y[n, 0]),
+        "refused": 0.0,
+    }
+    if profile and case.se != "robust" and not case.clustered:
+        errors["profile"] = misses(fit.summary(interval="profile").loc[smallest], 0)
+    return errors
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=700)
+    runs = parser.parse_args().runs
+    print(f"| Model | {' | '.join(map(str.capitalize, COLUMNS))} |\n|{' --- |' * (len(COLUMNS) + 1)}")
+    for seed, (name, case) in enumerate(CASES.items()):
+        rng = np.random.default_rng(seed)
+        with silenced():
+            found = [one_run(case, rng, run % PROFILE_EVERY == 0) for run in range(runs)]
+        rates = 100 * pd.DataFrame(found, columns=COLUMNS).mean()
+        print(f"| {name} | {' | '.join('–' if np.isnan(rate) else f'{rate:.1f}' for rate in rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
