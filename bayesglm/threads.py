@@ -2,9 +2,10 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,8 +32,47 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
-    return _blas().limit(limits=1)
+class _BlasLimit:
+    """The limit belongs to the whole process, so the first thread to enter sets it and the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._restore = threading.RLock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._restore.close()
+
+
+_limits: dict[int, _BlasLimit] = {}  # by process, since a forked child inherits the lock without its holder
+
+
+def single_threaded_blas() -> _BlasLimit:
+    return _limits.setdefault(os.getpid(), _BlasLimit())
+
+
+def off_the_main_thread(function: Callable[[], T]) -> T:
+    """Call a function that could swallow Ctrl-C, as finalizers and callbacks do. Signals reach only the main thread.
+
+    A pool would refuse the work in an `atexit` handler.
+    """
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="bayesglm").start()
+    return future.result()
 
 
 def quietly(function: Callable[[Any], T], item: Any) -> T:

@@ -1,5 +1,6 @@
 """Noticing that rows have changed, where a model reads them in place because a copy would cost too much."""
 
+import itertools
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +14,7 @@ from bayesglm.data.table import Table, column_names
 from bayesglm.errors import BayesGLMError, show
 
 WEIGHTS = np.random.default_rng(0).uniform(1, 2, 1 << 15)  # unequal, so that a sum depends on the order of the rows
+MOST_RUNS = 200  # a wider frame's columns are checked in runs, since taking each out costs more than reading it
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads each bit over the higher ones
 
 
@@ -65,26 +67,28 @@ class SealedFrame:
     """
 
     def __init__(self, frame: pd.DataFrame, held: Iterable[str]) -> None:
-        self.frame = frame
-        self._fingerprints = self._take(set(column_names(frame)).difference(held))
+        self.frame, self._names, skipped = frame, column_names(frame), set(held)
+        width = len(self._names) // MOST_RUNS + 1
+        kinds = [dtype.char if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else "" for dtype in frame.dtypes]
+        runs = [list(run) for _, run in itertools.groupby(range(len(kinds)), lambda j: (j // width, kinds[j] or j))]
+        spans = [(run[0], run[-1] + 1) for run in runs if any(self._names[j] not in skipped for j in run)]
+        self._fingerprints = {span: self._take(*span) for span in spans}
 
-    def _take(self, names: set[str]) -> dict[int, int]:
-        positions = (j for j, name in enumerate(self.frame.columns.tolist()) if str(name) in names)
-        return {j: _of_series(self.frame.iloc[:, j]) for j in positions}
+    def _take(self, start: int, stop: int) -> int:
+        """Objects count by their addresses. Other types, such as Arrow's text, lie in no array of the caller's."""
+        if stop - start > 1:
+            return fingerprint(self.frame.iloc[:, start:stop].to_numpy())
+        column = self.frame.iloc[:, start]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return fingerprint(column.array.codes)
+        if isinstance(column.dtype, np.dtype):
+            return fingerprint(column.to_numpy())
+        return fingerprint(column.to_numpy(float, na_value=np.nan)) if column.dtype.kind in "biuf" else 0
 
-    def require_unchanged(self, names: Iterable[str]) -> None:
-        for j, found in self._take(set(names)).items():
-            if found != self._fingerprints[j]:
-                raise _edited(f"column {show(self.frame.columns[j])}")
-
-
-def _of_series(column: pd.Series) -> int:
-    """Objects count by their addresses. Other types, such as Arrow's text, do not lie in an array of the caller's."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return fingerprint(column.array.codes)
-    if isinstance(column.dtype, np.dtype):
-        return fingerprint(column.to_numpy())
-    return fingerprint(column.to_numpy(float, na_value=np.nan)) if column.dtype.kind in "biuf" else 0
+    def require_unchanged(self, name: str) -> None:
+        for (start, stop), expected in self._fingerprints.items():
+            if name in self._names[start:stop] and self._take(start, stop) != expected:
+                raise _edited(f"column {show(name)}" if stop - start == 1 else f"column {show(name)} or one near it")
 
 
 def sum_of_row_hashes(table: Table) -> int:

@@ -122,6 +122,9 @@ class Rows:
     def of(cls, *blocks: Block) -> "Rows":
         return cls(blocks, sum(map(len, blocks)))
 
+    def __deepcopy__(self, memo: object) -> "Rows":
+        return self
+
     @property
     def is_held(self) -> bool:
         return self.load is _same and isinstance(self.sources[0], Block)

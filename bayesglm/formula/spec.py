@@ -28,6 +28,7 @@ from bayesglm.formula.parser import Formula, parse_formula
 from bayesglm.formula.predictors import FormulaPredictors
 
 WEIGHTS = ("frequency_weights", "variance_weights", "sampling_weights")
+KEYWORDS = ("trials", "offset", "exposure", *WEIGHTS)  # the roles that a column may have
 
 
 class ResponseRules(Protocol):

@@ -88,7 +88,8 @@ class Observations:
                     f"{purpose} names {show(rest[0])}, but a model that was made from arrays, pickled or saved holds "
                     f"only the columns that it reads; {advice}"
                 )
-            self.source.require_unchanged(rest)
+            for name in rest:
+                self.source.require_unchanged(name)
             found = read(self.source.frame, rest)
             columns |= (found if used is None else found[used]).columns
         return columns

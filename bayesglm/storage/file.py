@@ -4,15 +4,16 @@ Every version of the format must stay readable, so each field is named here and 
 """
 
 import os
-from typing import Any
 
 from bayesglm.families import FamilyLike
+from bayesglm.results.base import Result
 from bayesglm.results.fit import BaseFit
+from bayesglm.results.posterior import BasePosterior
 from bayesglm.storage import fit, netcdf, posterior, specification, training
 from bayesglm.storage.netcdf import Document, Variables
 
 
-def save(result: Any, path: str | os.PathLike[str], include_data: bool) -> None:
+def save(result: Result, path: str | os.PathLike[str], include_data: bool) -> None:
     document: Document = {}
     groups: dict[str, Variables] = {}
     if include_data:
@@ -20,7 +21,7 @@ def save(result: Any, path: str | os.PathLike[str], include_data: bool) -> None:
     document["model"], groups["collinearity"] = specification.describe(result.model)
     if isinstance(result, BaseFit):
         document["fit"], groups["fit"] = fit.describe(result)
-    else:
+    elif isinstance(result, BasePosterior):
         document["posterior"], draws = posterior.describe(result)
         groups |= draws
     netcdf.write(path, document, groups)

@@ -1,43 +1,56 @@
-"""The container: a netCDF-4 file of one JSON document and groups of arrays.
+"""The container: a netCDF-4 file of one JSON document and groups of arrays, followed by its digest.
 
-It uses h5netcdf without xarray, whose import takes longer than saving or loading a fit does.
+It uses h5netcdf without xarray, whose import takes longer than saving or loading a fit does. HDF5 only ever
+sees bytes in memory, since h5py loses the errors that a file raises under it.
 """
 
 import json
 import math
 import os
+import secrets
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, show
+from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.storage import integrity
 from bayesglm.storage.atomic import replacing
+from bayesglm.threads import off_the_main_thread
 from bayesglm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NOTES = "notes"  # the key and the group for whatever a reader may ignore
+SPARE_GROUPS = (NOTES, "posterior", "prior", "sample_stats")  # ArviZ's also hold what follows from the rest
 
 Document = dict[str, Any]
 Variables = dict[str, tuple[tuple[str, ...], NDArray]]  # each array with the names of its dimensions
 
 
 def write(path: str | os.PathLike[str], document: Document, groups: Mapping[str, Variables]) -> None:
+    body = off_the_main_thread(lambda: _encode(document, groups))
+    with replacing(path) as file:
+        file.write(body)
+        file.write(integrity.trailer(body))
+
+
+def _encode(document: Document, groups: Mapping[str, Variables]) -> bytes:
     import h5netcdf
+    import h5py
 
     text = json.dumps(document, default=lambda value: value.tolist())
-    with replacing(path) as file, h5netcdf.File(file, "w") as root:
-        root.attrs.update(
-            bayesglm_format=FORMAT_VERSION,
-            bayesglm_version=__version__,
-            specification=text,
-            specification_crc32=zlib.crc32(text.encode()),
-        )
-        for name, variables in groups.items():
-            if variables:
-                _write_group(root.create_group(name), variables)
+    with h5py.File(secrets.token_hex(16), "w", driver="core", backing_store=False, track_order=True) as memory:
+        with h5netcdf.File(memory, "w") as root:
+            root.attrs.update(bayesglm_format=FORMAT_VERSION, bayesglm_version=__version__, specification=text)
+            for name, variables in groups.items():
+                if variables:
+                    _write_group(root.create_group(name), variables)
+        memory.flush()
+        return memory.id.get_file_image()
 
 
 def _write_group(group: Any, variables: Variables) -> None:
@@ -50,9 +63,9 @@ def _write_group(group: Any, variables: Variables) -> None:
             labels = [str(label).replace("\0", "\\0").encode(errors="backslashreplace").decode() for label in values]
             group.create_variable(name, dims, h5py.string_dtype(), np.array(labels, object))
         elif values.dtype == bool:
-            group.create_variable(name, dims, data=values.astype(np.int8), fletcher32=True).attrs["dtype"] = "bool"
+            group.create_variable(name, dims, data=values.astype(np.int8)).attrs["dtype"] = "bool"
         else:
-            variable = group.create_variable(name, dims, data=values, fletcher32=True)
+            variable = group.create_variable(name, dims, data=values)
             if not values.flags.c_contiguous:
                 variable.attrs["memory_order"] = memory_order(values)
 
@@ -66,53 +79,93 @@ def laid_out(values: NDArray, order: Any) -> NDArray:
     return np.ascontiguousarray(values.transpose(order)).transpose(np.argsort(order))
 
 
-class Arrays:
-    """The arrays of an open file, by path. Each is read when it is asked for."""
+class Record(dict[str, Any]):
+    """A part of a file, which remembers the keys that were looked up in it."""
 
-    def __init__(self, root: Any) -> None:
-        self._root = root
+    def __init__(self, *items: Any) -> None:
+        super().__init__(*items)
+        self.asked: set[str] = set()
 
-    def __getitem__(self, path: str) -> NDArray:
-        variable = self._root[path]
-        values = variable[...].astype(bool) if "dtype" in variable.attrs else variable[...]
-        return laid_out(values, np.ravel(variable.attrs.get("memory_order", range(values.ndim))))
+    def __getitem__(self, key: str) -> Any:
+        self.asked.add(key)
+        return super().__getitem__(key)
 
-    def get(self, path: str) -> NDArray | None:
-        return self[path] if path in self._root else None
+    def get(self, key: str, default: Any = None) -> Any:
+        self.asked.add(key)
+        return super().get(key, default)
+
+
+Arrays = Record  # by path, such as "fit/parameters"
+
+
+def _unread(part: Any, path: str = "") -> Iterator[str]:
+    """The keys that were passed over. A record in which none was looked up was taken whole."""
+    children = part.items() if isinstance(part, Record) else enumerate(part) if isinstance(part, list) else ()
+    for key, child in children:
+        if isinstance(part, Record) and part.asked and key not in part.asked:
+            yield from [] if key == NOTES else [f"{path}{key}"]
+        elif isinstance(child, Record | list):
+            yield from _unread(child, f"{path}{key}.")
 
 
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
-    """The file's contents. Whatever fails while the block interprets them is reported as a fault of the file."""
-    import h5py
+    """The file's contents. Whatever fails while the block interprets them is reported as a fault of the file.
 
+    The block must read every key and array, or else a later release has saved a part of the model that it would lose.
+    """
     refusal = f"cannot load {show(os.fspath(path))}"
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            if file.read(4) != b"\x89HDF":
+            if not file.peek().startswith(b"\x89HDF"):
                 raise BayesGLMError("it is not a file that bayesglm saved; load() reads what a result's save() wrote")
-            with h5py.File(file) as root:
-                yield _document(root.attrs), Arrays(root)
+            document, arrays = off_the_main_thread(partial(_decode, file.read()))
+        yield document, arrays
+        spare = {name for name in arrays if name.partition("/")[0] in SPARE_GROUPS}
+        if unknown := [*_unread(document), *sorted(arrays.keys() - arrays.asked - spare)]:
+            raise BayesGLMError(
+                f"it holds {listing(unknown)}, which bayesglm {__version__} does not know; upgrade bayesglm"
+            )
     except BayesGLMError as error:
         raise BayesGLMError(f"{refusal}: {error}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise BayesGLMError(f"{refusal}: {error.strerror}") from None
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError) as error:
-        raise BayesGLMError(f"{refusal}: the file is truncated or damaged; copy it or save it again") from error
-
-
-def _document(attrs: Any) -> Document:
-    if "bayesglm_format" not in attrs:
-        raise BayesGLMError("it is a netCDF or HDF5 file, but not one that bayesglm saved; try xarray or ArviZ")
-    if (version := attrs["bayesglm_format"].item()) > FORMAT_VERSION:
         raise BayesGLMError(
-            f"it has the format version {version}, which is newer than the {FORMAT_VERSION} that bayesglm "
-            f"{__version__} reads; upgrade bayesglm"
+            f"{refusal}: the file is truncated or damaged, or another program has changed it; copy it or save it again"
+        ) from error
+
+
+def _decode(content: bytes) -> tuple[Document, Arrays]:
+    import h5py
+
+    if b"bayesglm" not in content:
+        raise BayesGLMError(
+            "it is a netCDF or HDF5 file, but not one that bayesglm saved (try xarray or ArviZ), or else it is "
+            "truncated or damaged"
         )
-    text = attrs["specification"]
-    if zlib.crc32(text.encode()) != attrs["specification_crc32"]:
-        raise ValueError("the specification does not match its checksum")
-    return json.loads(text)
+    if not (is_whole := integrity.has_digest(content)):
+        integrity.check_format_1(content)
+    with h5py.File(h5py.h5f.open_file_image(content)) as root:
+        version, text = root.attrs["bayesglm_format"].item(), root.attrs["specification"]
+        if not is_whole and (version != 1 or zlib.crc32(text.encode()) != root.attrs["specification_crc32"]):
+            raise integrity.DamageError("the specification does not match its checksum")
+        if version > FORMAT_VERSION:
+            raise BayesGLMError(
+                f"it has the format version {version}, which is newer than the {FORMAT_VERSION} that bayesglm "
+                f"{__version__} reads; upgrade bayesglm"
+            )
+        datasets = {f"{group}/{name}": dataset for group in root for name, dataset in root[group].items()}
+        # A scale is a dimension or its labels, which the document has too.
+        arrays = Arrays((name, _values(dataset)) for name, dataset in datasets.items() if not dataset.is_scale)
+    return json.loads(text, object_hook=Record if is_whole else None), arrays
+
+
+def _values(dataset: Any) -> NDArray:
+    if dataset.fletcher32:
+        integrity.check_chunks(dataset)
+    values = dataset[...].astype(bool) if "dtype" in dataset.attrs else dataset[...]
+    return laid_out(values, np.ravel(dataset.attrs.get("memory_order", range(values.ndim))))
 
 
 def number(value: float | None) -> float | str | None:

@@ -14,7 +14,7 @@ from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.predictors import FormulaPredictors
-from bayesglm.formula.spec import Plan, Selection, Spec
+from bayesglm.formula.spec import KEYWORDS, Plan, Selection, Spec
 from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.observations import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior
@@ -58,11 +58,11 @@ def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None) -
         spec=spec,
         family=bind(kind, document["family"]["link"], spec),
         priors=_restore_priors(given["given"]),
-        prior_lines=given["resolved"],
+        prior_lines=dict(given["resolved"]),
         is_flat=given["flat"],
         n=rows["used"],
         nobs=rows["observations"],
-        selection=Selection(rows["given"], None, rows["missing"], rows["incomplete"]),
+        selection=Selection(rows["given"], None, dict(rows["missing"]), rows["incomplete"]),
         aliased=aliased,
         null=null,
         data=None,
@@ -71,8 +71,8 @@ def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None) -
 
 
 def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
-    name = saved["name"]
-    if own_family is None and not saved["built_in"]:
+    name, is_built_in = saved["name"], saved["built_in"]
+    if own_family is None and not is_built_in:
         raise BayesGLMError(
             f"its family {show(name)} is your own, and a file holds no code; pass the class, as in "
             "bg.load(path, family=...)"
@@ -110,20 +110,22 @@ def _describe_design(spec: Spec) -> Document:
 
 def _restore_design(design: Document, terms: list[str], outcomes: tuple[Any, ...], kind: type[Family]) -> Spec:
     labelled = kind.response == "labels"
+    keywords = {key: name for key in KEYWORDS if (name := design["keywords"].get(key)) is not None}
     if "formula" not in design:
-        roles = {keyword: Expression.of_column(name) for keyword, name in design["keywords"].items()}
+        roles = {keyword: Expression.of_column(name) for keyword, name in keywords.items()}
         plan = Plan(tuple(map(Expression.of_column, design["response"])), roles)
         constant = None if design["constant"] is None else np.array(design["constant"], float)
         matrix = MatrixPredictors(terms, design["named"], constant, design["sparse"], design["bytes_per_row"])
         return Spec(plan, matrix, outcomes, labelled, {})
-    plan, _ = plan_for(Plan.of_formula(design["formula"], design["columns"], design["keywords"]), kind)
+    plan, _ = plan_for(Plan.of_formula(design["formula"], design["columns"], keywords), kind)
     assert plan.formula is not None
     levels, bases = ({name: tuple(items) for name, items in design[key].items()} for key in ("levels", "bases"))
     factors = {factor: Factor(factor, levels.get(factor.name), bases.get(factor.name)) for factor in plan.factors}
     predictors = FormulaPredictors(plan.formula.terms, factors, drop_intercept=kind.needs_order)
     if sum(predictors.widths) != len(terms) or predictors.names != terms:
         raise ValueError("the formula does not give the stored coefficients")
-    return Spec(plan, predictors, outcomes, labelled, design["transforms"])
+    state = {call: dict(learned) for call, learned in design["transforms"].items()}
+    return Spec(plan, predictors, outcomes, labelled, state)
 
 
 def _describe_priors(given: Any) -> Any:

@@ -88,6 +88,17 @@ def test_an_edited_cluster_column_is_refused(wrap, edit):
     pd.testing.assert_series_equal(model.fit().predict(), bg.GLM("y ~ x", arrays(), "poisson").fit().predict())
 
 
+def test_an_edited_column_of_a_wide_frame_is_refused():
+    values = np.random.default_rng(0).integers(5, size=(40, 700)).astype(float)
+    values[3, 301] = np.nan
+    model = bg.GLM("x0 ~ x1", pd.DataFrame(values, copy=False).add_prefix("x"))
+    expected = model.fit(cluster=values[:, 2]).se
+    values[5, 300] += 1
+    pd.testing.assert_series_equal(model.fit(cluster="x2").se, expected)
+    with pytest.raises(bg.BayesGLMError, match="'x300' or one near it was changed in place"):
+        model.fit(cluster="x300")
+
+
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("name", ["x", "y"])
 def test_shared_columns_are_checked_when_they_are_read_again(name, edit, monkeypatch):

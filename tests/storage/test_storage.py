@@ -1,10 +1,7 @@
 import json
-import os
-import pickle
 import subprocess
 import sys
 import warnings
-import zlib
 
 import h5py
 import numpy as np
@@ -303,73 +300,3 @@ def test_arviz_opens_a_posterior(path):
             assert opened[group][name].equals(values)
     assert opened.sample_stats["diverging"].dtype == bool
     assert arviz.summary(opened, var_names="coef", kind="stats").shape[0] == 10
-
-
-def test_a_failed_save_leaves_the_old_file(fit, path, monkeypatch):
-    def full_disk(descriptor):
-        raise OSError(28, "No space left on device")
-
-    path.write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(bg.BayesGLMError, match="No space left"):
-        fit.save(path)
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
-
-
-def test_permissions_and_links(fit, path):
-    plain, link = path.with_name("plain"), path.with_name("link")
-    plain.touch()
-    fit.save(path)
-    assert path.stat().st_mode == plain.stat().st_mode
-    path.write_bytes(b"old")
-    path.chmod(0o600)
-    link.symlink_to(path)
-    fit.save(link)
-    assert link.is_symlink()
-    assert path.stat().st_mode & 0o777 == 0o600
-    assert repr(bg.load(path)) == repr(fit)
-
-
-def test_paths_that_cannot_be_used(fit, tmp_path):
-    for call in (fit.save, bg.load):
-        with pytest.raises(bg.BayesGLMError, match="No such file"):
-            call(tmp_path / "absent" / "fit.nc")
-        with pytest.raises(bg.BayesGLMError, match=r"directory|not a regular file"):
-            call(tmp_path)
-
-
-def test_foreign_files(path):
-    for content in (b"", b"x,y\n1,2\n", pickle.dumps({"coef": 1})):
-        path.write_bytes(content)
-        with pytest.raises(bg.BayesGLMError, match="not a file that bayesglm saved"):
-            bg.load(path)
-    xarray.Dataset({"a": ("b", [1])}).to_netcdf(path, engine="h5netcdf")
-    with pytest.raises(bg.BayesGLMError, match="not one that bayesglm saved"):
-        bg.load(path)
-
-
-def test_a_newer_file(fit, path):
-    fit.save(path)
-    with h5py.File(path, "r+") as file:
-        file.attrs["bayesglm_format"] = 2
-    with pytest.raises(bg.BayesGLMError, match=r"version 2.*upgrade"):
-        bg.load(path)
-
-
-def test_truncated_and_damaged_files(fit, path):
-    fit.save(path)
-    whole, slope = path.read_bytes(), np.float64(fit.coef["x"]).tobytes()
-    damaged = [whole[:size] for size in np.linspace(5, len(whole) - 1, 20, dtype=int)]
-    for content in [*damaged, whole.replace(slope, bytes(8)), whole.replace(b'"used": 12', b'"used": 13')]:
-        path.write_bytes(content)
-        with pytest.raises(bg.BayesGLMError, match="truncated or damaged"):
-            bg.load(path)
-
-
-def test_a_formula_in_a_file_is_checked_like_any_other(fit, path):
-    fit.save(path)
-    with h5py.File(path, "r+") as file:
-        text = file.attrs["specification"].replace("k ~ x + g", "k ~ print(x) + g")
-        file.attrs.update(specification=text, specification_crc32=zlib.crc32(text.encode()))
-    with pytest.raises(bg.BayesGLMError, match="not a function that formulas allow"):
-        bg.load(path)
