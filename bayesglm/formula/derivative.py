@@ -164,7 +164,7 @@ def design_slopes(spec: Spec, table: Table, column: str) -> tuple[Matrix, NDArra
         for expression in (expression for expression in predictors.factors if column in expression.columns):
             has_it = [any(factor.expression == expression for factor, _ in coding) for _, coding in predictors.codings]
             own, X = np.repeat(has_it, predictors.widths), predictors.matrix(derivative(expression))
-            if is_sparse(X):
+            if isinstance(X, sparse.csr_array):
                 X.data = np.where(own[X.indices] & ~np.isnan(X.data), X.data, 0.0)
             parts.append(X if is_sparse(X) else np.where(own & ~np.isnan(X), X, 0.0))  # NaN is ∞ times a zero
         offset = sum((derivative(part)(part) for part in spec.plan.offsets), np.zeros(n))
