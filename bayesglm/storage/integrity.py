@@ -9,6 +9,8 @@ from typing import Any
 MARK = b"\nbayesglm sha256 "
 TRAILER_BYTES = len(MARK) + 64 + 1  # the digest in hexadecimal, and a line's end
 FLETCHER_BYTES = 4
+HEAP, NODE = b"GCOL\x01", b"TREE\x01"  # how HDF5 begins a heap of text, and a node in an index of chunks
+NODE_BYTES = 2096  # the least that such a node takes
 
 
 class DamageError(ValueError):
@@ -24,6 +26,10 @@ def has_digest(content: bytes) -> bool:
     return content[-TRAILER_BYTES:] == trailer(memoryview(content)[:-TRAILER_BYTES])
 
 
+def _integer(content: bytes, start: int, size: int) -> int:
+    return int.from_bytes(content[start : start + size], "little")
+
+
 def check_format_1(content: bytes) -> None:
     """Format 1 has no digest, and HDF5 no checksum for the heaps that hold its text.
 
@@ -33,23 +39,28 @@ def check_format_1(content: bytes) -> None:
     if b"specification_crc32" not in content:  # an attribute that later formats lack
         raise DamageError("the digest does not match")
 
-    def integer(start: int, size: int) -> int:
-        return int.from_bytes(content[start : start + size], "little")
-
-    for heap in re.finditer(b"GCOL\x01", content):
-        position, end = heap.start() + 16, heap.start() + integer(heap.start() + 8, 8)
+    for heap in re.finditer(HEAP, content):
+        position, end = heap.start() + 16, heap.start() + _integer(content, heap.start() + 8, 8)
         if end > len(content):  # no heap, or one that HDF5 refuses by itself
             continue
         while position + 16 <= end:
-            index, size = integer(position, 2), integer(position + 8, 8)
+            index, size = _integer(content, position, 2), _integer(content, position + 8, 8)
             position += 16 + size + -size % 8 if index else size  # object 0 is the free space, header included
             if position > end or not (index or position == end):
                 raise DamageError("a heap's objects do not fill it")
 
 
-def check_chunks(dataset: Any) -> None:
+def check_chunks(dataset: Any, content: bytes) -> None:
     """In format 1 each chunk has a checksum, but a damaged index can skip that, or lose a chunk, which reads as 0."""
     for corner in itertools.product(*map(range, [0] * dataset.ndim, dataset.shape, dataset.chunks)):
         skipped_filters, chunk = dataset.id.read_direct_chunk(corner)  # which raises if it is lost
         if skipped_filters or len(chunk) != dataset.dtype.itemsize * math.prod(dataset.chunks) + FLETCHER_BYTES:
             raise DamageError("the index of chunks is damaged")
+        # Zeros pass the checksum, and a damaged address finds them in the unused part of a node or a heap.
+        if not any(chunk) and _is_in_a_structure(content, dataset.id.get_chunk_info_by_coord(corner).byte_offset):
+            raise DamageError("a chunk's address is damaged")
+
+
+def _is_in_a_structure(content: bytes, address: int) -> bool:
+    node, heap = content.rfind(NODE, 0, address), content.rfind(HEAP, 0, address)
+    return 0 <= node > address - NODE_BYTES or 0 <= heap > address - _integer(content, heap + 8, 8)

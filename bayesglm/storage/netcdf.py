@@ -157,13 +157,13 @@ def _decode(content: bytes) -> tuple[Document, Arrays]:
             )
         datasets = {f"{group}/{name}": dataset for group in root for name, dataset in root[group].items()}
         # A scale is a dimension or its labels, which the document has too.
-        arrays = Arrays((name, _values(dataset)) for name, dataset in datasets.items() if not dataset.is_scale)
+        arrays = Arrays((name, _values(dataset, content)) for name, dataset in datasets.items() if not dataset.is_scale)
     return json.loads(text, object_hook=Record if is_whole else None), arrays
 
 
-def _values(dataset: Any) -> NDArray:
+def _values(dataset: Any, content: bytes) -> NDArray:
     if dataset.fletcher32:
-        integrity.check_chunks(dataset)
+        integrity.check_chunks(dataset, content)
     values = dataset[...].astype(bool) if "dtype" in dataset.attrs else dataset[...]
     return laid_out(values, np.ravel(dataset.attrs.get("memory_order", range(values.ndim))))
 

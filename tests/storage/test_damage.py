@@ -206,7 +206,7 @@ def test_a_file_cannot_pass_for_format_1(fit, path):
         bg.load(path)
 
 
-@pytest.mark.parametrize(("structure", "offsets"), [(b"TREE", [6, 24, 28, 32, 40, 48]), (b"GCOL", [9, 16, 24, 25])])
+@pytest.mark.parametrize(("structure", "offsets"), [(b"TREE", [6, 24, 28, 32, 40, 48, 49]), (b"GCOL", [9, 16, 24, 25])])
 def test_damage_that_format_1_has_no_checksum_for(structure, offsets, path):
     whole = (FIXTURES / "format-1-fit.nc").read_bytes()
     path.write_bytes(whole)
