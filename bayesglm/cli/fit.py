@@ -85,7 +85,7 @@ def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str
     if form == "table":
         return as_table(result, **style)
     summary = result.summary(**style)
-    for note in result.notes or filter(None, [result._overdispersion()] if isinstance(result, Fit) else []):
+    for note in result.notes:
         warn(note)
     if form == "csv":
         return as_csv(summary.reset_index(names="term"))

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -99,3 +100,11 @@ def test_sigterm_during_a_write_leaves_no_draft(run, monkeypatch, command):
         run(*command, "new")
     assert stop.value.code == 143 and sorted(os.listdir()) == ["data.csv", "model.nc"]
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def test_a_save_that_finds_no_room_is_a_refusal(run):
+    limited = "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    program = f"{limited}; runpy.run_module('bayesglm', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-B", "-c", program, *FIT, "--save", "model.nc"], capture_output=True)
+    assert done.returncode == 2 and b"cannot write 'model.nc'" in done.stderr
+    assert os.listdir() == ["data.csv"]

@@ -219,3 +219,16 @@ def test_the_report_follows_the_options_of_the_table(run):
     ratio, upper = np.exp([0.1873258, 0.1873258 + 1.644854 * 0.0349673])
     assert f"<td>{ratio:.5g}</td>" in page and f"<td>{upper:.5g}</td>" in page
     assert "5% and 95% bound the 90% interval" in page and "97.5%" not in page
+
+
+def test_a_logged_response_has_ratios(run):
+    summary = run("fit", "data.csv", "log(z) ~ x", "--exponentiate", *JSON).json["summary"]
+    assert summary["x"]["estimate"] == pytest.approx(np.exp(np.polyfit(TABLE["x"], np.log(TABLE["z"]), 1)[0]))
+
+
+def test_amounts_that_are_not_whole_fit_by_quasi_likelihood(run):
+    command = ("fit", "data.csv", "z ~ x", "--family", "poisson", *JSON)
+    assert "--se" in run(*command).refusal
+    expected = smf.glm("z ~ x", TABLE, family=sm.families.Poisson()).fit(scale="X2")
+    found = run(*command, "--se", "quasi").json
+    assert found["se"] == pytest.approx(expected.bse.to_dict(), 1e-5) and found["aic"] is None
