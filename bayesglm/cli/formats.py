@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.terminal import in_command_terms
+from bayesglm.errors import BayesGLMError
 from bayesglm.results.wording import as_plain_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
@@ -49,11 +50,18 @@ def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponen
     }
     if isinstance(result, Fit):
         record |= {"se": by_name(result.se), "aux": result.aux, "aux_se": result.aux_se}
-        record |= {name: getattr(result, name) for name in FIGURES}
+        record |= {name: _figure(result, name) for name in FIGURES}
     else:
         record["diagnostics"] = vars(result.diagnostics)
     record |= {"prob": prob, "exponentiated": exponentiated, "summary": summary}
     return json.dumps(_plain(record), indent=2, allow_nan=False)
+
+
+def _figure(fit: Fit, name: str) -> float | None:
+    try:
+        return getattr(fit, name)
+    except BayesGLMError:  # a quasi-likelihood fit has no likelihood
+        return None
 
 
 def _plain(value: Any) -> Any:
