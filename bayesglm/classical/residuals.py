@@ -11,7 +11,7 @@ from bayesglm.data.rows import Block
 from bayesglm.density import likelihood
 from bayesglm.density.rows import row_covariances
 from bayesglm.errors import BayesGLMError
-from bayesglm.linalg.matrices import dense, gram, is_sparse
+from bayesglm.linalg.cholesky import Penalty
 from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
@@ -56,11 +56,9 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     family, layout, rows, mode = problem.family, problem.layout, internal_rows(problem, data), find_mode(problem)
     coef, aux = layout.split(mode.parameters)
     information = rows.reduce(partial(likelihood.information, family, mode.parameters))
-    _, _, jacobian, bends, _ = mode.objective.prior.expand(mode.parameters)
-    if jacobian is not None:  # a prior holds the estimate as further rows would
-        added = gram(jacobian, abs(bends))
-        information = information + (added if is_sparse(information) else dense(added))
-    root = located_root(problem, information)
+    prior = mode.objective.prior.expand(mode.parameters)  # which holds the estimate as further rows would
+    penalty = None if prior.jacobian is None else Penalty(prior.jacobian, abs(prior.curvatures))
+    root = located_root(problem, information, penalty)
     # The information is at the joint maximum, where R has Pearson's dispersion.
     scale = layout.located.sum() * dispersion * precision(layout, mode.parameters)
 

@@ -12,11 +12,11 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesglm.data.rows import Block, Rows, add
 from bayesglm.density import likelihood
-from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.matrices import Matrix, dense, row_products, scale_rows, stack
 from bayesglm.linalg.root import Root
 from bayesglm.model.layout import Layout
@@ -104,12 +104,16 @@ class Sandwich:
         probed = partial(_probed_information, self.problem.layout, self.parameters, not self.sampled)
         plain, squared, *probes = self._sum(probed)
         root = located_root(self.problem, plain)
-        across = [root.transposed(probe @ root.panel) for probe in probes]
-        values, vectors = np.linalg.eigh(root.panel.T @ (squared @ root.panel) - sum(part.T @ part for part in across))
         levels = root.scatter.T.tocsr()
         second, *first = (row_products(levels @ sparse.csr_array(matrix), levels) for matrix in (squared, *probes))
-        confined = np.flatnonzero(abs(second - np.square(first).sum(0)) < CONFINED)
-        unseen = Root(root.panel @ vectors[:, abs(values) < CONFINED], root.scatter[:, confined])
+        confined = abs(second - np.square(first).sum(0)) < CONFINED
+        # The panel holds the other columns less their means within the levels. With those means it spans them whole.
+        others = root.panel * (np.diff(root.scatter.indptr) == 0)[:, None]
+        means = linalg.orth(levels[~confined] @ (plain @ others)) if not confined.all() else np.zeros((0, 0))
+        basis = np.hstack([root.panel, root.scatter[:, ~confined] @ means])
+        across = [root.transposed(probe @ basis) for probe in probes]
+        values, vectors = np.linalg.eigh(basis.T @ (squared @ basis) - sum(part.T @ part for part in across))
+        unseen = Root(basis @ vectors[:, abs(values) < CONFINED], root.scatter[:, confined])
         return unseen if unseen.size else None
 
     def _sum(self, function: Callable[[NDArray | None, Block], T]) -> T:
@@ -123,11 +127,13 @@ class Sandwich:
         return self.rows.reduce(partial(function, None)) if self.clusters is None else reduce(add, terms(self.clusters))
 
 
-def located_root(problem: Problem, information: Matrix) -> Root:
+def located_root(problem: Problem, information: Matrix, penalty: Penalty | None = None) -> Root:
     """The root of the inverse information of the parameters that set the mean, with zeros for the others."""
-    located = np.flatnonzero(problem.layout.located)
-    root = Factorization(information[located][:, located], problem.diagonal).root
-    return root.mapped(sparse.eye_array(problem.layout.size, format="csr")[:, located])
+    layout, located = problem.layout, np.flatnonzero(problem.layout.located)
+    penalty = penalty and Penalty(penalty.J[:, located], penalty.weights)
+    levels = layout.positions("coef")[:, problem.diagonal].T
+    root = Cholesky(information[located][:, located], levels, penalty=penalty).root
+    return root.mapped(sparse.eye_array(layout.size, format="csr")[:, located])
 
 
 def _row_scores(layout: Layout, parameters: NDArray, block: Block) -> Matrix:

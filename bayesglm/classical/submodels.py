@@ -12,7 +12,7 @@ from bayesglm.density.objective import Objective, Point
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.jeffreys import Penalized
@@ -85,7 +85,7 @@ def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     if problem.prior.jeffreys and not problem.family.quadratic:
         function = Penalized(objective, problem.layout.read("aux", mode.parameters), exact=True)
     top = function.evaluate(mode.parameters)
-    assert isinstance(top.curvature, Factorization)
+    assert isinstance(top.curvature, Cholesky)
     estimates, limits = problem.basis.parameters(mode.parameters), np.full((2, len(problem.prior.names)), np.nan)
     for j in range(limits.shape[1]):
         row = np.eye(1, len(estimates), j)[0]

@@ -88,7 +88,7 @@ def estimate_uncertainty(
     if count == 1:
         raise BayesGLMError("clustered standard errors need at least two clusters")
     estimated = flat and (has_free_scale(family) or kind == "quasi")
-    df = count - 1 if count else problem.nobs - problem.rank if estimated else np.inf
+    df = count - 1.0 if count else problem.nobs - problem.rank if estimated else np.inf
     if mode.point is None:
         return Uncertainty(None, kind, df)
     if not problem.has_covariance:

@@ -127,6 +127,15 @@ def test_a_large_factor_equals_the_dense_sandwich(cluster, tmp_path):
         assert_allclose(margin, t * np.linalg.norm(X[rows] @ moves.T, axis=1), rtol=1e-7)
 
 
+@pytest.mark.parametrize("firms", [40, 600])
+def test_the_dummies_of_the_clusters_have_no_errors_beside_another_factor(firms):
+    data = panel(firms, 6).sample(frac=0.9, random_state=0)
+    with unseen():
+        se = bg.GLM("y ~ x + C(year) + C(firm)", data).fit(cluster="year").se
+    assert se.filter(like="year").isna().all()
+    assert se.filter(regex="x|firm").notna().mean() > 0.95
+
+
 @pytest.mark.parametrize("cluster", [None, "area"])
 def test_memory_grows_with_the_levels(cluster):
     data = panel(20_000, 4)
