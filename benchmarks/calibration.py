@@ -39,6 +39,11 @@ LINKS = {
     "cloglog": Link(lambda eta: -np.expm1(-np.exp(eta)), -0.5, 0.5),
     "softmax": Link(lambda eta: special.softmax(np.c_[eta, np.zeros(len(eta))], axis=1)),
 }
+PROBABILITY_LINKS = {"identity": Link(lambda eta: eta, 0.5, 0.3), "log": Link(np.exp, -0.7, 0.5)}
+
+
+def link_of(family: str, name: str) -> Link:
+    return (LINKS | PROBABILITY_LINKS if family in ("bernoulli", "binomial") else LINKS)[name]
 
 
 class Family(NamedTuple):
@@ -80,15 +85,17 @@ def draw_aux(family: Family, rng: np.random.Generator) -> tuple[Any, dict[str, A
 
 def simulate(name: str, link_name: str, x: NDArray, rng: np.random.Generator) -> tuple[dict, NDArray, dict]:
     """The true parameters, the response, and the priors on the auxiliary parameter."""
-    family, link = FAMILIES[name], LINKS[link_name]
+    family, link = FAMILIES[name], link_of(name, link_name)
     while True:
         aux, priors = draw_aux(family, rng)
         coef = rng.normal([[link.intercept], [0.0]], link.scale, (2, family.width)).squeeze()
         eta = np.c_[np.ones(len(x)), x] @ coef
         if name == "ordinal":
             coef, eta = coef[1:], aux - coef[1] * x[:, None]
-        # Where a mean must be positive, the model's prior is truncated in the same way.
+        # Where a link lets the mean leave its range, the model's prior is truncated in the same way.
         if name in ("poisson", "gamma", "inverse_gaussian") and link_name != "log" and eta.min() <= 0:
+            continue
+        if name in ("bernoulli", "binomial") and abs(link.inverse(eta) - 0.5).max() > 0.5:
             continue
         y = family.draw(rng, link.inverse(eta), aux)
         # To select on the response alone leaves the posterior as it is.
@@ -100,13 +107,14 @@ def simulate(name: str, link_name: str, x: NDArray, rng: np.random.Generator) ->
 
 def ranks(name: str, link: str, rows: int, runs: int, seed: int = 0, prior_shift: float = 0.0) -> NDArray:
     """For each run and quantity, the true value's rank as a share. `prior_shift` misstates the slope's prior."""
-    rng, centre, scale = np.random.default_rng([seed, *(name + link).encode()]), *LINKS[link][1:]
+    rng, centre, scale = np.random.default_rng([seed, *(name + link).encode()]), *link_of(name, link)[1:]
     x, shares = np.linspace(-1, 1, rows), []
     for _ in range(runs):
         truth, y, priors = simulate(name, link, x, rng)
         columns = dict(zip("abc", y.reshape(rows, -1).T))
         priors["x"] = bg.priors.Normal(prior_shift * scale, scale)
-        priors["*"] = bg.priors.Normal(centre, scale)
+        if name != "ordinal":
+            priors["Intercept"] = bg.priors.Normal(centre, scale)
         trials = "trials" if name == "binomial" else None
         data = pd.DataFrame({"x": x, "trials": TRIALS, **columns})
         model = bg.GLM(f"{' + '.join(columns)} ~ x", data, name, link, priors, trials=trials)

@@ -5,6 +5,7 @@ They equal ArviZ's, which treats one parameter at a time and would take longer t
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from bayesglm.threads import in_parallel
 
 LARGEST_RHAT = 1.01
 SMALLEST_ESS_SHARE = 0.25
+FEWEST_DRAWS = 8  # in a chain; each half needs four for an autocorrelation
+BATCH_PARAMETERS, BATCH_VALUES = 16, 200_000  # a thread's share at a time, which stays in the cache
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Diagnostics:
         The Pareto shape of the importance weights.
     rerun : bool
         Whether a poor first run was replaced by a more careful one.
+    scheme : {"short trees", "ordinary", "careful"} or None
+        How NUTS ran. It is None for other methods, and for a file that does not say.
+    lengthened : bool
+        Whether a slow run was made five times as long, and thinned.
     """
 
     method: str
@@ -45,6 +52,8 @@ class Diagnostics:
     boundary_hits: int = 0
     k_hat: float | None = None
     rerun: bool = False
+    scheme: str | None = None
+    lengthened: bool = False
 
     @property
     def problems(self) -> list[str]:
@@ -52,7 +61,7 @@ class Diagnostics:
         if self.method != "nuts":
             return []
         checks = {
-            f"{self.divergences} divergent transition{'s' * (self.divergences > 1)}": self.divergences > 0,
+            f"{self.divergences} divergent transition{'s' if self.divergences > 1 else ''}": self.divergences > 0,
             f"an R-hat of {self.rhat or 0:.3f}, above {LARGEST_RHAT}": not (self.rhat or 1) <= LARGEST_RHAT,
             f"an effective sample size of only {self.ess:.0f}": not self.ess >= SMALLEST_ESS_SHARE * self.draws,
         }
@@ -64,18 +73,25 @@ class Diagnostics:
         if self.method == "importance":
             quality = f"effective sample size {self.ess:,.0f}, k-hat {self.k_hat:.2f}"
             return f"{self.draws:,} importance-corrected Laplace draws: {quality}"
-        boundary = f", {self.boundary_hits} steps rejected at the link's boundary" * bool(self.boundary_hits)
+        boundary = f", {self.boundary_hits} steps rejected at the link's boundary" if self.boundary_hits else ""
+        scheme = f" ({self.scheme}{', lengthened' if self.lengthened else ''})" if self.scheme else ""
         return (
             f"{self.draws:,} NUTS draws: smallest effective sample size {self.ess:,.0f}, "
-            f"largest R-hat {self.rhat:.3f}, {self.divergences} divergences{boundary}"
+            f"largest R-hat {self.rhat:.3f}, {self.divergences} divergences{boundary}{scheme}"
         )
+
+
+class Draws(NamedTuple):
+    parameters: NDArray  # (chains, draws, size); an aliased coefficient is zero
+    statistics: dict[str, NDArray]
+    diagnostics: Diagnostics
 
 
 def chain_statistics(draws: NDArray) -> NDArray:
     """Bulk ESS, tail ESS and R-hat (3, parameters), from draws (chains, draws, parameters)."""
-    if draws.shape[1] < 8:
+    if draws.shape[1] < FEWEST_DRAWS:
         return np.full((3, draws.shape[2]), np.nan)
-    step = max(1, min(16, -(-draws.shape[2] // 2), 200_000 // draws[..., 0].size))
+    step = max(1, min(BATCH_PARAMETERS, -(-draws.shape[2] // 2), BATCH_VALUES // draws[..., 0].size))
     return np.hstack(
         list(in_parallel(_statistics, [draws[..., j : j + step] for j in range(0, draws.shape[2], step)], blas=False))
     )

@@ -11,16 +11,16 @@ from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
-from bayesglm.priors.distributions import log_density
-from bayesglm.sampling.diagnostics import Diagnostics
-from bayesglm.sampling.nuts import Draws
-from bayesglm.sampling.whitening import Whitening, tail_probes
+from bayesglm.sampling import probes
+from bayesglm.sampling.diagnostics import Diagnostics, Draws
+from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import in_parallel
 
 LARGEST_K_HAT = 0.7
 SMALLEST_ESS_SHARE = 0.1
 STEADY_DRAWS, CHEAP_SCORES = 4000, 200_000_000  # the latter counts rows × draws
 PROBE_DROP = 7.5  # of the log density at a tail probe: a normal's is 12.5, and a Student t(12)'s is 7.3
+NEGLIGIBLE = 500  # a log weight this far below the largest is raised to there, so that ArviZ does not underflow
 
 
 def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generator) -> Draws:
@@ -31,15 +31,18 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
     whitening, u = Whitening(mode.parameters, root), rng.standard_normal((scored, root.size))
     with np.errstate(all="ignore"):
-        values = _log_posterior(mode, whitening, np.vstack([np.zeros(root.size), tail_probes(problem, root), u]))
-        weights, k_hat = smooth(values[-scored:] - values[0] + (u * u).sum(1) / 2)
+        points = [probes.rounding_probes(root.size), probes.tail_probes(problem, whitening), u]
+        values = _log_posterior(mode, whitening, np.vstack(points))
+        central, in_tails, at_draws = np.split(values, np.cumsum([len(part) for part in points[:-1]]))
+        probes.require_precision(central, whitening)
+        weights, k_hat = smooth(at_draws - central[0] + (u * u).sum(1) / 2)
     counts = resample(weights, draws, rng)
     # Taken from the counts, it includes the noise that resampling adds.
     ess = draws**2 / float(counts @ counts)
     reasons = {
         f"k-hat is {k_hat:.2f}": not k_hat <= LARGEST_K_HAT,
         f"the effective sample size is {ess:.0f} of {draws}": ess < SMALLEST_ESS_SHARE * draws,
-        "the posterior's tails are far heavier than a normal's": values[0] - values[1:-scored].max() < PROBE_DROP,
+        "the posterior's tails are far heavier than a normal's": central[0] - in_tails.max() < PROBE_DROP,
     }
     if any(reasons.values()):
         found = " and ".join(reason for reason, holds in reasons.items() if holds)
@@ -52,8 +55,9 @@ def smooth(log_weights: NDArray) -> tuple[NDArray, float]:
     """Pareto-smoothed weights that sum to one, and k-hat."""
     from arviz_stats.base import array_stats
 
-    bounded = np.maximum(log_weights, log_weights.max() - 500)
-    if np.mean(log_weights > log_weights.max() - 500) < 0.25:  # too few draws have any weight for a tail to be fitted
+    floor = log_weights.max() - NEGLIGIBLE
+    bounded = np.maximum(log_weights, floor)
+    if np.mean(log_weights > floor) < 0.25:  # too few draws have any weight for a tail to be fitted
         return np.eye(1, len(bounded), int(bounded.argmax()))[0], np.inf
     # ArviZ takes the log-likelihoods of LOO, which are minus the logarithms of its weights.
     smoothed, k_hat = array_stats.psislw(-bounded)
@@ -76,12 +80,7 @@ def _log_posterior(mode: Mode, whitening: Whitening, u: NDArray) -> NDArray:
         )
     else:
         values = rows.reduce(partial(_scores, family, whitening, u))
-    parameters = whitening.parameters(u)
-    aux = parameters[:, parameters.shape[1] - family.aux.size :]
-    values += aux @ prior.slope
-    if len(prior):
-        v = prior.linear @ parameters.T + prior.exponential @ family.aux.values(aux.T)
-        values += log_density(prior.shapes[..., None], v)[0].sum(0)
+    values += prior.values(whitening.parameters(u))
     return np.where(np.isfinite(values), values, -np.inf)
 
 

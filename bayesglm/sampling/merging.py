@@ -6,23 +6,25 @@ import pandas as pd
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
 
+MOSTLY_DISTINCT = 0.9  # of the rows; with more, merging does not repay its copy
+
 
 def merge_equal_rows(family: Family, block: Block) -> Block:
     # Equal rows have equal random projections. A clash between unequal rows is caught below.
     rng = np.random.default_rng(0)
     X, n = block.X, len(block)
     key = X @ (rng.uniform(1, 2, X.shape[1]) / np.sqrt(np.ones(n) @ (X * X) / n + 1e-300))
-    extra = [] if block.offset is None else [block.offset]
-    for column in (*extra, *([] if family.mergeable else block.y)):
+    others = [*([] if block.offset is None else [block.offset]), *([] if family.mergeable else block.y)]
+    for column in others:
         key += column * (rng.uniform(1, 2) / (abs(column).max() + 1e-300))
     group, distinct = pd.factorize(key.round(11))
-    if len(distinct) > 0.9 * n:
+    if len(distinct) > MOSTLY_DISTINCT * n:
         return block
     first = np.empty(len(distinct), int)
     first[group[::-1]] = np.arange(n)[::-1]
     leader = first[group]
     differs = (X[leader] != X).sum(1) > 0
-    for column in (*extra, *([] if family.mergeable else block.y)):
+    for column in others:
         differs |= column != column[leader]
     group[differs] = len(first) + np.arange(differs.sum())
     first = np.r_[first, np.flatnonzero(differs)]

@@ -1,4 +1,4 @@
-"""The ways from a problem to its posterior. PyMC is slow to import, so it is imported where it is needed."""
+"""The ways from a problem to its posterior. PyMC and numba are slow to import, so they are imported late."""
 
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,8 @@ from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.sampling import importance, nuts
-from bayesglm.sampling.propriety import require_proper, warn_of_heavy_tails
+from bayesglm.sampling.diagnostics import Draws
+from bayesglm.sampling.propriety import require_posterior, require_proper, warn_of_heavy_tails
 
 if TYPE_CHECKING:
     import pymc
@@ -24,27 +25,30 @@ def require_room(draws: int, size: int) -> None:
 
 def sample(
     data: Observations, problem: Problem, chains: int, draws: int, rng: np.random.Generator, engine: str
-) -> nuts.Draws:
+) -> Draws:
     require_proper(problem, data)
     warn_of_heavy_tails(problem)
     mode = find_mode(problem, sampling=True)
     if engine == "pymc":
-        from bayesglm.sampling.pymc_model import pymc_engine
+        from bayesglm.sampling.pymc_engine import PyMCEngine
 
-        return nuts.sample(pymc_engine(data, problem, mode), problem, chains, draws, rng)
-    return nuts.sample(nuts.NativeEngine(problem, mode, chains), problem, chains, draws, rng)
+        return nuts.sample(PyMCEngine(data, problem, mode), problem, chains, draws, rng)
+    from bayesglm.sampling.native_engine import NativeEngine
+
+    return nuts.sample(NativeEngine(problem, mode, chains), problem, chains, draws, rng)
 
 
-def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> nuts.Draws:
+def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:
     require_proper(problem, data)
     return importance.approximate(problem, find_mode(problem, sampling=True), draws, rng)
 
 
 def to_pymc(data: Observations, problem: Problem) -> "pymc.Model":
-    from bayesglm.sampling.pymc_model import translate
+    from bayesglm.density.pymc_model import translate
 
+    require_posterior(problem.prior, data)
     try:
-        start = problem.basis.parameters(find_mode(problem, sampling=True).parameters)
-    except BayesGLMError:
-        start = None
-    return translate(data, problem, start).model
+        start = find_mode(problem, sampling=True).parameters
+    except BayesGLMError:  # a model with no mode can still be inspected
+        start = np.zeros(problem.layout.size) if problem.exact else problem.start
+    return translate(data, problem.prior, problem.basis.aliased, problem.basis.parameters(start)).model

@@ -2,11 +2,8 @@
 
 import importlib.machinery
 import importlib.util
-import math
 import sys
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +14,7 @@ from bayesglm.sampling.kernel.kernel import Kernel
 from bayesglm.sampling.kernel.native import compiled
 from bayesglm.sampling.progress import ProgressBar
 from bayesglm.sampling.target import Density
+from bayesglm.threads import cores
 
 
 def _extension() -> Any:
@@ -30,7 +28,8 @@ def _extension() -> Any:
 
 
 _lib = _extension()
-NO_CALLBACK = () if _lib.__version__ == "0.16.8" else (None, 1000)  # arguments that later releases added
+OLDEST = _lib.__version__ == "0.16.8"
+NO_CALLBACK = () if OLDEST else (None, 1000)  # arguments that later releases added
 
 # nutpie's names, and those that ArviZ expects
 STATISTICS = {
@@ -42,23 +41,6 @@ STATISTICS = {
     "depth": "tree_depth",
     "mean_tree_accept": "acceptance_rate",
 }
-
-
-def _start(density: Density, size: int, slope: float, seed: int) -> NDArray:
-    """A draw from the Laplace approximation, pulled in until the density there is not far below the centre's.
-
-    nutpie takes its first mass matrix from the gradient there. With a `slope`, every component has that size.
-    """
-    u = np.random.default_rng(seed).standard_normal(size)
-    if slope:
-        u = corner = np.sign(u)
-        for _ in range(4):
-            value, gradient = density(u)
-            u = u + 0.8 * np.clip(gradient / slope + corner, -1, 1) if np.isfinite(value) else u / 2
-    lowest = density(0 * u)[0] - 10 * size
-    while not density(u)[0] >= lowest and abs(u).max() > 1e-12:
-        u = u / 2
-    return u
 
 
 def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> tuple[Callable[..., Any], Any]:
@@ -73,13 +55,13 @@ def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> t
     return _lib.PySampler.from_pymc, _lib.PyMcModel(log_density, expand, *layout, start, None)
 
 
-def _run(launch: Callable[..., Any], model: Any, settings: Any, cores: int, total: int) -> tuple[Any, Any]:
+def _run(launch: Callable[..., Any], model: Any, settings: Any, chains: int, iterations: int) -> tuple[Any, Any]:
     """Each chain's table of positions and of statistics."""
-    finished = ["0"]
-    progress = _lib.ProgressType.template_callback(250, "{{ total_finished_draws }}", cores, finished.append)
-    sampler = launch(settings, cores, model, progress, *NO_CALLBACK, _lib.PyStorage.arrow())
+    finished, threads = ["0"], min(chains, cores())
+    progress = _lib.ProgressType.template_callback(250, "{{ total_finished_draws }}", threads, finished.append)
+    sampler = launch(settings, threads, model, progress, *NO_CALLBACK, _lib.PyStorage.arrow())
     try:
-        with ProgressBar(total, time.monotonic()) as bar:
+        with ProgressBar(chains * iterations) as bar:
             while True:
                 try:
                     sampler.wait(0.1)
@@ -91,63 +73,46 @@ def _run(launch: Callable[..., Any], model: Any, settings: Any, cores: int, tota
             sampler.abort()
 
 
-def _quarter_turn(density: Density, depth: int) -> tuple[Density, float, dict[str, Any]]:
-    """A density and settings under which a tree of this depth carries a standard normal a quarter of the way round.
-
-    That is as far as an independent draw. Leapfrog steps of length ε conserve a standard normal's energy exactly if
-    the gradient is multiplied by 1/(1 − ε²/4), and then each turns by 2 asin(ε/2). They stay reversible and keep
-    volume whatever the factor, and draws are still weighed by the true density, so the posterior is unchanged.
-    """
-    step = 2 * math.sin(math.pi / 2 ** (depth + 1))
-    factor = 1 / (1 - step**2 / 4)
-
-    def kicked(u: NDArray) -> tuple[float, NDArray]:
-        value, gradient = density(u)
-        return value, factor * gradient
-
-    settings = {"maxdepth": depth, "step_size_adapt_method": str(step), "step_size_jitter": 0.0}
-    return density.with_gradient_scale(factor) if isinstance(density, Kernel) else kicked, factor, settings
+def _log_jacobian(table: Any) -> float:
+    """Later releases state the energy in coordinates scaled by the mass matrix, and store those scales."""
+    if "transformation_update_id" not in table.column_names:
+        return 0.0
+    return np.log(pyarrow.array(table.column("mass_matrix_inv")).drop_null()[-1].as_py()).sum()
 
 
 def run_nuts(
     density: Density,
+    start: Callable[[int], NDArray],
+    options: Mapping[str, float | str],
     size: int,
-    *,
     chains: int,
-    tune: int,
     draws: int,
-    depth: int,
     seed: int,
-    cores: int,
-    target_accept: float,
     near_boundary: Callable[[NDArray], bool] | None,
 ) -> tuple[NDArray, dict[str, NDArray]]:
-    """The draws (chains, draws, size) and the sampler's statistics.
+    """The last `draws` positions of each chain (chains, draws, size), and their statistics.
 
-    With a `depth`, trees make a quarter turn and the warm-up adapts nothing. If the density has a boundary,
-    the statistic `outside` marks the divergent steps that crossed it, or began or ended `near_boundary`.
+    `start` takes a chain's seed, and `options` are nutpie's settings. `near_boundary` takes a divergent step's ends.
     """
-    slope, options = 0.0, {"num_tune": tune, "num_draws": draws, "target_accept": target_accept}
-    if depth:
-        density, slope, options = _quarter_turn(density, depth)
-        options |= {"num_tune": 1, "num_draws": draws + tune - 1}  # nutpie does not take zero
     settings = _lib.PyNutsSettings.Diag(seed)
-    for name, value in (options | {"num_chains": chains, "store_divergences": near_boundary is not None}).items():
+    stored = {"store_divergences": near_boundary is not None, "store_mass_matrix": not OLDEST}
+    for name, value in {**options, **stored, "num_chains": chains}.items():
         setattr(settings, name, value)
-    launch, model = _launcher(density, size, partial(_start, density, size, slope))
-    positions, statistics = _run(launch, model, settings, cores, chains * (tune + draws))
+    iterations = int(options["num_tune"]) + int(options["num_draws"])
+    positions, tables = _run(*_launcher(density, size, start), settings, chains, iterations)
 
     def column(batches: Any, name: str) -> list[Any]:
-        return [pyarrow.array(batch.column(name))[tune:] for batch in batches]
+        return [pyarrow.array(batch.column(name))[-draws:] for batch in batches]
 
     u = np.stack([chain.flatten().to_numpy().reshape(draws, size) for chain in column(positions, "u")])
     found = {
-        name: np.stack([chain.to_numpy(False) for chain in column(statistics, own)]) for own, name in STATISTICS.items()
+        name: np.stack([chain.to_numpy(False) for chain in column(tables, own)]) for own, name in STATISTICS.items()
     }
-    found["outside"] = np.zeros_like(found["diverging"])
+    found["energy"] -= [[_log_jacobian(table)] for table in tables]
     if near_boundary:
-        starts, ends = column(statistics, "divergence_start"), column(statistics, "divergence_end")
+        found["at_boundary"] = np.zeros_like(found["diverging"])
+        starts, ends = column(tables, "divergence_start"), column(tables, "divergence_end")
         for chain, draw in np.argwhere(found["diverging"]):
-            start, end = starts[chain][draw].as_py(), ends[chain][draw].as_py()  # a step to no density has no end
-            found["outside"][chain, draw] = end is None or any(map(near_boundary, np.array([start, end])))
+            source, end = starts[chain][draw].as_py(), ends[chain][draw].as_py()  # a step to no density has no end
+            found["at_boundary"][chain, draw] = end is None or near_boundary(np.array([source, end]))
     return u, found

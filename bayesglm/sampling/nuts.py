@@ -1,131 +1,114 @@
-"""Sampling by NUTS: the cheapest run that passes its diagnostics, and a careful one if none does."""
+"""Sampling by NUTS, with either engine: one run, lengthened if it is slow, and a careful one if that fails.
 
-from collections.abc import Callable
+A run that reaches far into a tail tends to have worse diagnostics than one that does not, so discarding such runs
+would thin the tails. The scheme is therefore chosen on trial draws, and a run is replaced only where it would
+otherwise end in a warning.
+"""
+
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.density.likelihood import split
+from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import ConvergenceWarning, warn
-from bayesglm.optimize.mode import Mode
+from bayesglm.model.layout import Layout
 from bayesglm.optimize.problem import Problem
-from bayesglm.sampling.diagnostics import Diagnostics, chain_statistics
-from bayesglm.sampling.whitening import tail_probes, whiten
-from bayesglm.threads import cores
+from bayesglm.sampling.diagnostics import Diagnostics, Draws, chain_statistics
+
+LENGTHENING = 5  # a slow run becomes this many times as long, and is thinned by as much
+MANY = 1500  # the worst of this many parameters fails the diagnostics by chance, unless the draws are thinned
+NEAR_BOUNDARY = 0.05  # of a row's margin at the mode
 
 
-class Effort(NamedTuple):
+class Scheme(NamedTuple):
+    name: str
     tune: int
     target_accept: float
-    thin: int
-    depth: int = 0  # if given, trees stop at this depth and make a quarter turn; see `nutpie_bridge`
+    thin: int = 1
+    depth: int = 0  # of short trees
 
 
-QUICK, CAREFUL, AFTER_DIVERGENCE = Effort(100, 0.8, 1), Effort(300, 0.95, 5), Effort(300, 0.99, 5)
-# The worst of this many parameters fails the diagnostics by chance, which more draws cure sooner than smaller steps.
-MANY, THINNED = 1500, Effort(100, 0.8, 2)
-
-# Short trees suit a posterior that is nearly normal. A depth is used if a few trial draws accept often enough.
-SHORT = Effort(15, 0.85, 1, depth=1), Effort(15, 0.9, 1, depth=2), Effort(15, 0.93, 1, depth=3)
-SHORT_FROM = 15_000  # rows times (parameters + 10); smaller models spend their time outside the gradient
-SHORT_DROP = 8.5  # the least fall of the log density at a tail probe, which a Poisson rate reaches with 15 events
-SHORT_ESS_SHARE = 0.45
-NEAR_BOUNDARY = 0.05  # of η at the mode
-
-# (effort, chains, draws, seed) ↦ the parameters (chains, draws, size) and the sampler's statistics (chains, draws)
-Engine = Callable[[Effort, int, int, int], tuple[NDArray, dict[str, NDArray]]]
+ORDINARY = Scheme("ordinary", 100, 0.8)
+CAREFUL = Scheme("careful", 300, 0.99, thin=5)
 
 
-class Draws(NamedTuple):
-    parameters: NDArray  # (chains, draws, size); an aliased coefficient is zero
-    statistics: dict[str, NDArray]
-    diagnostics: Diagnostics
+class Chains(NamedTuple):
+    """`statistics` has ArviZ's names. For a bounded link, ``at_boundary`` marks the divergences that it explains."""
+
+    parameters: NDArray  # (chains, draws, size)
+    statistics: dict[str, NDArray]  # (chains, draws)
+
+    def followed_by(self, other: "Chains") -> "Chains":
+        statistics = {name: np.hstack([values, other.statistics[name]]) for name, values in self.statistics.items()}
+        return Chains(np.hstack([self.parameters, other.parameters]), statistics)
+
+    def thinned(self, step: int) -> "Chains":
+        """A flag is kept if any draw of its stretch has it, so that thinning cannot hide a divergence."""
+        statistics = {
+            name: values.reshape(len(values), -1, step).any(2) if values.dtype == bool else values[:, ::step]
+            for name, values in self.statistics.items()
+        }
+        return Chains(np.ascontiguousarray(self.parameters[:, ::step]), statistics)
 
 
-class NativeEngine:
-    """nutpie on the whitened kernel."""
+class Engine(Protocol):
+    noise: float  # the rounding error of the log density
 
-    def __init__(self, problem: Problem, mode: Mode, chains: int) -> None:
-        from bayesglm.sampling.target import make_target
+    def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
+        """The scheme that suits the posterior, judged without any draw that will be returned."""
 
-        with np.errstate(all="ignore"):
-            self.problem, self.whitening = problem, whiten(problem, mode)
-            self.target = make_target(mode.objective, self.whitening, cores() // chains)
-
-    def __call__(self, effort: Effort, chains: int, draws: int, seed: int) -> tuple[NDArray, dict[str, NDArray]]:
-        from bayesglm.sampling.nutpie_bridge import run_nuts
-
-        u, statistics = run_nuts(
-            self.target,
-            len(self.whitening.centre),
-            chains=chains,
-            tune=effort.tune * (3 if self.whitening.is_diagonal else 1),
-            draws=draws,
-            depth=effort.depth,
-            near_boundary=self._near_boundary if self.problem.family.bounded else None,
-            seed=seed,
-            cores=min(chains, cores()),
-            target_accept=effort.target_accept,
-        )
-        parameters = self.problem.basis.parameters(self.whitening.parameters(u.reshape(chains * draws, -1)))
-        return parameters.reshape(chains, draws, -1), statistics
-
-    def _near_boundary(self, u: NDArray) -> bool:
-        """Whether some η is almost zero, where the density is so steep that steps diverge as if they had crossed."""
-        family, whitening = self.problem.family, self.whitening
-        here, centre = (split(family, point)[0] for point in (whitening.parameters(u), whitening.centre))
-        return self.problem.rows.reduce(lambda block: (block.eta(here) / block.eta(centre)).min(), min) < NEAR_BOUNDARY
-
-    def short_effort(self, rng: np.random.Generator) -> Effort | None:
-        """The shortest trees that this posterior allows, if any are shorter than the sampler's own."""
-        size, root = len(self.whitening.centre), self.whitening.root
-        if self.problem.rows.n * (size + 10) < SHORT_FROM or self.whitening.is_diagonal:
-            return None
-        top = self.target(np.zeros(size))[0]
-        if any(top - self.target(u)[0] < SHORT_DROP for u in tail_probes(self.problem, root)):
-            return None
-        for effort in SHORT:
-            _, statistics = self(effort, 2, 20, int(rng.integers(2**31)))
-            if statistics["acceptance_rate"].mean() >= effort.target_accept and not statistics["diverging"].any():
-                return effort
-        return None
+    def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains: ...
 
 
 def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.random.Generator) -> Draws:
-    if isinstance(engine, NativeEngine) and (effort := engine.short_effort(rng)):
-        result = _run(engine, effort, problem, chains, draws, rng)
-        if not result.diagnostics.problems and result.diagnostics.ess >= SHORT_ESS_SHARE * chains * draws:
-            return result
-    result = _run(engine, THINNED if len(problem.start) > MANY else QUICK, problem, chains, draws, rng)
-    if result.diagnostics.problems:
-        effort = AFTER_DIVERGENCE if result.diagnostics.divergences else CAREFUL
-        result = _run(engine, effort, problem, chains, draws, rng)
-        if result.diagnostics.divergences and effort is CAREFUL:
-            result = _run(engine, AFTER_DIVERGENCE, problem, chains, draws, rng)
-        result = result._replace(diagnostics=replace(result.diagnostics, rerun=True))
-    if problems := result.diagnostics.problems:
+    def run(scheme: Scheme, length: int) -> Chains:
+        # Rounding error lowers the acceptance at any step size, and a target out of reach shrinks steps without end.
+        reachable = scheme._replace(target_accept=min(scheme.target_accept, 1 - 2 * engine.noise))
+        found = engine.run(reachable, chains, length * scheme.thin, int(rng.integers(2**31)))
+        found.statistics["diverging"] &= ~found.statistics.get("at_boundary", np.False_)
+        return found.thinned(scheme.thin)
+
+    scheme = engine.choose(ORDINARY._replace(thin=2) if problem.layout.size > MANY else ORDINARY, rng)
+    found = run(scheme, draws)
+    diagnostics = _diagnose(found, scheme)
+    if diagnostics.problems and not diagnostics.divergences:
+        found = found.followed_by(run(scheme, (LENGTHENING - 1) * draws)).thinned(LENGTHENING)
+        diagnostics = replace(_diagnose(found, scheme), lengthened=True)
+    if diagnostics.problems:
+        found = run(CAREFUL, draws)
+        diagnostics = replace(_diagnose(found, CAREFUL), rerun=True)
+    if problems := diagnostics.problems:
+        priors = 'priors="weak"' if problem.prior.is_flat else "tighter priors"
         warn(
             f"the draws may not represent the posterior: even a careful rerun had {' and '.join(problems)}; "
-            + ('use priors="weak"' if problem.prior.is_flat else "use tighter priors")
-            + ", fewer coefficients, or more draws",
+            f"use {priors}, fewer coefficients, or more draws",
             ConvergenceWarning,
         )
-    return result
+    return Draws(*found, diagnostics)
 
 
-def _run(engine: Engine, effort: Effort, problem: Problem, chains: int, draws: int, rng: np.random.Generator) -> Draws:
-    parameters, statistics = engine(effort, chains, draws * effort.thin, int(rng.integers(2**31)))
-    at_boundary = statistics.pop("outside")
-    flags = {"diverging": statistics["diverging"] & ~at_boundary}
-    if problem.family.bounded:
-        flags["at_boundary"] = at_boundary
-    statistics = {name: values[:, :: effort.thin] for name, values in statistics.items()}
-    # Thinning must not hide a divergence.
-    statistics |= {name: values.reshape(chains, draws, -1).any(2) for name, values in flags.items()}
-    parameters = np.ascontiguousarray(parameters[:, :: effort.thin])
-    bulk, tail, rhat = chain_statistics(parameters[..., (parameters[0, 0] != 0) | (parameters[-1, -1] != 0)])
-    ess, divergences = float(np.minimum(bulk, tail).min()), int(statistics["diverging"].sum())
-    diagnostics = Diagnostics("nuts", chains * draws, ess, float(rhat.max()), divergences, int(at_boundary.sum()))
-    return Draws(parameters, statistics, diagnostics)
+def _diagnose(found: Chains, scheme: Scheme) -> Diagnostics:
+    parameters, statistics = found
+    estimated = (parameters[0, 0] != 0) | (parameters[-1, -1] != 0)
+    bulk, tail, rhat = chain_statistics(parameters[..., estimated])
+    return Diagnostics(
+        "nuts",
+        draws=statistics["diverging"].size,
+        ess=float(np.minimum(bulk, tail).min()),
+        rhat=float(rhat.max()),
+        divergences=int(statistics["diverging"].sum()),
+        boundary_hits=int(np.sum(statistics.get("at_boundary", 0))),
+        scheme=scheme.name,
+    )
+
+
+def near_boundary(layout: Layout, rows: Rows, centre: NDArray, points: NDArray) -> bool:
+    """Whether some η at some point is outside its domain, or so near the edge that steps diverge as if it were."""
+
+    def least_share(block: Block) -> float:
+        usual = layout.family.margin(block.eta(centre[None, layout.coef]))
+        return (layout.family.margin(block.eta(points[:, layout.coef])) / usual).min()
+
+    return rows.reduce(least_share, min) < NEAR_BOUNDARY

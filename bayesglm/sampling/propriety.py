@@ -7,9 +7,11 @@ import numpy as np
 from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError, listing, warn
 from bayesglm.families import Family
+from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.separation import can_separate, diverging
+from bayesglm.priors.distributions import Shape
 from bayesglm.priors.joint import JointPrior
 
 
@@ -24,14 +26,14 @@ def require_posterior(prior: JointPrior, data: Observations) -> None:
 def require_proper(problem: Problem, data: Observations) -> None:
     family, prior = problem.family, problem.prior
     require_posterior(prior, data)
-    first = len(prior.names)
-    flat = int((~prior.proper[:first]).sum()) // family.width - len(problem.basis.aliased)
+    layout = layout_of(family, len(data.spec.predictors.names))
+    flat = int((~prior.proper[layout.coef]).sum()) // family.width - len(problem.basis.aliased)
     if flat and family.link.name in family.improper_links:
         raise BayesGLMError(
             f"flat priors leave the posterior improper for the {family}, since its likelihood does not vanish as the "
             'mean goes to zero or infinity; use priors="weak"'
         )
-    if family.aux.logged.any() and not family.aux.is_location and not prior.proper[first:].all():
+    if family.aux.logged.any() and not family.aux.is_location and not prior.proper[layout.aux].all():
         _require_spare_rows(problem, data, flat)
 
 
@@ -62,7 +64,8 @@ def _informative_rows(family: Family, block: Block) -> float:
 def warn_of_heavy_tails(problem: Problem) -> None:
     """Along a direction of separation the posterior has the prior's tails, which the diagnostics cannot see."""
     prior = problem.prior
-    heavy = (prior.shapes[2] > 0) & (prior.shapes[2] <= 1.5)
+    tail = Shape(*prior.shapes).tail  # (ν + 1)/2 for Student's t, which has no variance up to ν = 2
+    heavy = (tail > 0) & (tail <= 1.5)
     on_coefficients = np.array([bool(entry.linear) for entry in prior.entries], bool)
     if (
         (heavy & on_coefficients).any()

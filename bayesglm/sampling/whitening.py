@@ -13,7 +13,6 @@ from bayesglm.linalg.root import Root
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
 
-PROBE, PROBED = 5.0, 20  # standard deviations, past where any draw falls; and how many coefficients
 FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too well to matter
 
 
@@ -58,22 +57,9 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
     if isinstance(curvature, Operator):
         # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
         return Whitening(mode.parameters, Root.diagonal(abs(curvature.diagonal) ** -0.5))
-    if problem.family.has_dispersion and not len(problem.diagonal) and problem.nobs < FUNNEL_ROWS * size:
+    if problem.family.has_dispersion and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
         return _with_funnel(problem, mode)
     return Whitening(mode.parameters, curvature.root)
-
-
-def tail_probes(problem: Problem, root: Root) -> NDArray:
-    """Whitened points far out on both sides of `aux` and of the coefficients that the rows determine least.
-
-    Draws say nothing about tails that they never reach. A normal's log density falls by 12.5 at each of these.
-    """
-    first = len(root.panel) - problem.family.aux.size
-    inflation = root.variances[:first] * np.tile(problem.squares, problem.family.width)
-    chosen = np.r_[np.argsort(-inflation)[:PROBED], first : len(root.panel)].astype(int)
-    directions = root[chosen].dense()
-    directions *= PROBE / np.linalg.norm(directions, axis=1, keepdims=True)
-    return np.vstack([directions, -directions])
 
 
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
@@ -91,7 +77,7 @@ def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
         from_prior, rotation = np.linalg.eigh(spread.T @ (spread * curvatures[:, None]))
         root = root @ rotation
         shares, scores = np.clip(1 - from_prior, 0, 1), -slope[coef] @ root
-    # The dispersion is left with the rows that the coefficients do not use up.
+    # With d rows left over by the coefficients, log τ has the variance 2/d. Without any, the prior bounds it.
     sd = min(np.sqrt(2 / max(problem.nobs - (2 * shares - shares**2).sum(), 1e-9)), 2.0) / abs(power)
     panel = np.zeros((len(centre), len(centre)))
     panel[coef, coef], panel[dispersion, dispersion] = root, sd

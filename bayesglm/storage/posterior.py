@@ -23,6 +23,8 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
         "divergences": diagnostics.divergences,
         "boundary_hits": diagnostics.boundary_hits,
         "rerun": diagnostics.rerun,
+        "scheme": diagnostics.scheme,
+        "lengthened": diagnostics.lengthened,
         "memory_order": netcdf.memory_order(posterior._parameters),
         "sample_stats": list(posterior._statistics),
     }
@@ -31,18 +33,18 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
         for group, dataset in posterior._groups().items()
     }
     # The way back from the natural scale would round, and a loaded result should agree to the last digit.
-    if (aux := posterior._parameters[..., len(posterior.model.names) :]).size:
+    if (aux := posterior._parameters[..., posterior.model.layout.aux]).size:
         groups["unconstrained"] = {"aux": (("chain", "draw", "component"), aux)}
     return document, groups
 
 
 def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored]) -> Restored:
-    coef, first = arrays["posterior/coef"], len(model.names)
+    coef, layout = arrays["posterior/coef"], model.layout
     chains, draws = coef.shape[:2]
-    parameters = np.zeros((chains, draws, first + model.family.aux.size))
+    parameters = np.zeros((chains, draws, layout.size))
     parameters[..., np.flatnonzero(model.estimated)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
     if model.family.aux.size:
-        parameters[..., first:] = arrays["unconstrained/aux"]
+        parameters[..., layout.aux] = arrays["unconstrained/aux"]
     rhat, k_hat = (None if saved[name] is None else float(saved[name]) for name in ("rhat", "k_hat"))
     diagnostics = Diagnostics(
         method=saved["method"],
@@ -53,6 +55,8 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
         boundary_hits=saved["boundary_hits"],
         k_hat=k_hat,
         rerun=saved["rerun"],
+        scheme=saved.get("scheme"),  # format 1 has neither of these
+        lengthened=saved.get("lengthened", False),
     )
     statistics = {name: arrays[f"sample_stats/{name}"] for name in saved["sample_stats"]}
     return kind(model, netcdf.laid_out(parameters, saved["memory_order"]), statistics, diagnostics)

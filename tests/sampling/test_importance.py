@@ -74,7 +74,7 @@ def test_the_seed_decides_the_draws():
 
 
 @pytest.mark.parametrize("n", [1000, 70_000])
-def test_all_draws_are_scored_in_one_pass(n):
+def test_one_pass_finds_the_probes_and_one_scores_all_draws(n):
     problem = samples.model("bernoulli", n=n)._problem
     mode, visited = find_mode(problem, sampling=True), []
 
@@ -85,7 +85,7 @@ def test_all_draws_are_scored_in_one_pass(n):
     watched = Rows(list(problem.rows.map(lambda block: block)), n, visit)
     mode = replace(mode, objective=replace(mode.objective, rows=watched))
     importance.approximate(replace(problem, rows=watched), mode, 200, np.random.default_rng(0))
-    assert sum(visited) == n
+    assert sum(visited) == 2 * n
 
 
 @pytest.mark.parametrize("shape", [0.3, 0.9])
@@ -118,6 +118,34 @@ def test_refuses_a_small_separated_model(prior, seed):
     model = bg.GLM("y ~ g", {"g": list("aaaabbbb"), "y": [0, 1, 0, 1, 1, 1, 1, 1]}, "bernoulli", priors={"*": prior})
     with pytest.raises(bg.BayesGLMError, match=r"sample\(\)"):
         model.approximate(seed=seed)
+
+
+@pytest.mark.parametrize("terms", ["C(g)", "0 + C(g)", "x + C(g)"])
+@pytest.mark.parametrize("level", [0, 30])
+@pytest.mark.parametrize("rows", [1, 200])
+def test_refuses_a_level_with_one_event(rows, level, terms):
+    # The rate's logarithm is that of an exponential variable, whose left tail no normal covers.
+    rng = np.random.default_rng(0)
+    g = np.r_[np.full(rows, level), np.delete(np.arange(31), level).repeat(40)]
+    data = {"g": g, "y": np.r_[1, np.zeros(rows - 1), rng.poisson(3, 1200)], "x": rng.standard_normal(len(g))}
+    with pytest.raises(bg.BayesGLMError, match="tails are far heavier"):
+        bg.GLM(f"y ~ {terms}", data, "poisson").approximate(seed=1)
+
+
+@pytest.mark.parametrize(("family", "flip"), [("poisson", False), ("bernoulli", False), ("bernoulli", True)])
+def test_refuses_a_group_with_one_event_under_the_identity_link(family, flip):
+    y = np.r_[np.arange(500) % 2, 1, np.zeros(49, int)]
+    model = bg.GLM("y ~ g", {"g": ["a"] * 500 + ["b"] * 50, "y": 1 - y if flip else y}, family, "identity")
+    with pytest.raises(bg.BayesGLMError, match="tails are far heavier"):
+        model.approximate(seed=1)
+
+
+@pytest.mark.parametrize("link", ["identity", "log"])
+def test_a_probability_near_one_equals_beta(link):
+    posterior = bg.GLM("y ~ 1", {"y": [960], "n": [1000]}, "binomial", link, trials="n").approximate(40_000, seed=1)
+    p, exact = samples.INVERSE_LINKS[link](flat_draws(posterior)), stats.beta(960 + (link == "identity"), 41)
+    assert p.mean() == pytest.approx(exact.mean(), abs=0.03 * exact.std())
+    assert p.std() == pytest.approx(exact.std(), rel=0.03)
 
 
 def test_refuses_separation_under_flat_priors():

@@ -14,6 +14,7 @@ from scipy import sparse
 import bayesglm as bg
 from bayesglm.optimize.mode import find_mode
 from bayesglm.sampling import target
+from bayesglm.sampling.kernel.native import Struct
 from bayesglm.sampling.whitening import whiten
 
 
@@ -63,6 +64,19 @@ def test_threads_share_the_rows(monkeypatch):
     assert not isinstance(density, target.Kernel)
 
 
+def test_terms_of_one_predictor_add_up():
+    rng = np.random.default_rng(1)
+    X = sparse.random_array((3000, 120), density=0.02, rng=rng)
+    kernel = assert_kernel_equals_objective(bg.GLM.from_arrays(X, rng.poisson(1, 3000), "poisson"))
+    u, likelihood = rng.standard_normal(120), kernel.record.likelihood
+    value, gradient = kernel(u)
+    (whole,) = likelihood.terms
+    terms = [whole._replace(entries=whole.entries * part) for part in (whole.indices < 50, whole.indices >= 50)]
+    kernel.struct = Struct(kernel.record._replace(likelihood=likelihood._replace(term_count=2, terms=terms)))
+    assert kernel(u)[0] == pytest.approx(value, abs=1e-4)
+    np.testing.assert_allclose(kernel(u)[1], gradient, atol=1e-4)
+
+
 SCRIPT = """
 import bayesglm as bg
 from bayesglm.sampling.kernel import native
@@ -98,6 +112,16 @@ def test_cache_serves_two_first_runs_at_once_and_is_never_stale(installed):
     with (installed / "bayesglm/sampling/kernel/driver.py").open("a") as driver:
         driver.write("# an upgrade\n")
     assert finish(start(installed)) == (pytest.approx(np.log(50), abs=0.002), 0)
+
+
+def test_a_damaged_cache_is_renewed(installed):
+    finish(start(installed))
+    for file in (installed / "bayesglm/sampling/kernel/__pycache__").glob("*.nb?"):
+        # One function's index is emptied, and the other's code is cut short.
+        if ("log_density" in file.name) == (file.suffix == ".nbi"):
+            file.write_bytes(file.read_bytes()[: 0 if file.suffix == ".nbi" else 100])
+    mean = pytest.approx(np.log(100), abs=0.002)
+    assert [finish(start(installed)) for _ in range(3)] == [(mean, 0), (mean, 0), (mean, 1)]
 
 
 def test_nowhere_to_write_a_cache(installed):

@@ -1,5 +1,6 @@
 """The sampler against posteriors that are known exactly, and its behaviour as a long-running call."""
 
+import io
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from scipy import special, stats
 
 import bayesglm as bg
 from bayesglm.priors import Cauchy, HalfNormal, Normal
-from bayesglm.sampling import diagnostics, nuts, progress
+from bayesglm.sampling import diagnostics, nuts, progress, short_trees
+from bayesglm.sampling.native_engine import NativeEngine
 
 PROBS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 
@@ -47,19 +49,63 @@ def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short):
     y = np.r_[events, np.random.default_rng(0).poisson(3, 2000)]
     rare = np.arange(len(y)) == 0
     posterior = bg.GLM.from_arrays(np.c_[rare, ~rare], y, "poisson").sample(10_000, seed=1)
-    assert (np.ptp(posterior.trace.sample_stats["step_size"].values) == 0) == short
+    statistics = posterior.trace.sample_stats
+    assert (np.ptp(statistics["step_size"].values) == 0) == short == ("short trees" in str(posterior.diagnostics))
+    # The kinetic energy is half a χ² on two degrees of freedom.
+    kinetic = (statistics["energy"] + statistics["lp"]).values
+    np.testing.assert_allclose(kinetic.mean(1), 1, atol=0.06)
+    assert kinetic.min() > -1e-9
     assert_uniform(stats.gamma.cdf(np.exp(draws(posterior, "x0")), events), posterior)
     assert_uniform(stats.gamma.cdf(2000 * np.exp(draws(posterior, "x1")), y[1:].sum()), posterior)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_short_trees_keep_a_skewed_posterior_exact(depth, monkeypatch):
-    monkeypatch.setattr(nuts.NativeEngine, "short_effort", lambda *_: nuts.SHORT[depth - 1])
-    monkeypatch.setattr(nuts, "SHORT_ESS_SHARE", 0)
+    monkeypatch.setattr(short_trees, "WORTHWHILE_FROM", 0)
+    monkeypatch.setattr(short_trees, "REQUIREMENTS", {depth: short_trees.Requirement(0, 0)})
     monkeypatch.setattr(diagnostics, "SMALLEST_ESS_SHARE", 0)
     posterior = bg.GLM("y ~ 1", {"y": [1] * 12 + [0] * 200}, "bernoulli").sample(20_000, seed=1)
     assert posterior.trace.sample_stats["tree_depth"].max() == depth
     assert_uniform(stats.beta.cdf(special.expit(draws(posterior, "Intercept")), 12, 200), posterior)
+
+
+def test_the_far_tail_has_its_share_over_many_runs():
+    y, rare = np.r_[16, np.random.default_rng(0).poisson(3, 2999)], np.arange(3000) == 0
+    model, quantile = bg.GLM.from_arrays(np.c_[rare, ~rare], y, "poisson"), np.log(stats.gamma.ppf(0.001, 16))
+    runs = [model.sample(seed=seed) for seed in range(100)]
+    assert not any(run.diagnostics.rerun for run in runs)
+    assert np.mean([draws(run, "x0") < quantile for run in runs]) == pytest.approx(0.001, rel=0.25)
+
+
+def test_a_rare_reference_level_rules_out_short_trees():
+    g = np.r_[0, 1 + np.arange(3000) % 30]
+    y = np.r_[3, np.random.default_rng(0).poisson(3, 3000)]
+    data = {"g": g, "y": y, "x": np.random.default_rng(1).standard_normal(3001)}
+    assert bg.GLM("y ~ x + C(g)", data, "poisson").sample(seed=1).diagnostics.scheme == "ordinary"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tiny_sigma_equals_student_t(seed):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(50_000)
+    y = 100 + x + 1e-11 * rng.standard_normal(50_000)
+    exact = smf.ols("r ~ x", {"x": x, "r": y - 100 - x}).fit()
+    posterior = bg.GLM("y ~ x", {"x": x, "y": y}).sample(seed=seed)
+    assert draws(posterior, "x").std() == pytest.approx(exact.bse["x"], rel=0.08)
+    assert draws(posterior, "sigma").mean() == pytest.approx(np.sqrt(exact.scale), rel=0.002)
+
+
+@pytest.mark.parametrize("infer", [bg.GLM.sample, bg.GLM.approximate, lambda model: model.sample(engine="pymc")])
+def test_a_posterior_that_rounding_hides_is_refused(infer):
+    y = np.random.default_rng(0).poisson(1e12, 200)
+    with pytest.raises(bg.BayesGLMError, match="rounding error"):
+        infer(bg.GLM("y ~ 1", {"y": y}, "poisson"))
+
+
+def test_large_counts_equal_gamma():
+    y = np.random.default_rng(0).poisson(1e10, 200)
+    posterior = bg.GLM("y ~ 1", {"y": y}, "poisson").sample(seed=1)
+    assert_uniform(stats.gamma.cdf(200 * np.exp(draws(posterior, "Intercept")), y.sum()), posterior)
 
 
 @pytest.mark.parametrize("n", [50, 3000])
@@ -120,6 +166,20 @@ def test_steps_past_a_boundary_are_counted_apart(y):
     assert_uniform(stats.gamma.cdf(4 * draws(posterior, "Intercept"), sum(y) + 1), posterior)
 
 
+@pytest.mark.parametrize(("link", "successes"), [("identity", 0), ("identity", 9), ("identity", 10), ("log", 10)])
+def test_a_probability_at_its_boundary_equals_beta(link, successes):
+    posterior = bg.GLM("y ~ 1", {"y": [successes], "n": [10]}, "binomial", link, trials="n").sample(seed=1)
+    assert posterior.diagnostics.boundary_hits > 0 == posterior.diagnostics.divergences
+    p = samples.INVERSE_LINKS[link](draws(posterior, "Intercept"))
+    assert_uniform(stats.beta.cdf(p, successes + (link == "identity"), 11 - successes), posterior)
+
+
+@pytest.mark.parametrize(("link", "low", "high"), [("identity", 0, 1), ("log", -np.inf, 0)])
+def test_a_prior_is_truncated_to_the_domain_of_the_link(link, low, high):
+    prior = bg.GLM("y ~ 1", {"y": [0, 1]}, "bernoulli", link, {"Intercept": Normal(0.3, 1)}).sample_prior(4000, seed=1)
+    assert_uniform(stats.truncnorm.cdf(draws(prior, "Intercept"), low - 0.3, high - 0.3, 0.3), prior)
+
+
 def test_separation_under_cauchy_priors_warns():
     data = {"x": np.arange(10.0) - 4.5, "y": [0] * 5 + [1] * 5}
     with pytest.warns(bg.BayesGLMWarning) as caught:
@@ -127,25 +187,42 @@ def test_separation_under_cauchy_priors_warns():
     assert any("StudentT(7" in str(warning.message) for warning in caught)
 
 
-def spoil(monkeypatch, efforts):
-    run = nuts.NativeEngine.__call__
+def spoil(monkeypatch, schemes):
+    run = NativeEngine.run
 
-    def spoiled(engine, effort, *sizes):
-        parameters, statistics = run(engine, effort, *sizes)
-        statistics["diverging"][0, 1] |= effort in efforts
-        return parameters, statistics
+    def spoiled(engine, scheme, *sizes):
+        chains = run(engine, scheme, *sizes)
+        chains.statistics["diverging"][0, 1] |= scheme in schemes
+        return chains
 
-    monkeypatch.setattr(nuts.NativeEngine, "__call__", spoiled)
+    monkeypatch.setattr(NativeEngine, "run", spoiled)
 
 
-def test_a_poor_run_is_repeated_with_care(monkeypatch):
-    spoil(monkeypatch, [nuts.QUICK])
+def test_a_divergent_run_is_repeated_with_care(monkeypatch):
+    spoil(monkeypatch, [nuts.ORDINARY])
     found = samples.model("poisson").sample(seed=1).diagnostics
-    assert (found.rerun, found.draws, found.divergences) == (True, 4000, 0)
+    assert (found.scheme, found.rerun, found.draws, found.divergences) == ("careful", True, 4000, 0)
+
+
+def test_a_slow_run_is_lengthened_and_keeps_its_draws(monkeypatch, tmp_path):
+    run, runs = NativeEngine.run, []
+
+    def slow(engine, scheme, chains, length, seed):
+        runs.append(run(engine, scheme, chains, length, seed))
+        runs[-1].parameters[:] = runs[-1].parameters[:, ::5].repeat(5, axis=1)
+        return runs[-1]
+
+    monkeypatch.setattr(NativeEngine, "run", slow)
+    posterior = samples.model("poisson", terms="1").sample(seed=1)
+    found = posterior.diagnostics
+    assert (found.scheme, found.lengthened, found.rerun, found.draws) == ("ordinary", True, False, 4000)
+    np.testing.assert_array_equal(draws(posterior, "Intercept").reshape(4, -1)[:, :200], runs[0].parameters[:, ::5, 0])
+    posterior.save(tmp_path / "posterior.nc")
+    assert bg.load(tmp_path / "posterior.nc").diagnostics == found
 
 
 def test_a_run_that_stays_poor_warns_even_of_a_thinned_draw(monkeypatch):
-    spoil(monkeypatch, [nuts.QUICK, nuts.AFTER_DIVERGENCE])
+    spoil(monkeypatch, [nuts.ORDINARY, nuts.CAREFUL])
     with pytest.warns(bg.ConvergenceWarning, match="1 divergent"):
         samples.model("poisson").sample(seed=1)
 
@@ -159,6 +236,15 @@ def test_progress_shows_only_on_long_runs(monkeypatch, capfd):
     model.sample(10_000, seed=1)
     out, err = capfd.readouterr()
     assert (out, "100%" in err) == ("", True)
+
+
+@pytest.mark.parametrize("stream", [None, io.StringIO()])
+def test_standard_error_may_be_missing_or_closed(stream, monkeypatch):
+    if stream:
+        stream.close()
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    assert samples.model("beta", n=3000).sample(5000, seed=1).diagnostics.draws == 20_000
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a signal cannot be sent to one process")

@@ -1,5 +1,8 @@
 """PyMC's distributions define each model, and the compiled kernel must agree with them."""
 
+import multiprocessing
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -7,13 +10,15 @@ import pytensor
 import pytest
 import samples
 from pytensor.compile.mode import Mode
-from scipy import sparse
+from scipy import sparse, stats
 
 import bayesglm as bg
+from bayesglm.density.pymc_model import translate
 from bayesglm.optimize.mode import find_mode
 from bayesglm.priors import Cauchy, Conjugate, Exponential, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
+from bayesglm.sampling import pymc_engine
 from bayesglm.sampling.kernel.kernel import Kernel
-from bayesglm.sampling.pymc_model import translate
+from bayesglm.sampling.nutpie_bridge import _lib
 from bayesglm.sampling.target import make_target
 from bayesglm.sampling.whitening import whiten
 
@@ -32,13 +37,14 @@ def assert_same_density(model):
     whitening = whiten(problem, mode)
     kernel = make_target(mode.objective, whitening)
     assert isinstance(kernel, Kernel)
-    translation = translate(model._data, problem, problem.basis.parameters(mode.parameters))
-    variables, logp = translation.model.value_vars, translation.model.logp()
+    start = problem.basis.parameters(mode.parameters)
+    translated, maps = translate(model._data, problem.prior, problem.basis.aliased, start)
+    variables, logp = translated.value_vars, translated.logp()
     evaluate = pytensor.function(variables, [logp, *pytensor.grad(logp, variables)], mode=INTERPRETED)
 
     def sampled(u):
-        point = translation.point(problem.basis.parameters(whitening.parameters(u)))
-        return [point[variable.name] for variable in variables]
+        parameters = problem.basis.parameters(whitening.parameters(u))
+        return [np.asarray(maps[variable.name] @ parameters) for variable in variables]
 
     def flat(arrays):
         return np.concatenate([np.ravel(array) for array in arrays])
@@ -161,6 +167,41 @@ def test_pymc_can_start_its_chains_whatever_the_units(family, link):
     assert np.isfinite([logp(jittered(seed)) for seed in range(20)]).all()
 
 
+@pytest.mark.parametrize("link", ["log", "identity"])
+def test_pymc_has_the_boundary_of_a_probability(link):
+    data = {"x": [0, 1000, 2000], "y": [50, 75, 99], "n": [100] * 3}
+    model = bg.GLM("y ~ x", data, "binomial", link, trials="n")
+    translated = model.to_pymc()
+    jittered = pm.initial_point.make_initial_point_fn(model=translated, jitter_rvs=set(translated.free_RVs))
+    logp, (name,) = translated.compile_logp(jacobian=False), translated.initial_point()
+    assert np.isfinite([logp(jittered(seed)) for seed in range(20)]).all()
+    assert logp(translated.initial_point()) == pytest.approx(model.fit().loglik)
+    assert logp({name: translated.initial_point()[name] * [1, 1.2]}) == -np.inf
+
+
+DAYS = pd.date_range("2020-01-01", periods=12)
+
+
+@pytest.mark.parametrize(
+    ("index", "first"),
+    [
+        (DAYS, DAYS[0]),
+        (DAYS.to_period("D"), "2020-01-01"),
+        (pd.Index(DAYS.date), "2020-01-01"),
+        (pd.interval_range(0, 12), "(0, 1]"),
+        (pd.Index(np.arange(5, 17, dtype="uint8")), 5),
+        (pd.Index([None, *"bcdefghijk", 3], dtype=object), "None"),
+        (pd.Index([1, "1", *range(2, 12)]), 0),
+    ],
+)
+def test_nutpie_takes_the_labels_of_the_rows(index, first):
+    rows = bg.GLM("k ~ x", samples.small_table().set_axis(index), "poisson").to_pymc().coords["row"]
+    assert rows[0] == first
+    sizes = {"row": len(rows)}
+    variables = _lib.PyVariable.new_variables(["u"], ["float64"], [(12,)], sizes, {"u": ("row",)})
+    _lib.PyModel(dict, dict, variables, 12, sizes, {"row": pd.Index(rows)}, init_point_func=None)
+
+
 def test_a_user_extends_samples_and_checks_the_model():
     data = samples.small_table().set_axis(list("ABCDEFGHIJKL"))
     model = bg.GLM("k ~ center(x)", data, "poisson")
@@ -178,7 +219,9 @@ def test_a_user_extends_samples_and_checks_the_model():
 
 
 def test_prior_predictive_draws():
-    model = samples.model("normal", n=20, terms="x", priors={"*": Normal(3, 0.1), "sigma": Normal(-1, 1)})
+    model = samples.model(
+        "normal", n=20, terms="x", priors={"Intercept": Normal(3, 0.1), "x": Normal(3, 0.1), "sigma": Normal(-1, 1)}
+    )
     prior = pm.sample_prior_predictive(200, model=model.to_pymc(), random_seed=1).prior
     assert prior["coef"].mean() == pytest.approx(3, abs=0.03)
     assert prior["sigma"].min() > 0
@@ -214,3 +257,20 @@ def test_both_engines_give_one_posterior(family, priors):
     other = model.sample(400, chains=1, seed=1, engine="pymc").summary()
     assert (abs(other["mean"] - native["mean"]) < 0.25 * native["sd"]).all()
     np.testing.assert_allclose(other["sd"], native["sd"], rtol=0.2)
+
+
+def test_the_pymc_engine_in_a_worker_reports_as_the_native_one(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    model = bg.GLM("y ~ 1", {"y": [0, 0, 0, 0]}, "poisson", "identity")
+    posterior = model.sample(600, chains=2, seed=1, engine="pymc")
+    assert set(posterior.trace.sample_stats) == set(model.sample(seed=1).trace.sample_stats)
+    assert posterior.diagnostics.boundary_hits > 200
+    assert posterior.diagnostics.divergences == 0
+    assert posterior.coef.iloc[0] == pytest.approx(stats.gamma.mean(1, scale=1 / 4), rel=0.2)
+
+
+def test_the_pymc_engine_counts_divergences_far_from_the_boundary(monkeypatch):
+    monkeypatch.setattr(pymc_engine, "LocatingNUTS", partial(pymc_engine.LocatingNUTS, Emax=0.01))
+    with pytest.warns(bg.ConvergenceWarning, match="divergent"):
+        posterior = bg.GLM("y ~ 1", {"y": [95, 105]}, "poisson", "identity").sample(20, chains=1, seed=1, engine="pymc")
+    assert posterior.diagnostics.boundary_hits == 0

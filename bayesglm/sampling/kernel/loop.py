@@ -24,7 +24,7 @@ DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 @dataclass(frozen=True)
 class Loop:
     address: int
-    engine: Any  # owns the code
+    engine: binding.ExecutionEngine  # owns the code
     source: str
 
 
@@ -94,7 +94,7 @@ def _horizontal_sum(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     return parts[0]
 
 
-def target_machine() -> Any:
+def target_machine() -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = binding.get_host_cpu_features().flatten()

@@ -1,0 +1,97 @@
+"""Whitened points at which the density tells what draws cannot: how heavy its tails are, and how rough it is."""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.data.rows import Block
+from bayesglm.density.rows import row_covariances
+from bayesglm.errors import BayesGLMError
+from bayesglm.linalg.matrices import dense
+from bayesglm.model.layout import Layout
+from bayesglm.optimize.problem import Problem
+from bayesglm.sampling.whitening import Whitening
+
+DISTANCE = 5.0  # standard deviations, past where any draw falls; a normal's log density drops by 12.5
+PROBED = 20  # coefficients, and rows by each criterion
+PIECE = 2_000_000  # entries of a design's product with the root that are held at once
+ROUNDING_POINTS, ROUNDING_STEP = 9, 1e-5  # so close that a smooth density's fourth differences vanish
+LARGEST_NOISE = 0.1  # in the log density; with more, no step size reaches the usual acceptance
+
+
+def tail_probes(problem: Problem, whitening: Whitening) -> NDArray:
+    """Points far out on both sides of `aux`, and of the coefficients and the rows' η that the data determines least.
+
+    The rows find what no single coefficient shows, such as a reference level with one event.
+    """
+    layout, root = problem.layout, whitening.root
+    inflation = (layout.read("coef", root.variances) * problem.squares).ravel()
+    chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[:PROBED]], layout.positions("aux")]
+    rows = problem.rows.reduce(partial(_loose_rows, layout, whitening), _loosest_of)
+    directions = np.vstack([root[chosen].dense(), root.mapped(rows.loadings).dense()])
+    directions *= DISTANCE / np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.vstack([directions, -directions])
+
+
+class _Candidates(NamedTuple):
+    """Leverage finds a row that stands alone, and the variance of η finds many rows that share few events."""
+
+    criteria: NDArray  # (2, candidates): leverage, and the variance of η
+    loadings: NDArray  # (candidates, parameters), whose product with the parameters is η
+
+
+def _largest(criteria: NDArray) -> NDArray:
+    """The candidates with the largest distinct positive values of each criterion, since equal rows need one probe."""
+    distinct = (np.unique(line.clip(0), return_index=True) for line in np.nan_to_num(criteria))
+    return np.unique(np.concatenate([first[values > 0][-PROBED:] for values, first in distinct]))
+
+
+def _loosest_of(*parts: _Candidates) -> _Candidates:
+    criteria = np.hstack([part.criteria for part in parts])
+    kept = _largest(criteria)
+    return _Candidates(criteria[:, kept], np.vstack([part.loadings for part in parts])[kept])
+
+
+def _loose_rows(layout: Layout, whitening: Whitening, block: Block) -> _Candidates:
+    family, (coef, aux) = layout.family, layout.split(whitening.centre)
+
+    def of_piece(piece: Block) -> _Candidates:
+        variances = np.einsum("nkk->kn", row_covariances(layout, piece.X, whitening.root))[: family.width]
+        curvature = family.expand(piece.y, piece.eta(coef), aux).curvature
+        leverage = [abs(piece.weigh(curvature[k][k])) * variance for k, variance in enumerate(variances)]
+        criteria = np.stack([np.ravel(leverage), variances.ravel()])
+        kept = _largest(criteria)
+        predictors, rows = np.divmod(kept, len(piece))
+        loadings = np.zeros((len(kept), layout.size))
+        np.put_along_axis(loadings, layout.positions("coef")[predictors], dense(piece.X[rows]), axis=1)
+        return _Candidates(criteria[:, kept], loadings)
+
+    step = PIECE // (whitening.root.panel.shape[1] + family.width**2) + 1
+    return reduce(_loosest_of, (of_piece(block.take(slice(i, i + step))) for i in range(0, len(block), step)))
+
+
+def rounding_probes(size: int) -> NDArray:
+    """The centre, and then evenly spaced points very near it."""
+    return ROUNDING_STEP * np.outer(np.arange(ROUNDING_POINTS), np.ones(size))
+
+
+def require_precision(values: NDArray, whitening: Whitening) -> float:
+    """The rounding error of the log density, from its `values` at the rounding probes. Too much is refused."""
+    with np.errstate(all="ignore"):
+        # A fourth difference has 70 times the variance of its terms, and a rounded number 1/12 of its spacing squared.
+        in_rows = np.median(abs(np.diff(values, 4))) / np.sqrt(70)
+        in_parameters = np.max(abs(np.spacing(whitening.centre)) / np.sqrt(12 * whitening.root.variances))
+        noise = np.max([in_rows, in_parameters, abs(np.spacing(values[0]))])
+    if not noise <= LARGEST_NOISE:
+        raise beyond_precision()
+    return float(noise)
+
+
+def beyond_precision() -> BayesGLMError:
+    return BayesGLMError(
+        "the posterior is too narrow to draw from: rounding error hides its shape, because the counts are huge or the "
+        "residuals tiny beside the response; use fit(), subtract a constant from a normal response, or give huge "
+        "counts a continuous family such as 'gamma'"
+    )
