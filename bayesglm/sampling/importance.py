@@ -20,6 +20,7 @@ LARGEST_K_HAT = 0.7
 SMALLEST_ESS_SHARE = 0.1
 STEADY_DRAWS, CHEAP_SCORES = 4000, 200_000_000  # the latter counts rows × draws
 PROBE_DROP = 7.5  # of the log density at a tail probe: a normal's is 12.5, and a Student t(12)'s is 7.3
+ROW_DROP = 6.5  # a row's η is skewed rather than heavy on both sides, and at this drop its sd comes out 2% low
 NEGLIGIBLE = 500  # a log weight this far below the largest is raised to there, so that ArviZ does not underflow
 
 
@@ -31,18 +32,21 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
     whitening, u = Whitening(mode.parameters, root), rng.standard_normal((scored, root.size))
     with np.errstate(all="ignore"):
-        points = [probes.rounding_probes(root.size), probes.tail_probes(problem, whitening), u]
+        points = [probes.rounding_probes(root.size), *probes.tail_probes(problem, whitening), u]
         values = _log_posterior(mode, whitening, np.vstack(points))
-        central, in_tails, at_draws = np.split(values, np.cumsum([len(part) for part in points[:-1]]))
+        central, along_parameters, along_rows, at_draws = np.split(
+            values, np.cumsum([len(part) for part in points[:-1]])
+        )
         probes.require_precision(central, whitening)
         weights, k_hat = smooth(at_draws - central[0] + (u * u).sum(1) / 2)
+    heavy = (central[0] - along_parameters < PROBE_DROP).any() or (central[0] - along_rows < ROW_DROP).any()
     counts = resample(weights, draws, rng)
     # Taken from the counts, it includes the noise that resampling adds.
     ess = draws**2 / float(counts @ counts)
     reasons = {
         f"k-hat is {k_hat:.2f}": not k_hat <= LARGEST_K_HAT,
         f"the effective sample size is {ess:.0f} of {draws}": ess < SMALLEST_ESS_SHARE * draws,
-        "the posterior's tails are far heavier than a normal's": central[0] - in_tails.max() < PROBE_DROP,
+        "the posterior's tails are far heavier than a normal's": heavy,
     }
     if any(reasons.values()):
         found = " and ".join(reason for reason, holds in reasons.items() if holds)

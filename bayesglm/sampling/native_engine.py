@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.sampling import probes, short_trees
+from bayesglm.sampling.kernel.driver import TINY_SLOPE
 from bayesglm.sampling.nutpie_bridge import run_nuts
 from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
 from bayesglm.sampling.target import make_target
@@ -34,7 +35,7 @@ class NativeEngine:
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
         if self.problem.rows.n * (self.size + 10) < short_trees.WORTHWHILE_FROM or self.whitening.is_diagonal:
             return ordinary
-        drop = self.top - self._values(probes.tail_probes(self.problem, self.whitening)).max()
+        drop = self.top - self._values(np.vstack(probes.tail_probes(self.problem, self.whitening))).max()
         return short_trees.choose(self, drop, rng) or ordinary
 
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains:
@@ -58,8 +59,8 @@ class NativeEngine:
             u = adjust(rng.standard_normal(self.size))
             for _ in range(START_HALVINGS):
                 value, gradient = self.target(u)
-                # nutpie panics at a slope of exactly zero, which rounding can give.
-                if value >= self.top - START_DROP * self.size and gradient.all():
+                # nutpie's first mass matrix is the size of the gradient, so no slope may be zero.
+                if value >= self.top - START_DROP * self.size and abs(gradient).min() > TINY_SLOPE:
                     return u
                 u = u / 2
         raise probes.beyond_precision()

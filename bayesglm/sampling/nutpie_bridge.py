@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow
 from numpy.typing import NDArray
 
+from bayesglm.sampling.kernel.driver import TINY_SLOPE
 from bayesglm.sampling.kernel.kernel import Kernel
 from bayesglm.sampling.kernel.native import compiled
 from bayesglm.sampling.progress import ProgressBar
@@ -48,7 +49,12 @@ def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> t
     sizes = {"size": size}
     layout: Any = _lib.PyVariable.new_variables(["u"], ["float64"], [(size,)], sizes, {"u": ("size",)}), size, sizes, {}
     if not isinstance(density, Kernel):
-        model = _lib.PyModel(lambda: density, lambda *seeds: lambda u: {"u": u}, *layout, init_point_func=start)
+
+        def nonzero(u: NDArray) -> tuple[float, NDArray]:
+            value, gradient = density(u)
+            return value, np.where(gradient == 0, TINY_SLOPE, gradient)
+
+        model = _lib.PyModel(lambda: nonzero, lambda *seeds: lambda u: {"u": u}, *layout, init_point_func=start)
         return _lib.PySampler.from_pyfunc, model
     log_density = _lib.LogpFunc(density.address, density.struct.address, density)
     expand = _lib.ExpandFunc(size, size, compiled().store_draw.address, 0, density)

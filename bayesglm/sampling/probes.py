@@ -21,7 +21,12 @@ ROUNDING_POINTS, ROUNDING_STEP = 9, 1e-5  # so close that a smooth density's fou
 LARGEST_NOISE = 0.1  # in the log density; with more, no step size reaches the usual acceptance
 
 
-def tail_probes(problem: Problem, whitening: Whitening) -> NDArray:
+class TailProbes(NamedTuple):
+    of_parameters: NDArray
+    of_rows: NDArray
+
+
+def tail_probes(problem: Problem, whitening: Whitening) -> TailProbes:
     """Points far out on both sides of `aux`, and of the coefficients and the rows' η that the data determines least.
 
     The rows find what no single coefficient shows, such as a reference level with one event.
@@ -30,8 +35,11 @@ def tail_probes(problem: Problem, whitening: Whitening) -> NDArray:
     inflation = (layout.read("coef", root.variances) * problem.squares).ravel()
     chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[:PROBED]], layout.positions("aux")]
     rows = problem.rows.reduce(partial(_loose_rows, layout, whitening), _loosest_of)
-    directions = np.vstack([root[chosen].dense(), root.mapped(rows.loadings).dense()])
-    directions *= DISTANCE / np.linalg.norm(directions, axis=1, keepdims=True)
+    return TailProbes(_far_along(root[chosen].dense()), _far_along(root.mapped(rows.loadings).dense()))
+
+
+def _far_along(directions: NDArray) -> NDArray:
+    directions = directions * (DISTANCE / np.linalg.norm(directions, axis=1, keepdims=True))
     return np.vstack([directions, -directions])
 
 

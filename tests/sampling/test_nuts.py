@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import samples
 import statsmodels.formula.api as smf
@@ -89,7 +90,7 @@ def test_a_tiny_sigma_equals_student_t(seed):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(50_000)
     y = 100 + x + 1e-11 * rng.standard_normal(50_000)
-    exact = smf.ols("r ~ x", {"x": x, "r": y - 100 - x}).fit()
+    exact = smf.ols("r ~ x", pd.DataFrame({"x": x, "r": y - 100 - x})).fit()
     posterior = bg.GLM("y ~ x", {"x": x, "y": y}).sample(seed=seed)
     assert draws(posterior, "x").std() == pytest.approx(exact.bse["x"], rel=0.08)
     assert draws(posterior, "sigma").mean() == pytest.approx(np.sqrt(exact.scale), rel=0.002)

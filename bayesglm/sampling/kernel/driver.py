@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 BLOCK = 256  # rows; a block of the design stays in the first-level cache between its two products
 CACHE_LINE = 64  # bytes
+TINY_SLOPE = 1e-100  # stands for zero, which rounding can give, and at which nutpie's warm-up panics
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 
 Doubles: TypeAlias = NDArray[np.float64]
@@ -325,7 +326,7 @@ def log_density(size: int, u: Doubles, gradient: Doubles, result: Doubles, recor
     scratch = np.zeros(doubles + (posterior.likelihood.predictors * BLOCK * 4 + CACHE_LINE) // 8)
     check = result[0] = evaluate(posterior, size, u, gradient, scratch)
     for j in range(size):
-        gradient[j] *= posterior.gradient_scale
+        gradient[j] = gradient[j] * posterior.gradient_scale or TINY_SLOPE
         check += 1e-100 * gradient[j]  # scaled so that only a slope that is not finite can spoil the sum
     return 0 if math.isfinite(check) else 1
 
