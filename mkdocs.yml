@@ -16,6 +16,7 @@ nav:
       - large-data.md
   - Using a result:
       - results.md
+      - errors.md
       - checking.md
       - plots.md
   - Reference:
