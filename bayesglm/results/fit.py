@@ -333,9 +333,6 @@ class BaseFit(WaldResult):
             return []
         return [] if self._limit else overdispersion(model, self._parameters, self._figure("pearson"))
 
-    def _overdispersion(self) -> str:
-        return "".join(self.notes)
-
     def _unseen_note(self) -> str:
         if self._uncertainty.unseen is None:
             return ""
