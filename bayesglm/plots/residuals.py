@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from bayesglm.classical import residuals as classical
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import COLOURS, DOTS, INK, PALE, is_skewed, label, legend, panels, scatter, short
 from bayesglm.plots.observed import MOST_OUTCOMES, Replicates, bin_means, binned, of_rows, outcomes_shown, replicate
-from bayesglm.results import classical
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_prior, point_estimate, why_no_replicates
 
@@ -23,7 +23,7 @@ def residuals(result: Result) -> Figure:
     family, response = model.family, model.spec.plan.response_name
     coef, aux = model.layout.split(parameters)
     fitted = of_rows(model, lambda block: family.expected(block.eta(coef), aux)[:MOST_OUTCOMES])
-    pearson = classical.residuals(model, parameters, "pearson")
+    pearson = classical.residuals(model.observations(""), parameters, "pearson")
     counts = of_rows(model, lambda block: block.counts)
     if "sampling_weights" in model.spec.plan.roles:
         pearson = pearson / np.sqrt(counts)  # the weights enter the means instead

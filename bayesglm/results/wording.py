@@ -61,7 +61,9 @@ def heading(model: Trained) -> list[str]:
 
 
 def describe_used_priors(model: Trained) -> list[str]:
-    return [f"priors: {model.priors}"] if isinstance(model.priors, str) else describe_priors(model.prior_lines, MOST_PRIORS)
+    if isinstance(model.priors, str):
+        return [f"priors: {model.priors}"]
+    return describe_priors(model.prior_lines, MOST_PRIORS)
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -222,5 +222,5 @@ def test_a_contrast_of_a_collinear_column_must_be_estimable():
     with pytest.warns(bg.BayesGLMWarning, match="'u'"):
         fit = bg.GLM("k ~ x + u", DATA.assign(u=2 * DATA["x"] + 1), "poisson").fit()
     assert fit.contrast("x + 2 * u")["estimate"].item() == pytest.approx(0.1873258)
-    with pytest.raises(bg.BayesGLMError, match="cannot be estimated"):
-        fit.contrast("u")
+    with pytest.warns(bg.BayesGLMWarning, match="not estimable"):
+        assert fit.contrast("u").isna().all(axis=None)
