@@ -52,8 +52,11 @@ class _Candidates(NamedTuple):
 
 def _largest(criteria: NDArray) -> NDArray:
     """The candidates with the largest distinct positive values of each criterion, since equal rows need one probe."""
-    distinct = (np.unique(line.clip(0), return_index=True) for line in np.nan_to_num(criteria))
-    return np.unique(np.concatenate([first[values > 0][-PROBED:] for values, first in distinct]))
+    chosen = []
+    for line in np.nan_to_num(criteria):
+        high = np.flatnonzero((line >= np.unique(line)[-PROBED:].min(initial=np.inf)) & (line > 0))
+        chosen.append(high[np.unique(line[high], return_index=True)[1]])
+    return np.unique(np.concatenate(chosen))
 
 
 def _loosest_of(*parts: _Candidates) -> _Candidates:
@@ -99,7 +102,6 @@ def require_precision(values: NDArray, whitening: Whitening) -> float:
 
 def beyond_precision() -> BayesGLMError:
     return BayesGLMError(
-        "the posterior is too narrow to draw from: rounding error hides its shape, because the counts are huge or the "
-        "residuals tiny beside the response; use fit(), subtract a constant from a normal response, or give huge "
-        "counts a continuous family such as 'gamma'"
+        "rounding error hides the posterior's shape, because the counts are huge or the residuals are tiny beside the "
+        "response; use fit(), subtract a constant from a normal response, or give huge counts family='gamma'"
     )

@@ -153,7 +153,8 @@ def test_find_map_gives_the_fit(family):
 
 
 def test_the_model_reads_well():
-    text = samples.model("normal", priors={"*": Normal(0, 5), "sigma": HalfNormal(2)}).to_pymc().str_repr()
+    priors = {"Intercept": Normal(0, 5), "*": Normal(0, 5), "sigma": HalfNormal(2)}
+    text = samples.model("normal", priors=priors).to_pymc().str_repr()
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert [line.split("(")[0] for line in lines] == ["coef ~ Normal", "sigma ~ HalfNormal", "y ~ Normal"]
 
