@@ -30,7 +30,9 @@ def assert_follows(draws, distribution):
     ],
 )
 def test_draws_follow_explicit_priors(prior, distribution):
-    draws = prior_draws(bg.GLM("z ~ x", DATA, priors={"x": Cauchy(1, 2), "*": StudentT(4, -1, 3), "sigma": prior}))
+    draws = prior_draws(
+        bg.GLM("z ~ x", DATA, priors={"x": Cauchy(1, 2), "Intercept": StudentT(4, -1, 3), "sigma": prior})
+    )
     assert_follows(draws["coef"].sel(term="Intercept"), stats.t(4, -1, 3))
     assert_follows(draws["coef"].sel(term="x"), stats.cauchy(1, 2))
     assert_follows(draws["sigma"], distribution)
