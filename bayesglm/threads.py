@@ -94,3 +94,10 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any], blas: bool =
 def shares(array: NDArray) -> list[NDArray]:
     """Views of a large array's rows, one for each core."""
     return np.array_split(array, min(cores(), len(array))) if array.size >= SHARED_FROM else [array]
+
+
+def over_columns(function: Callable[[Any], T], columns: Sequence[Any], rows: int) -> list[T]:
+    """The results in order, from threads if the columns are long. BLAS's own would keep spinning afterwards."""
+    with single_threaded_blas():
+        long = rows * len(columns) >= SHARED_FROM
+        return list(in_parallel(function, columns) if long else (quietly(function, column) for column in columns))

@@ -41,7 +41,7 @@ def test_embedded_data_equals_its_source(name):
         (lambda data: bg.GLM("k ~ x", data, "poison"), "did you mean 'poisson'"),
         (lambda data: bg.GLM("k ~ x", data, "poisson", "logit"), "'log', 'identity', 'sqrt'"),
         (lambda data: bg.GLM("k ~ dose", data), "'dose'"),
-        (lambda data: bg.GLM("z ~ x", data, "poisson"), "'z' must hold whole numbers"),
+        (lambda data: bg.GLM("z ~ x", data, "poisson").fit(), "'z' must hold whole numbers"),
         (lambda data: bg.GLM("z ~ x", data, priors="week"), "did you mean 'weak'"),
         (lambda data: bg.GLM("z ~ x", data).fit(se="HC3"), "'robust'"),
         (lambda data: bg.GLM("z ~ x", data).sample(0), "draws must be"),

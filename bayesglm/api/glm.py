@@ -210,7 +210,8 @@ class GLM:
     def sample(self, draws: int = 1000, *, chains: int = 4, seed: Any = None, engine: str = "native") -> Posterior:
         """Draw from the posterior by NUTS.
 
-        Every run is diagnosed. A poor one is run again with more care, and warns if it stays poor.
+        Every run is diagnosed. A slow one is lengthened, a divergent one is run again with more care, and one that
+        stays poor warns.
 
         Parameters
         ----------
@@ -232,7 +233,7 @@ class GLM:
         return Posterior(self._trained(), *result)
 
     def approximate(self, draws: int = 4000, *, seed: Any = None) -> Posterior:
-        """Draw from the Laplace approximation and correct it by importance sampling, in one pass over the rows.
+        """Draw from the Laplace approximation and correct it by importance sampling, in two passes over the rows.
 
         It suits large data. If the correction is unreliable it refuses, and `sample` is the way.
 

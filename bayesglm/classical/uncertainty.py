@@ -56,15 +56,10 @@ def has_free_scale(family: Family) -> bool:
     return family.has_dispersion or family.quadratic
 
 
-def precision_power(family: Family) -> float:
-    """The power of a positive `aux` that is an observation's precision. A covariance holds standard deviations."""
-    return getattr(family.aux, "power", -2.0)
-
-
 def precision(layout: Layout, parameters: NDArray) -> float:
     """One over the dispersion at the joint maximum, and 1 for a family that has none."""
     family = layout.family
-    return layout.aux_values(parameters)[0] ** precision_power(family) if family.has_dispersion else 1.0
+    return layout.aux_values(parameters)[0] ** family.aux.power if family.has_dispersion else 1.0
 
 
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:

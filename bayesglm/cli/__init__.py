@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = parse(argv)
         with warnings.catch_warnings():
-            warnings.simplefilter("default", BayesGLMWarning)
+            warnings.simplefilter("once", BayesGLMWarning)
             warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
             importlib.import_module(f"bayesglm.cli.{options.command}").run(options)
     except KeyboardInterrupt:

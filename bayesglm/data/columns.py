@@ -180,8 +180,8 @@ def quoted(name: str) -> str:
 
 
 def folded(label: str) -> str:
-    """What two spellings share if they differ only in case or spaces."""
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split())
+    """What two spellings share if they differ only in case, spaces or a final period."""
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
 
 
 def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None:
@@ -205,8 +205,8 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
         first = seen.setdefault(folded(labels.levels[code]), code)
         if first != code:
             raise BayesGLMError(
-                f"column {show(name)} has labels that differ only in case or spaces: {labels.cell(code, rows)} and "
-                f"{labels.cell(first, rows)}; spell them alike, {way_out}"
+                f"column {show(name)} has labels that differ only in case or spaces, or by a final period: "
+                f"{labels.cell(code, rows)} and {labels.cell(first, rows)}; spell them alike, {way_out}"
             )
 
 
@@ -214,7 +214,7 @@ def missing_cells(name: str, column: Column, rows: Sequence[Any]) -> NDArray | N
     """Where a column has no value, or None if it is complete. An infinite value is refused."""
     if isinstance(column, Labels):
         return column.codes < 0 if len(column.codes) and column.codes.min() < 0 else None
-    if column.dtype.kind != "f" or np.isfinite(column).all():
+    if column.dtype.kind != "f" or np.isfinite(np.dot(column, column)) or np.isfinite(column).all():
         return None
     Cells(name, column, rows).require(~np.isinf(column), "be finite", "correct it, or mark it as missing")
     return np.isnan(column)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from bayesglm.data.columns import Labels
 from bayesglm.data.table import Table, column_names
 from bayesglm.errors import BayesGLMError, show
+from bayesglm.linalg.matrices import product
+from bayesglm.threads import single_threaded_blas
 
 WEIGHTS = np.random.default_rng(0).uniform(1, 2, 1 << 15)  # unequal, so that a sum depends on the order of the rows
 MOST_RUNS = 200  # a wider frame's columns are checked in runs, since taking each out costs more than reading it
@@ -24,11 +26,12 @@ def fingerprint(values: NDArray) -> int:
     Weighted sums cost a fraction of a checksum. A NaN would hide the rest of its sum, so its run is checksummed whole.
     """
     checksum = 0
-    for start in range(0, len(values), len(WEIGHTS)):
-        run = values[start : start + len(WEIGHTS)]
-        if run.dtype == float and np.isfinite(sums := np.einsum("i...,i->...", run, WEIGHTS[: len(run)])).all():
-            run = sums
-        checksum = zlib.crc32(run.tobytes("A"), checksum)
+    with single_threaded_blas(), np.errstate(all="ignore"):  # the sums must come in the same order every time
+        for start in range(0, len(values), len(WEIGHTS)):
+            run = values[start : start + len(WEIGHTS)]
+            if run.dtype == float and np.isfinite(sums := product(WEIGHTS[: len(run)], run)).all():
+                run = sums
+            checksum = zlib.crc32(run.tobytes("A"), checksum)
     return checksum
 
 

@@ -15,10 +15,6 @@ from bayesglm.linalg.matrices import Matrix, gram, is_sparse, product
 from bayesglm.model.layout import layout_of
 
 
-def split(family: Family, parameters: NDArray) -> tuple[NDArray, NDArray]:
-    return layout_of(family, (len(parameters) - family.aux.size) // family.width).split(parameters)
-
-
 def _at(family: Family, parameters: NDArray, block: Block) -> tuple[NDArray, NDArray]:
     """η and the values of `aux`."""
     coef, aux = layout_of(family, block.X.shape[1]).split(parameters)

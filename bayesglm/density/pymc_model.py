@@ -144,7 +144,7 @@ class _Builder:
     def _row(self, j: int) -> NDArray:
         """The combination of the parameters on which parameter j's prior is stated."""
         row, entry = np.zeros(self.prior.size), self.entries.get(j)
-        linear = entry.linear if entry and entry.weak else {j: 1.0}
+        linear = entry.linear if entry and (entry.weak or self.prior.is_coefficient(entry)) else {j: 1.0}
         row[list(linear)] = list(linear.values())
         return row
 

@@ -46,7 +46,7 @@ class Family(ABC):
     has_dispersion: ClassVar[bool] = False  # whether `row` is a precision times a function of η
     resolution: ClassVar[float] = 0.0  # the relative residual under which a fit is exact; 0 if it never is
     improper_links: ClassVar[tuple[str, ...]] = ()  # under which flat priors leave the posterior improper
-    tests_by_deviance: ClassVar[bool] = False  # whether R tests a term by the deviance, with `aux` held as it is
+    profile_holds_aux: ClassVar[bool] = False  # whether R profiles a coefficient with `aux` held at its estimate
     overdispersion_remedy: ClassVar[str] = ""
 
     aux: Auxiliary = Auxiliary()

@@ -118,7 +118,8 @@ class Canonical(Scalar):
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
         (y,) = response
         if self.discrete:
-            y.require(y.values == np.floor(y.values), f"hold whole numbers for family={self.name!r}")
+            y = y.rounded()
+            y.require(y.is_whole, f"hold whole numbers for family={self.name!r}")
         with np.errstate(all="ignore"):
             t, base = self.sufficient_statistic(y.values), self.log_base_measure(y.values)
         supported = (t >= self.bounds[0]) & (t <= self.bounds[1]) & np.isfinite(t + base)
@@ -156,7 +157,7 @@ class Dispersed(Canonical):
     aux: Positive
     size_keyword = "variance_weights"
     has_dispersion = True
-    tests_by_deviance: ClassVar[bool] = True
+    profile_holds_aux: ClassVar[bool] = True
     resolution = 1e-7  # the deviance is a difference of terms of order one, and holds the residual's square
 
     def _terms(self) -> Terms:

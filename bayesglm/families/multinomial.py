@@ -67,12 +67,11 @@ class Multinomial(Softmax):
         return share[..., None] * (np.eye(share.shape[-1]) - share[..., None, :])
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
-        for y in response:
-            y.require_counts("for family='multinomial'", "for shares, use family='dirichlet'")
-        counts = np.stack([y.values for y in response])
+        purpose, advice = "for family='multinomial'", "for shares, use family='dirichlet'"
+        counts = np.stack([y.require_counts(purpose, advice).values for y in response])
         total = counts.sum(0)
         if size:
-            size.require(size.values == total, "equal the sum of the counts", "leave out trials=")
+            size.require(size.rounded().values == total, "equal the sum of the counts", "leave out trials=")
         return counts / np.maximum(total, 1), total
 
     def recorded(self, y: NDArray, size: Real) -> NDArray:

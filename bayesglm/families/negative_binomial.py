@@ -47,7 +47,7 @@ class NegativeBinomial(Scalar):
     aux = Theta("theta")
     bounds = (0.0, np.inf)
     discrete = True
-    tests_by_deviance = True
+    profile_holds_aux = True
     terms = staticmethod(terms)
 
     def parameter(self, mean: Real) -> Real:

@@ -40,7 +40,7 @@ class Normal(Dispersed):
     links: ClassVar = {"identity": unchanged, "log": from_log, "inverse": from_inverse}
     aux = Positive("sigma", power=-2.0)
     mergeable = False
-    tests_by_deviance = False
+    profile_holds_aux = False
     resolution = 4e-15
     improper_links = ("log", "inverse")
 

@@ -26,6 +26,7 @@ from bayesglm.formula.functions import Expansion
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.parser import Formula, parse_formula
 from bayesglm.formula.predictors import FormulaPredictors
+from bayesglm.threads import over_columns
 
 WEIGHTS = ("frequency_weights", "variance_weights", "sampling_weights")
 KEYWORDS = ("trials", "offset", "exposure", *WEIGHTS)  # the roles that a column may have
@@ -110,8 +111,10 @@ class Selection:
 
 
 def complete_rows(table: Table, matrix_names: Sequence[str] = ()) -> Selection:
-    gaps = {name: missing_cells(name, column, table.index) for name, column in table.columns.items()}
-    missing = {name: cells for name, cells in gaps.items() if cells is not None}
+    gaps = over_columns(
+        lambda name: missing_cells(name, table.columns[name], table.index), [*table.columns], len(table)
+    )
+    missing = {name: cells for name, cells in zip(table.columns, gaps) if cells is not None}
     if table.matrix is not None:
         missing |= missing_in_matrix(table.matrix, matrix_names, table.index)
     if not missing:
@@ -132,14 +135,14 @@ def training_rows(plan: Plan, table: Table, rules: ResponseRules, names: Sequenc
     for keyword in (keyword for keyword in (*WEIGHTS, "trials") if keyword in plan.roles):
         cells = evaluate.numbers(plan.roles[keyword])
         if keyword == "trials":
-            cells.require_counts("as trials")
+            cells = cells.require_counts("as trials")
         elif keyword == "frequency_weights":
             advice = "use sampling_weights for survey weights, or variance_weights for precisions"
-            cells.require_counts("as frequency_weights", advice)
+            cells = cells.require_counts("as frequency_weights", advice)
         cells.require(cells.values >= 0, f"not be negative as {keyword}")
         empty.append(cells.values == 0)
     if rules.size_keyword == "trials":
-        counted = np.logical_or.reduce([evaluate.numbers(y).values != 0 for y in plan.response])
+        counted = np.logical_or.reduce([evaluate.numbers(y).rounded().values != 0 for y in plan.response])
         empty.append(~counted & (empty.pop() if "trials" in plan.roles else True))
     if not any(rows.any() for rows in empty):
         return table, selection
@@ -222,9 +225,9 @@ def learn_spec(
     """Learn levels and transforms from complete rows, which stand for `rows` in all."""
     predictors: FormulaPredictors | MatrixPredictors
     table = evaluate.table
-    for name in plan.measured_columns:
-        if not isinstance(column := table.columns[name], Labels) and name not in orders:
-            refuse_fill_values(name, column, table.index)
+    measured = [(name, table.columns[name]) for name in plan.measured_columns if name not in orders]
+    numbers = [(name, column) for name, column in measured if not isinstance(column, Labels)]
+    over_columns(lambda pair: refuse_fill_values(pair[0], pair[1], table.index), numbers, len(table))
     outcomes = _outcomes(plan, evaluate, rules, orders)
     advice = "group them, or choose a family for measurements or counts"
     limits.require_within(

@@ -129,6 +129,3 @@ def _without_ties(penalty: Penalty, stages: tuple[NDArray, ...]) -> tuple[Penalt
     if not tied.any():
         return penalty, None
     return Penalty(penalty.J[~tied], penalty.weights[~tied]), Penalty(penalty.J[tied], penalty.weights[tied])
-
-
-Factorization = Cholesky

@@ -69,7 +69,7 @@ class Observations:
                 f"{purpose} needs the rows in one process, and a Dask frame is never gathered; "
                 "use fit() or approximate(), or build the model on frame.compute()"
             )
-        list(in_parallel(SealedTable.open, self.shared, blas=False))
+        list(in_parallel(SealedTable.open, self.shared))
         return self.table
 
     def rows_used(self) -> pd.Series:
@@ -212,11 +212,11 @@ def assemble(
     runs = slices(len(table), row_bytes, spec.predictors.is_sparse)
     parts, code = [table[run] for run in runs] if len(runs) > 1 else [table], partial(code_block, spec, family)
     if len(table) * row_bytes > limits.KEEP_BYTES:
-        sealed = list(in_parallel(SealedTable, parts, blas=False))
+        sealed = list(in_parallel(SealedTable, parts))
         rows = Rows(sealed, len(table), partial(_code_sealed, spec, family))
         rows.reduce(len)  # bad cells are refused now, not in the first fit
     elif is_shared:  # each run is sealed while it is in the cache
-        sealed, blocks = map(list, zip(*in_parallel(lambda part: (SealedTable(part), code(part).detached()), parts)))
+        blocks, sealed = map(list, zip(*in_parallel(lambda part: (code(part).detached(), SealedTable(part)), parts)))
         rows = Rows.of(*blocks)
     else:
         rows = Rows.of(*in_parallel(code, parts))
@@ -233,7 +233,7 @@ def rescale_counts(factor: float, block: Block) -> Block:
 
 def frequencies_in(plan: Plan, table: Table) -> NDArray | None:
     role = plan.roles.get("frequency_weights")
-    return Evaluator(table, {}).numbers(role).values if role else None
+    return Evaluator(table, {}).numbers(role).rounded().values if role else None
 
 
 def bind(kind: type[Family], link: str | None, spec: Spec) -> Family:

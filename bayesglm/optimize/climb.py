@@ -13,6 +13,7 @@ from bayesglm.linalg.root import Root
 from bayesglm.optimize.jeffreys import maximize_penalized
 from bayesglm.optimize.newton import Ascent, maximize
 from bayesglm.optimize.problem import INFINITE_LOG, Problem
+from bayesglm.optimize.secant import hessian_cost, secant_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +36,27 @@ class Mode:
 def climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode, Ascent]:
     family, layout, prior = problem.family, problem.layout, problem.prior
     flat_aux = not (prior.proper[prior.layout.aux].any() or objective.prior.slope.any())
-    solve: Callable[..., Ascent] = maximize_penalized if prior.jeffreys and not family.quadratic else maximize
 
     def limit(parameters: NDArray) -> str:
         return family.at_limit(layout.aux_values(parameters), problem.centre) if flat_aux else ""
 
-    ascent = solve(objective, start, give_up=lambda parameters: bool(limit(parameters)))
+    def solve(objective: Objective, start: NDArray, give_up: Callable[[NDArray], bool]) -> Ascent:
+        if prior.jeffreys and not family.quadratic:
+            return maximize_penalized(objective, start, give_up=give_up)
+        if hessian_cost(objective) == 1:
+            return maximize(objective, start, give_up=give_up)
+        if start is problem.start and problem.pilot and not objective.fixed_aux:
+            start = secant_steps(objective, start, problem.pilot)
+        return maximize(
+            objective, start, give_up=give_up, shortcut=lambda at: secant_steps(objective, at, at.curvature.solve)
+        )
+
+    ascent = solve(objective, start, lambda parameters: bool(limit(parameters)))
     if reason := limit(ascent.parameters):
         objective = replace(objective, fixed_aux=True)
-        ascent = solve(objective, layout.pack(coef=layout.read("coef", ascent.parameters), aux=INFINITE_LOG))
+        ascent = solve(
+            objective, layout.pack(coef=layout.read("coef", ascent.parameters), aux=INFINITE_LOG), lambda _: False
+        )
     return Mode(ascent.parameters, ascent.point, objective, reason), ascent
 
 

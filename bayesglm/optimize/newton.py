@@ -51,8 +51,12 @@ def maximize(
     iterations: int = 200,
     held: NDArray | None = None,
     give_up: Callable[[NDArray], bool] = lambda _: False,
+    shortcut: Callable[[Point], NDArray] | None = None,
 ) -> Ascent:
-    """Climb from `start`, keeping the linear combination `held` of the parameters as it is there."""
+    """Climb from `start`, keeping the linear combination `held` of the parameters as it is there.
+
+    A `shortcut` is a cheaper way up from a point. Where it does not move, Newton's own step is taken.
+    """
     with np.errstate(all="ignore"):
         point = function.evaluate(start)
         step, previous = np.zeros_like(point.gradient), np.inf
@@ -64,6 +68,11 @@ def maximize(
             decrement = point.gradient @ step
             if decrement < tolerance or STALLED * previous < decrement < NOISE:
                 return Ascent(point, step, point.curvature.definite or held is not None)
+            if shortcut and decrement > TRUSTED and (higher := shortcut(point)) is not point.parameters:
+                point, previous = function.evaluate(higher), decrement
+                if not point.finite or give_up(higher):
+                    break
+                continue
             unresolved = NOISE < decrement < COARSEST and decrement < _resolution(point)
             if unresolved or (following := _line_search(function, point, step, decrement)) is None:
                 return Ascent(point, step, decrement < min(_resolution(point), COARSEST))

@@ -1,5 +1,6 @@
 """A model made ready for optimizers and samplers: well-conditioned rows, its prior in their terms, and a start."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -49,6 +50,7 @@ class Problem:
     squares: NDArray  # the internal columns' weighted sums of squares, roughly
     exact: bool = False  # whether some coefficients leave no residual
     determined: bool = True  # whether the rows alone determine the coefficients
+    pilot: Callable[[NDArray], NDArray] | None = None  # solves with the curvature that a sample of the rows suggests
 
     @property
     def rank(self) -> int:
@@ -128,10 +130,15 @@ def _from_pilot(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDA
     coef = layout.read("coef", ascent.parameters)
     if not ascent.converged or (family.bounded and not replace(pilot, rows=rows).margin(coef) > 0):
         return None
-    squares, is_sparse = equations.squares * rows.n / pilot.rows.n, data.spec.predictors.is_sparse
+    share, is_sparse = pilot.rows.n / rows.n, data.spec.predictors.is_sparse
+    start, squares, solve = ascent.parameters, equations.squares / share, partial(_solve, ascent.point.curvature, share)
     return Problem(
-        family, rows, prior, data.nobs, is_sparse, Basis(), diagonal, ascent.parameters, pilot.centre, squares
+        family, rows, prior, data.nobs, is_sparse, Basis(), diagonal, start, pilot.centre, squares, pilot=solve
     )
+
+
+def _solve(curvature: Cholesky | Operator, share: float, gradient: NDArray) -> NDArray:
+    return share * curvature.solve(gradient)
 
 
 def _from_least_squares(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDArray) -> Problem:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.classical.quasi import require_likelihood
 from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
@@ -42,6 +43,7 @@ class Result(ABC):
     """The methods of both `Fit` and `Posterior`."""
 
     model: Trained
+    _why_no_likelihood = ""  # the first cell of a count that is not whole, which only a fit allows
 
     @property
     @abstractmethod
@@ -83,6 +85,11 @@ class Result(ABC):
     def _without_uncertainty(self) -> str:
         """Why no interval can be given, if none can."""
         return ""
+
+    @property
+    def _why_no_interval(self) -> str:
+        """Why a row's interval is NaN, if the cause lies in the uncertainty."""
+        return self._without_uncertainty
 
     @property
     def _lacks_distribution(self) -> bool:
@@ -215,7 +222,7 @@ class Result(ABC):
         cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation")
         labels = () if one_label else family.means
         parts = self._mean_bounds(cases, prob) if kind == "mean" else self._observation_bounds(cases, prob)
-        bounds = cases.in_place(parts, (2, len(labels) or 1), self._without_uncertainty)
+        bounds = cases.in_place(parts, (2, len(labels) or 1), self._why_no_interval)
         return as_interval(labels_of(family, bounds) if one_label else bounds, labels, cases.index)
 
     def _observation_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
@@ -266,6 +273,7 @@ class Result(ABC):
         (100, 2)
         """
         require_count("draws", draws)
+        require_likelihood(self._why_no_likelihood, "simulate()")
         if self._lacks_distribution:
             raise BayesGLMError(
                 "a quasi-likelihood has no distribution to draw from; use interval(kind='observation'), "

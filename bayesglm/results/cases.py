@@ -209,12 +209,12 @@ def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | N
     if role is None and family.size_keyword == "trials":
         if not all(name in table.columns for y in model.spec.plan.response for name in y.columns):
             raise BayesGLMError("new counts need a number of trials; pass trials=")
-        return np.sum([evaluate.numbers(y).values for y in model.spec.plan.response], axis=0)
+        return np.sum([evaluate.numbers(y).rounded().values for y in model.spec.plan.response], axis=0)
     if role is None:
         return None
     cells = replace(evaluate.numbers(role), name=role.name.replace(GIVEN_TRIALS, "trials"))
     if family.discrete:
-        cells.require_counts("as trials")
+        cells = cells.require_counts("as trials")
     else:
         cells.require(cells.values > 0, "be positive as a variance weight")
     return cells.values

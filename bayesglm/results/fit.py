@@ -215,7 +215,7 @@ class BaseFit(WaldResult):
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
             )
-        hold_aux = model.is_flat and (has_free_scale(family) or family.tests_by_deviance)
+        hold_aux = model.is_flat and (has_free_scale(family) or family.profile_holds_aux)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
         if (key := f"profile at {drop}") not in model.known:
             model.known[key] = profile_limits(model.problem("a profile interval"), drop, hold_aux)
@@ -321,17 +321,23 @@ class BaseFit(WaldResult):
         if not model.is_flat:
             intervals = "" if options.get("interval") == "profile" else " and intervals"
             lines.append(f"standard errors{intervals} are from the Laplace approximation")
-        notes = [note for note in (self._limit, self._unseen_note(), *self.notes) if note]
-        return heading(model), table, [*lines, *(f"note: {note}" for note in notes)]
+        return heading(model), table, [*lines, *self._alerts]
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the estimates should know, such as that the data is over-dispersed."""
-        model = self.model
+        model, notes = self.model, [note for note in (self._limit, self._unseen_note()) if note]
         # Robust errors, and those scaled by Pearson's dispersion, allow for the scatter already.
-        if self._uncertainty.kind != "model" or self._scale_df < np.inf or not may_be_overdispersed(model):
-            return []
-        return [] if self._limit else overdispersion(model, self._parameters, self._figure("pearson"))
+        if notes or self._uncertainty.kind != "model" or self._scale_df < np.inf or not may_be_overdispersed(model):
+            return notes
+        return overdispersion(model, self._parameters, self._figure("pearson"))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds no rows of a Dask frame, so what needs them is computed first."""
+        if self.model.data is not None and self.model.data.table is None:
+            self._figures.update({name: self._figure(name) for name in FIGURES})
+            self.model.known["signature"] = self.model.signature
+        return self.__dict__
 
     def _unseen_note(self) -> str:
         if self._uncertainty.unseen is None:

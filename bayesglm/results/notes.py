@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.uncertainty import precision_power, residual_df
+from bayesglm.classical.uncertainty import residual_df
 from bayesglm.model.model import Model
 
 MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too small
@@ -30,7 +30,7 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
         return []
     material, remedy = MATERIAL, family.overdispersion_remedy
     if family.has_dispersion:
-        pearson *= np.exp(model.layout.read("aux", parameters).item() * precision_power(family))
+        pearson *= np.exp(model.layout.read("aux", parameters).item() * family.aux.power)
         material, remedy = MATERIAL_TAILS, 'fit() with priors="flat" widens the errors to match, as does se="robust"'
     if not (pearson > material * spare and special.chdtrc(spare, pearson) < LEVEL):
         return []

@@ -127,11 +127,9 @@ def _columns(cases: Cases, data: Any, names: list[str], required: bool) -> dict[
     own = {name: column_of(cases, name) for name in names if name in held}
     if not (rest := [name for name in names if name not in held]):
         return own
-    if data is None:
-        training = model.observations("by=")
-        frame, used = training.frame, training.selection.used
-    else:
-        frame, used = as_frame(data) if is_frame(data) else None, cases.complete
+    if data is None and required:
+        return own | model.observations("by=").other_columns(rest, "by=", "pass data= with that column")
+    frame, used = as_frame(data) if is_frame(data) else None, cases.complete
     if not required:
         rest = [name for name in rest if frame is not None and name in column_names(frame)]
     elif frame is None:

@@ -100,7 +100,8 @@ class BasePosterior(Result):
     def _pearson(self) -> float:
         """Pearson's statistic at the posterior mean. It is NaN if no note needs it, or if the rows are gone."""
         model, known = self.model, self.model.known
-        if "pearson" not in known and model.data and may_be_overdispersed(model) and self.diagnostics.method != "prior":
+        needed = may_be_overdispersed(model) and self.diagnostics.method != "prior"
+        if needed and model.data and np.isnan(known.get("pearson", np.nan)):
             known["pearson"] = model.data.rows.reduce(partial(pearson, model.family, self._points.mean(0)))
         return float(known.get("pearson", np.nan))
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from bayesglm.classical.quasi import require_likelihood
-from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, precision_power
+from bayesglm.classical.uncertainty import Uncertainty, has_free_scale
 from bayesglm.density.rows import row_covariances
 from bayesglm.errors import warn
 from bayesglm.families import Family
@@ -55,7 +55,6 @@ class WaldResult(Result):
 
     _parameters: NDArray
     _uncertainty: Uncertainty
-    _why_no_likelihood: str
 
     @property
     def _root(self) -> Root:
@@ -87,6 +86,10 @@ class WaldResult(Result):
     @property
     def _without_uncertainty(self) -> str:
         return "the fit has no standard errors" if self._uncertainty.root is None else ""
+
+    @property
+    def _why_no_interval(self) -> str:
+        return self._without_uncertainty if self._uncertainty.unseen is None else self._uncertainty.why_unseen
 
     def _critical(self, prob: float) -> float:
         return _critical(self._uncertainty.df, prob)
@@ -207,7 +210,7 @@ class WaldResult(Result):
             steps[:, layout.located] *= np.sqrt(ratio)
             if scale_df < np.inf:
                 ratio = ratio if scale_df == df else scale_df / rng.chisquare(scale_df, (draws, 1))
-                steps[:, layout.logged] = -np.log(ratio * self.model.nobs / scale_df) / precision_power(layout.family)
+                steps[:, layout.logged] = -np.log(ratio * self.model.nobs / scale_df) / layout.family.aux.power
         return self._parameters + steps
 
     @property

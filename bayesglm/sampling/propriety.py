@@ -48,7 +48,7 @@ def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None
         informative, spare = data.rows.reduce(partial(_informative_rows, family)), 0.0
     else:
         # Towards zero precision each row beyond the flat coefficients gives one power of the standard deviation.
-        powers = np.arange(family.width) - 2 * slope[family.aux.logged] / getattr(family.aux, "power", -2.0)
+        powers = np.arange(family.width) - 2 * slope[family.aux.logged] / family.aux.power
         informative, spare = problem.nobs, powers.max()
     if informative <= flat + spare:
         raise BayesGLMError(

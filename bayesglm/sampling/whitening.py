@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.density.objective import PriorTerms
-from bayesglm.linalg.cholesky import Factorization
+from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.iterative import Operator
 from bayesglm.linalg.root import Root
 from bayesglm.optimize.mode import Mode
-from bayesglm.optimize.problem import Problem
+from bayesglm.optimize.problem import NEWTON_LIMIT, Problem
 
 FUNNEL_ROWS = 40  # for each coefficient; with more, the dispersion is known too well to matter
 
@@ -54,7 +54,7 @@ class Whitening:
 def whiten(problem: Problem, mode: Mode) -> Whitening:
     assert mode.point is not None
     curvature, size = mode.point.curvature, len(mode.parameters)
-    if isinstance(curvature, Operator):
+    if isinstance(curvature, Operator) or problem.dense_size > NEWTON_LIMIT:
         # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
         return Whitening(mode.parameters, Root.diagonal(abs(curvature.diagonal) ** -0.5))
     if problem.family.has_dispersion and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
@@ -67,7 +67,7 @@ def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
     centre, power = mode.parameters, problem.family.aux.power  # type: ignore[attr-defined]
     given_aux = replace(mode.objective, fixed_aux=True)
     curvature = given_aux.evaluate(centre).curvature
-    assert isinstance(curvature, Factorization)
+    assert isinstance(curvature, Cholesky)
     root = curvature.root.panel[coef, coef]
     shares, scores = np.ones(len(root)), np.zeros(len(root))
     terms: PriorTerms = mode.objective.prior

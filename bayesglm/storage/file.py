@@ -33,8 +33,8 @@ def load(
     as_fit: type[fit.Restored],
     as_posterior: type[posterior.Restored],
 ) -> fit.Restored | posterior.Restored:
-    with netcdf.reading(path) as (document, arrays):
-        model = specification.restore(document["model"], arrays, family)
+    with netcdf.reading(path) as (document, arrays, version):
+        model = specification.restore(document["model"], arrays, family, version)
         if "data" in document:
             model = training.restore(document["data"], arrays, model)
         if "fit" in document:

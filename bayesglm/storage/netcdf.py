@@ -109,8 +109,8 @@ def _unread(part: Any, path: str = "") -> Iterator[str]:
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
-    """The file's contents. Whatever fails while the block interprets them is reported as a fault of the file.
+def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays, int]]:
+    """The file's contents and version. Whatever fails while the block interprets them is a fault of the file.
 
     The block must read every key and array, or else a later release has saved a part of the model that it would lose.
     """
@@ -119,8 +119,8 @@ def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
         with open(os.path.expanduser(path), "rb") as file:
             if not file.peek().startswith(b"\x89HDF"):
                 raise BayesGLMError("it is not a file that bayesglm saved; load() reads what a result's save() wrote")
-            document, arrays = off_the_main_thread(partial(_decode, file.read()))
-        yield document, arrays
+            document, arrays, version = off_the_main_thread(partial(_decode, file.read()))
+        yield document, arrays, version
         spare = {name for name in arrays if name.partition("/")[0] in SPARE_GROUPS}
         if unknown := [*_unread(document), *sorted(arrays.keys() - arrays.asked - spare)]:
             raise BayesGLMError(
@@ -136,7 +136,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
         ) from error
 
 
-def _decode(content: bytes) -> tuple[Document, Arrays]:
+def _decode(content: bytes) -> tuple[Document, Arrays, int]:
     import h5py
 
     if b"bayesglm" not in content:
@@ -158,7 +158,7 @@ def _decode(content: bytes) -> tuple[Document, Arrays]:
         datasets = {f"{group}/{name}": dataset for group in root for name, dataset in root[group].items()}
         # A scale is a dimension or its labels, which the document has too.
         arrays = Arrays((name, _values(dataset, content)) for name, dataset in datasets.items() if not dataset.is_scale)
-    return json.loads(text, object_hook=Record if is_whole else None), arrays
+    return json.loads(text, object_hook=Record if is_whole else None), arrays, version
 
 
 def _values(dataset: Any, content: bytes) -> NDArray:

@@ -25,6 +25,7 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
         "rerun": diagnostics.rerun,
         "scheme": diagnostics.scheme,
         "lengthened": diagnostics.lengthened,
+        "pearson": number(posterior._pearson),
         "memory_order": netcdf.memory_order(posterior._parameters),
         "sample_stats": list(posterior._statistics),
     }
@@ -58,5 +59,6 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
         scheme=saved.get("scheme"),  # format 1 has neither of these
         lengthened=saved.get("lengthened", False),
     )
+    model.known["pearson"] = float(saved.get("pearson", np.nan))
     statistics = {name: arrays[f"sample_stats/{name}"] for name in saved["sample_stats"]}
     return kind(model, netcdf.laid_out(parameters, saved["memory_order"]), statistics, diagnostics)

@@ -10,6 +10,7 @@ import numpy as np
 from bayesglm import priors
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
+from bayesglm.families.binomial import Shares
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
@@ -25,7 +26,11 @@ from bayesglm.storage.netcdf import Arrays, Document, Variables
 def describe(model: Trained) -> tuple[Document, Variables]:
     family, selection = model.family, model.selection
     document = {
-        "family": {"name": family.name, "link": family.link.name, "built_in": type(family) in FAMILIES.values()},
+        "family": {
+            "name": family.name,
+            "link": family.link.name,
+            "built_in": type(family) in (*FAMILIES.values(), Shares),
+        },
         "outcomes": model.spec.outcomes,
         "design": _describe_design(model.spec),
         "terms": model.columns,
@@ -49,15 +54,16 @@ def describe(model: Trained) -> tuple[Document, Variables]:
     }
 
 
-def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None) -> Trained:
+def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None, version: int) -> Trained:
     kind, given, rows = _family(document["family"], own_family), document["priors"], document["rows"]
     spec = _restore_design(document["design"], document["terms"], tuple(document["outcomes"]), kind)
     aliased, vectors = np.array(document["aliased"], int), arrays.get("collinearity/vectors")
     null = None if vectors is None else NullSpace(vectors, arrays["collinearity/level"], arrays["collinearity/typical"])
+    priors = _restore_priors(given["given"])
     return Trained(
         spec=spec,
         family=bind(kind, document["family"]["link"], spec),
-        priors=_restore_priors(given["given"]),
+        priors=_with_intercept_named(priors, spec) if version == 1 else priors,
         prior_lines=dict(given["resolved"]),
         is_flat=given["flat"],
         n=rows["used"],
@@ -70,6 +76,15 @@ def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None) -
     )
 
 
+def _with_intercept_named(priors: Any, spec: Spec) -> Any:
+    """In format 1, a distribution under "*" covered the raw intercept too."""
+    constant = spec.predictors.constant
+    if not isinstance(priors, dict) or not isinstance(priors.get("*"), Prior) or constant is None:
+        return priors
+    names = np.array(spec.predictors.names)[constant != 0].tolist()
+    return {names[0]: priors["*"]} | priors if len(names) == 1 else priors
+
+
 def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
     name, is_built_in = saved["name"], saved["built_in"]
     if own_family is None and not is_built_in:
@@ -77,7 +92,7 @@ def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
             f"its family {show(name)} is your own, and a file holds no code; pass the class, as in "
             "bg.load(path, family=...)"
         )
-    kind = lookup(name if own_family is None else own_family)
+    kind = Shares if name == Shares.name else lookup(name if own_family is None else own_family)
     if kind.name != name:
         raise BayesGLMError(f"it was fitted with the family {show(name)}, not {show(kind.name)}")
     return kind

@@ -60,7 +60,7 @@ def test_a_model_refuses_what_needs_a_likelihood(name):
             call()
 
 
-@pytest.mark.parametrize("name", ["amounts", "successes"])
+@pytest.mark.parametrize("name", MODELS)
 def test_a_fit_refuses_what_needs_a_likelihood_also_when_loaded(name, tmp_path):
     fit = model_of(name).fit(se="robust")
     fit.save(tmp_path / "fit.nc")
@@ -69,12 +69,11 @@ def test_a_fit_refuses_what_needs_a_likelihood_also_when_loaded(name, tmp_path):
         for call in (
             *(lambda r, figure=figure: getattr(r, figure) for figure in ("loglik", "aic", "bic")),
             lambda r: r.interval(DATA, kind="observation"),
+            lambda r: r.simulate(DATA),
             lambda r: bg.compare({"a": r, "b": r}),
         ):
             with pytest.raises(bg.BayesGLMError, match=f"'{MODELS[name][0]}'.*row 0.*se=\"quasi\""):
                 call(result)
-        with pytest.raises(bg.BayesGLMError, match="likelihood"):
-            result.simulate(DATA)
 
 
 def test_amounts_in_a_dask_frame():
@@ -100,3 +99,5 @@ def test_whole_to_within_rounding_is_whole(family, error):
     rough["m"] = data["m"] * (1 - error)
     exact, found = (samples.model(family, data=rows, frequency_weights="w").fit() for rows in (data, rough))
     assert_allclose([*np.ravel(found.coef), found.aic], [*np.ravel(exact.coef), exact.aic], rtol=1e-9)
+    assert found.model.nobs == exact.model.nobs
+    assert found.simulate(rough, draws=5, seed=1).equals(exact.simulate(data, draws=5, seed=1))

@@ -57,7 +57,7 @@ def test_a_factor_has_no_errors_when_clustered_by_itself(family):
     # An ordinal model's middle classes rest on the gaps of the cutpoints, which all the clusters share.
     with unseen():
         assert fit.effects("g").loc[0, ["se", "lower", "upper"]].isna().all()
-    with unseen("NaN"):
+    with unseen():
         assert fit.interval().iloc[:, 0].isna().all()
 
 

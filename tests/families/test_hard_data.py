@@ -98,4 +98,4 @@ def test_a_response_outside_the_support_is_refused_by_row(family, value, complai
     data = samples.simulate(family, n=20)
     column = "y" if "y" in data else "a"
     with pytest.raises(bg.BayesGLMError, match=f"column '{column}.*{complaint}.*row 7"):
-        samples.model(family, data=data.assign(**{column: np.where(data.index == 7, value, data[column])}))
+        samples.model(family, data=data.assign(**{column: np.where(data.index == 7, value, data[column])})).fit()

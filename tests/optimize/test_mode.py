@@ -15,7 +15,7 @@ from bayesglm import limits, threads
 from bayesglm.density import conditioning
 from bayesglm.formula import predictors
 from bayesglm.model import observations
-from bayesglm.optimize import newton, problem
+from bayesglm.optimize import newton, problem, secant
 from bayesglm.priors import Normal
 
 
@@ -140,6 +140,7 @@ def test_every_strategy_gives_the_same_answer(family, priors, monkeypatch):
     strategies = {
         "dense": [(predictors, "SPARSE_FROM", 10**9)],
         "sparse": [],
+        "with every Hessian anew": [(secant, "COSTLY", np.inf)],
         "eliminated": [(conditioning, "DIAGONAL_FROM", 10)],
         "from a pilot": [(problem, "PILOT_ROWS", 1000), (problem, "PILOT_ROWS_PER_PARAMETER", 1)],
         "in a new basis": [(problem, "WELL_CONDITIONED", 0)],
