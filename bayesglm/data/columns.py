@@ -205,7 +205,7 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
         first = seen.setdefault(folded(labels.levels[code]), code)
         if first != code:
             raise BayesGLMError(
-                f"column {show(name)} has labels that differ only in case or spaces, or by a final period: "
+                f"column {show(name)} has labels that differ only by a final period, or in case or spaces: "
                 f"{labels.cell(code, rows)} and {labels.cell(first, rows)}; spell them alike, {way_out}"
             )
 

@@ -61,7 +61,10 @@ def _until_still(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, As
     for _ in range(FURTHER_STEPS):
         if not (ascent.converged and _is_moving(problem, ascent)):
             return mode, ascent
-        mode, ascent = climb(problem, replace(mode.objective, fixed_aux=False), ascent.parameters)
+        further, again = climb(problem, replace(mode.objective, fixed_aux=False), ascent.parameters)
+        if not again.converged and again.point.value < ascent.point.value + SAME_HEIGHT:  # only rounding moves it
+            return mode, ascent
+        mode, ascent = further, again
     return mode, replace(ascent, converged=False)
 
 

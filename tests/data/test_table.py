@@ -188,7 +188,7 @@ def test_numbers_as_text_are_refused_with_the_cell(cell, others):
     [
         (["1", "2", "3"], r"looks like numbers.*C\(`my g`\)"),
         (["1,5", "2,5", "3,5"], "row 0 is '1,5'"),
-        (["male", "Male", "female"], "differ only in case or spaces: row . is '[mM]ale' and"),
+        (["male", "Male", "female"], "differ only by a final period, or in case or spaces: row . is '[mM]ale' and"),
         (["a", "b", "a\xa0"], "differ only"),
         (["New York", "NewYork", "Paris"], "differ only"),
         (["é", "e\u0301", "e"], "differ only"),

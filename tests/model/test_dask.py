@@ -41,9 +41,9 @@ def compare_fits(formula, data, *model, cuts=(0, 7, 60, 60, 130), se="model", **
 
 def assert_same_refusal(formula, data, *model, cuts=(3, 3, 8), **options):
     with pytest.raises(bg.BayesGLMError) as local:
-        bg.GLM(formula, data, *model, **options)
+        bg.GLM(formula, data, *model, **options).fit()
     with pytest.raises(bg.BayesGLMError, match=re.escape(str(local.value))):
-        bg.GLM(formula, split(data, *cuts), *model, **options)
+        bg.GLM(formula, split(data, *cuts), *model, **options).fit()
 
 
 @pytest.mark.parametrize(("family", "link"), samples.FAMILY_LINKS)
