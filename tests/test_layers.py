@@ -6,8 +6,21 @@ import bayesglm
 
 PACKAGE = Path(bayesglm.__file__).parent
 LAYERS = [
-    *("version", "errors", "limits", "threads", "datasets", "linalg", "data", "formula", "families", "terms", "model"),
-    *("priors", "density", "optimize", "sampling", "classical", "results", "storage", "plots", "report", "api", "cli"),
+    *("version", "errors", "limits", "threads", "datasets", "linalg", "data", "formula", "families", "model"),
+    *(
+        "priors",
+        "density",
+        "optimize",
+        "marginal",
+        "sampling",
+        "classical",
+        "results",
+        "storage",
+        "plots",
+        "report",
+        "api",
+        "cli",
+    ),
 ]
 MODULES = {
     ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): file

@@ -10,11 +10,13 @@ import pandas as pd
 
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
-from bayesglm.classical.uncertainty import estimate_uncertainty
+from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty
 from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
 from bayesglm.families import Family, FamilyLike
 from bayesglm.families.binomial import Shares
+from bayesglm.marginal.estimate import estimate
+from bayesglm.marginal.problem import prepare_groups
 from bayesglm.model import observations
 from bayesglm.model.partitions import from_dask
 from bayesglm.optimize.mode import find_mode
@@ -164,7 +166,7 @@ class GLM:
             warn(f"not estimated, being collinear with earlier columns: {names}; such a coefficient is NaN")
         return Trained.of(self._data, self._priors, self._prior, self._problem)
 
-    def fit(self, *, se: str = "model", cluster: Any = None) -> Fit:
+    def fit(self, *, se: str = "model", cluster: Any = None, reml: bool = True, quadrature: int | None = None) -> Fit:
         """Find the posterior's mode by Newton's method. Under flat priors it is the maximum likelihood estimate.
 
         Parameters
@@ -195,6 +197,11 @@ class GLM:
             )
         if se == "model":
             require_likelihood(self._why_no_likelihood, "a plain fit()")
+        if self._data.spec.groups:
+            found = estimate(prepare_groups(self._data, self._problem), reml, quadrature)
+            uncertainty = Uncertainty(found.root, se, np.inf, covariance_slopes=found.covariance_slopes)
+            figures = {"loglik": found.integration.loglik}
+            return Fit(self._trained(), found.parameters, uncertainty, found.limit, figures, "", found.integration)
         groups = None if cluster is None else self._data.clusters(cluster)
         mode = find_mode(self._problem)
         with np.errstate(all="ignore"):

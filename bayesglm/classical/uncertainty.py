@@ -28,6 +28,7 @@ class Uncertainty:
     inflation: float = 1.0  # of the coefficients' variances, over those at the joint maximum
     clusters: int = 0
     unseen: Root | None = None  # of the covariance that a sandwich misses, as the model has it
+    covariance_slopes: NDArray | None = None  # of a linear model with group effects; see `GroupedEstimate`
 
     @property
     def why_unseen(self) -> str:

@@ -184,6 +184,10 @@ def folded(label: str) -> str:
     return "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
 
 
+def _way_out(name: str) -> str:
+    return f"or write C({quoted(name)}) if these really are labels"
+
+
 def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None:
     """Refuse text that was probably not meant as the levels of a factor."""
     if labels.origin in ("declared", "sorted"):
@@ -193,12 +197,17 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
     used = np.flatnonzero(counts)
     sample = used[:: len(used) // INSPECTED_LEVELS + 1]
     numeric = [code for code in sample.tolist() if NUMBER_AS_TEXT.fullmatch(labels.levels[code])]
-    way_out = f"or write C({quoted(name)}) if these really are labels"
     if numeric and (2 * counts[numeric].sum() > counts[sample].sum() or 2 * len(numeric) > len(sample)):
         raise BayesGLMError(
             f"column {show(name)} is text but looks like numbers: {_first_non_number(labels, rows)}; "
-            f"correct such cells and convert the column, as pd.to_numeric does, {way_out}"
+            f"correct such cells and convert the column, as pd.to_numeric does, {_way_out(name)}"
         )
+    require_one_spelling(name, labels, rows)
+
+
+def require_one_spelling(name: str, labels: Labels, rows: Sequence[Any]) -> None:
+    counts = labels.counts()
+    used = np.flatnonzero(counts)
     seen: dict[str, int] = {}
     # The commonest spelling comes first, so that the message blames the rarer.
     for code in used[np.argsort(-counts[used], kind="stable")][: limits.COLUMNS].tolist():
@@ -206,7 +215,7 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
         if first != code:
             raise BayesGLMError(
                 f"column {show(name)} has labels that differ only by a final period, or in case or spaces: "
-                f"{labels.cell(code, rows)} and {labels.cell(first, rows)}; spell them alike, {way_out}"
+                f"{labels.cell(code, rows)} and {labels.cell(first, rows)}; spell them alike, {_way_out(name)}"
             )
 
 

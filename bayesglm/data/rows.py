@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,20 @@ T = TypeVar("T")
 BLOCK_BYTES = 5 << 20  # large enough that threads seldom wait for the interpreter, small enough for the cache
 
 
+class Membership(NamedTuple):
+    """Some rows' part in one grouping factor. Row i adds columns[:, i] · effects[codes[i]] to its η."""
+
+    codes: NDArray  # (n,)
+    columns: NDArray  # (k, n)
+
+    def take(self, rows: Any) -> "Membership":
+        return Membership(self.codes[rows], self.columns[:, rows])
+
+    def shift(self, effects: NDArray) -> NDArray:
+        """What effects (..., levels, k, width) add to η (..., width, n)."""
+        return np.einsum("kn,...nkw->...wn", self.columns, effects[..., self.codes, :, :])
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     X: Any  # (n, p), dense or CSR
@@ -25,6 +39,7 @@ class Block:
     count: NDArray | None  # frequency or sampling weights
     offset: NDArray | None
     tally: tuple[NDArray, NDArray]  # the distinct keys of the family's normalizer, and the rows that each stands for
+    groups: tuple[Membership, ...] = ()
 
     def __len__(self) -> int:
         return self.y.shape[1]
@@ -65,7 +80,9 @@ class Block:
     def take(self, rows: Any, share: float | None = None) -> "Block":
         """Some of the rows, with the tally scaled to their share."""
         size, count, offset = (None if part is None else part[rows] for part in (self.size, self.count, self.offset))
-        block = Block(self.X[rows], self.y[:, rows], size, count, offset, self.tally)
+        block = Block(
+            self.X[rows], self.y[:, rows], size, count, offset, self.tally, tuple(own.take(rows) for own in self.groups)
+        )
         return replace(
             block, tally=(self.tally[0], self.tally[1] * (share or block.counts.sum() / self.tally[1].sum()))
         )
@@ -87,7 +104,9 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     )
     keys, counts = (np.concatenate(parts) for parts in zip(*(block.tally for block in blocks)))
     X, y = stack([block.X for block in blocks]), np.hstack([block.y for block in blocks])
-    return Block(X, y, size, count, offset, tally(keys, counts, len(keys)))
+    factors = zip(*(block.groups for block in blocks))
+    groups = tuple(Membership(*map(np.hstack, zip(*parts))) for parts in factors)
+    return Block(X, y, size, count, offset, tally(keys, counts, len(keys)), groups)
 
 
 def slices(n: int, bytes_per_row: int, sparse: bool = False) -> list[slice]:
@@ -99,6 +118,8 @@ def slices(n: int, bytes_per_row: int, sparse: bool = False) -> list[slice]:
 
 
 def add(a: Any, b: Any) -> Any:
+    if isinstance(a, dict):
+        return {key: add(a[key], b[key]) for key in a}
     return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
 
 

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, show, suggestion
@@ -16,7 +17,16 @@ TOKEN = re.compile(
     rf"\s*(?:`(?P<quoted>[^`]*)`|(?P<call>(?:{NAME})\s*\(|\{{)|(?P<name>{NAME})|(?P<other>\d[\w.]*|\*\*|%in%|\S))"
 )
 BRACKET = re.compile(rf"{STRING}|`[^`]*`|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])")
+Tokens = list[str | Expression]
 INTERCEPT: Terms = {frozenset(): ()}
+
+
+class GroupTerm(NamedTuple):
+    """(terms | by), or (terms || by) if the effects are not `correlated`."""
+
+    terms: tuple[Term, ...]
+    by: Term
+    correlated: bool
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Formula:
     offsets: tuple[Expression, ...]
     paired: bool  # whether the response was written cbind(...)
     removed: frozenset[str]  # the columns that follow a minus
+    groups: tuple[GroupTerm, ...] = ()
 
 
 def term_name(term: Term) -> str:
@@ -43,27 +54,48 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     tokens = list(_tokens(text, set(columns)))
     if "|" in tokens and "~" in tokens[tokens.index("|") :]:
         raise BayesGLMError("'|' has no meaning in the response; give trials=, exposure= or weights as keywords")
-    if "|" in tokens:
-        raise BayesGLMError(
-            "group effects such as (1 | g) are not supported; use C(g) for fixed effects, or add them to to_pymc()"
-        )
     if tokens.count("~") != 1 or "~" in (tokens[0], tokens[-1]):
         raise BayesGLMError(f"a formula has a response, one '~' and predictors, as in 'y ~ x + g', not {show(text)}")
     split = tokens.index("~")
     response, paired = _response(tokens[:split])
     taken = {*reserved, *(name for y in response for name in y.columns)}
     taken |= {name for token in tokens if isinstance(token, Expression) and _is_offset(token) for name in token.columns}
-    parser = _Parser(tokens[split + 1 :], [name for name in columns if name not in taken])
-    terms = parser.parse()
+    fixed, bars = _without_bars(tokens[split + 1 :])
+    taken |= {
+        name for _, right, _ in bars for token in right if isinstance(token, Expression) for name in token.columns
+    }
+    parser = _Parser(fixed, [name for name in columns if name not in taken])
+    terms, groups = parser.parse(), tuple(group for bar in bars for group in parser.group_terms(*bar))
     if parser.removed:
         _check_removed(parser.removed, text, columns)
     offsets = tuple(_offset(term) for term in terms if any(map(_is_offset, term)))
     kept = sorted((term for term in terms if not any(map(_is_offset, term))), key=len)
     for y in response:
-        if (y,) in kept:
+        if (y,) in kept or any((y,) in group.terms or y in group.by for group in groups):
             raise BayesGLMError(f"{show(y.name)} is the response, so it cannot be a predictor too")
     removed = frozenset(name for factor in parser.removed for name in factor.columns)
-    return Formula(text, response, tuple(kept), offsets, paired, removed)
+    return Formula(text, response, tuple(kept), offsets, paired, removed, groups)
+
+
+def _without_bars(tokens: Tokens) -> tuple[Tokens, list[tuple[Tokens, Tokens, bool]]]:
+    """The fixed part, and each group term's two sides and whether it has a single bar."""
+    fixed, bars, depth, opened = list[str | Expression](), [], 0, 0
+    for token, following in zip(tokens, [*tokens[1:], "+"]):
+        opened = opened if depth else len(fixed)
+        depth += (token == "(") - (token == ")")
+        fixed.append(token)
+        if token == ")" and not depth and "|" in fixed[opened:] and following in ("+", "-"):
+            before, inside = fixed[:opened], fixed[opened + 1 : -1]
+            bar, count = inside.index("|"), inside.count("|")
+            if before[-1:] in ([], ["+"]) and inside[bar : bar + count] in (["|"], ["|", "|"]) and inside[0] != "|":
+                fixed = before[:-1]
+                bars.append((inside[:bar], inside[bar + count :], count == 1))
+    if "|" in fixed:
+        raise BayesGLMError(
+            "a group term stands in parentheses of its own and is added to the rest, as in 'y ~ x + (1 + x | g)'; "
+            "for a logical or, write I(a | b)"
+        )
+    return fixed or ["1"], bars
 
 
 def _check_removed(removed: set[Expression], text: str, columns: Sequence[str]) -> None:
@@ -121,7 +153,7 @@ def _closing(text: str, opening: int) -> int:
     raise BayesGLMError(f"the bracket in {show(text[opening:])} is never closed")
 
 
-def _response(tokens: list[str | Expression]) -> tuple[tuple[Expression, ...], bool]:
+def _response(tokens: Tokens) -> tuple[tuple[Expression, ...], bool]:
     response = [token for token in tokens[::2] if isinstance(token, Expression)]
     if 2 * len(response) != len(tokens) + 1 or any(token != "+" for token in tokens[1::2]):
         raise BayesGLMError(
@@ -140,7 +172,7 @@ def _response(tokens: list[str | Expression]) -> tuple[tuple[Expression, ...], b
 class _Parser:
     """Recursive descent, from the loosest operator to the tightest."""
 
-    def __init__(self, tokens: list[str | Expression], rest: list[str]) -> None:
+    def __init__(self, tokens: Tokens, rest: list[str]) -> None:
         self.tokens, self.rest = tokens[::-1], rest
         self.depth = self.formed = 0
         self.removed: set[Expression] = set()
@@ -150,6 +182,18 @@ class _Parser:
         if self.tokens:
             raise self._unexpected(self.tokens[-1])
         return list(terms.values())
+
+    def group_terms(self, left: Tokens, right: Tokens, correlated: bool) -> list[GroupTerm]:
+        """One for each factor on the right, as a/b has a and a:b."""
+        self.tokens = left[::-1]
+        terms = tuple(sorted(self.parse(), key=len))
+        self.tokens = right[::-1]
+        factors = [term for term in self.parse() if term]
+        if not terms or not factors or "1" in right:
+            raise BayesGLMError("a group term names its effects and then a grouping column, as in (1 | g) or (x | g)")
+        if any(_is_offset(factor) for term in (*terms, *factors) for factor in term):
+            raise BayesGLMError("an offset has no coefficient to vary by group; put it outside the group term")
+        return [GroupTerm(terms, by, correlated) for by in factors]
 
     def _take(self, *symbols: str) -> str:
         return str(self.tokens.pop()) if self.tokens and self.tokens[-1] in symbols else ""

@@ -23,8 +23,9 @@ from bayesglm.formula.evaluation import Evaluator, State, is_bounded, stateful_c
 from bayesglm.formula.expression import Expression, measured_columns
 from bayesglm.formula.factor import Orders, declared_order, learn_levels, recode
 from bayesglm.formula.functions import Expansion
+from bayesglm.formula.groups import Grouping, by_factor, learn_grouping
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.parser import Formula, parse_formula
+from bayesglm.formula.parser import Formula, GroupTerm, parse_formula
 from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.threads import over_columns
 
@@ -75,7 +76,13 @@ class Plan:
 
     @property
     def factors(self) -> list[Expression]:
-        return list(dict.fromkeys(factor for term in self.formula.terms for factor in term)) if self.formula else []
+        """What the columns of the designs are made from, those that vary by group included."""
+        terms = [*(self.formula.terms if self.formula else ()), *(term for own in self.groups for term in own.terms)]
+        return list(dict.fromkeys(factor for term in terms for factor in term))
+
+    @property
+    def groups(self) -> tuple[GroupTerm, ...]:
+        return self.formula.groups if self.formula else ()
 
     @property
     def offsets(self) -> list[Expression]:
@@ -93,10 +100,11 @@ class Plan:
     def response_name(self) -> str:
         return " + ".join(y.name for y in self.response)
 
-    def columns(self, training: bool = True) -> list[str]:
-        """The columns needed to fit, or else to predict a mean."""
+    def columns(self, training: bool = True, grouping: bool = True) -> list[str]:
+        """The columns needed to fit, or else to predict a mean. Without `grouping`, a row's levels are not needed."""
+        by = [variable for term in self.groups for variable in term.by] if grouping else []
         roles = [role for keyword, role in self.roles.items() if training or keyword == "exposure"]
-        expressions = [*(self.response if training else ()), *self.factors, *self.offsets, *roles]
+        expressions = [*(self.response if training else ()), *self.factors, *by, *self.offsets, *roles]
         return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
 
 
@@ -179,6 +187,7 @@ class Spec:
     outcomes: tuple[Any, ...]  # the labels of the response, or the names of its columns
     labelled: bool
     state: State
+    groups: tuple[Grouping, ...] = ()
 
     def beyond_range(self, table: Table) -> str:
         """Why a spline makes some of these complete rows NaN in the design, or "" if none does."""
@@ -242,7 +251,8 @@ def learn_spec(
         refuse_fill_values_in_matrix(table.matrix, matrix.names, table.index)
     for expression in plan.offsets:
         evaluate(expression)
-    return Spec(plan, predictors, outcomes, rules.response == "labels", evaluate.state)
+    groups = tuple(learn_grouping(terms, evaluate, orders, rows) for terms in by_factor(plan.groups))
+    return Spec(plan, predictors, outcomes, rules.response == "labels", evaluate.state, groups)
 
 
 def _outcomes(plan: Plan, evaluate: Evaluator, rules: ResponseRules, orders: Orders) -> tuple[Any, ...]:

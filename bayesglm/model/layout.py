@@ -3,27 +3,55 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.families import Family
+from bayesglm.formula.spec import Spec
+
+
+class GroupShape(NamedTuple):
+    name: str
+    levels: int
+    columns: int
+
+    @property
+    def root(self) -> str:
+        return f"root_{self.name}"
+
+    @property
+    def effects(self) -> str:
+        return f"coef_{self.name}"
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """The coefficients, outcome by outcome, and then the family's unconstrained `aux`.
 
+    Each grouping factor g then has `root_g`, a matrix Λ whose Λ Λᵀ is the covariance of one level's effects. Last come
+    the effects, `coef_g` (levels, columns, width). Λ's rows run over a level's columns and, within those, outcomes.
+
     Methods take one vector of parameters, or an array whose last axis is one.
     """
 
     family: Family
     columns: int  # of the design
+    groups: tuple[GroupShape, ...] = ()
+
+    @classmethod
+    def of(cls, family: Family, spec: Spec) -> "Layout":
+        groups = tuple(GroupShape(group.name, group.size, len(group.columns)) for group in spec.groups)
+        return cls(family, len(spec.predictors.names), groups)
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The sections of the vector, in order."""
-        return {"coef": (self.family.width, self.columns), "aux": (self.family.aux.size,)}
+        width = self.family.width
+        roots = {group.root: (group.columns * width,) * 2 for group in self.groups}
+        effects = {group.effects: (group.levels, group.columns, width) for group in self.groups}
+        return {"coef": (width, self.columns), "aux": (self.family.aux.size,), **roots, **effects}
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -43,6 +71,11 @@ class Layout:
     @property
     def aux(self) -> slice:
         return self.slices["aux"]
+
+    @property
+    def common(self) -> slice:
+        """The coefficients and `aux`, which are all the parameters of a model without groups."""
+        return slice(0, self.aux.stop)
 
     def read(self, name: str, parameters: NDArray) -> NDArray:
         """A section, in its own shape."""

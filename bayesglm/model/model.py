@@ -93,7 +93,7 @@ class Model:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.family, len(self.columns))
+        return Layout.of(self.family, self.spec)
 
     @cached_property
     def predictive_spec(self) -> Spec:

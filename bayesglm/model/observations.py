@@ -179,6 +179,11 @@ def plan_for(plan: Plan, family: FamilyLike) -> tuple[Plan, type[Family]]:
             )
     if "sampling_weights" in plan.roles and "frequency_weights" in plan.roles:
         raise BayesGLMError("give frequency_weights or sampling_weights, not both")
+    if "sampling_weights" in plan.roles and plan.groups:
+        raise BayesGLMError(
+            "sampling_weights give no likelihood to integrate group effects out of; leave out the group terms, and "
+            "use fit(cluster=...)"
+        )
     return plan, kind
 
 
@@ -261,8 +266,9 @@ def code_block(spec: Spec, family: Family, table: Table) -> Block:
     weights = spec.role("frequency_weights", evaluate) or spec.role("sampling_weights", evaluate)
     count = weights.values if weights else None
     keys = family.normalizer_key(y, 1.0 if size is None else size)
-    X = spec.predictors.matrix(evaluate)
-    return Block(X, np.ascontiguousarray(y), size, count, spec.offset(evaluate), tally(keys, count, len(table)))
+    X, groups = spec.predictors.matrix(evaluate), tuple(grouping.membership(evaluate) for grouping in spec.groups)
+    offset = spec.offset(evaluate)
+    return Block(X, np.ascontiguousarray(y), size, count, offset, tally(keys, count, len(table)), groups)
 
 
 def _code_sealed(spec: Spec, family: Family, sealed: SealedTable) -> Block:

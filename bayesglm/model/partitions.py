@@ -28,6 +28,7 @@ from bayesglm.formula.evaluation import Evaluator, Moments, State, moments, pool
 from bayesglm.formula.expression import Expression, function_of
 from bayesglm.formula.factor import Orders, declared_order
 from bayesglm.formula.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
+from bayesglm.formula.groups import labels_of
 from bayesglm.formula.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
 from bayesglm.model.observations import (
     Observations,
@@ -100,6 +101,9 @@ class Surveyor:
         return [*self.plan.response, *self.plan.factors, *self.plan.offsets]
 
     def refuse_unlearnable(self) -> None:
+        for variable in (variable for term in self.plan.groups for variable in term.by):
+            if stateful_calls(variable.tree):
+                raise BayesGLMError(f"{show(variable.name)} cannot group a Dask frame; compute it as a column first")
         for expression in self.expressions:
             for call in stateful_calls(expression.tree):
                 name, options = function_of(call), {k.arg: ast.unparse(k.value) for k in call.keywords}
@@ -165,6 +169,9 @@ class Surveyor:
                 # One level past the limit is enough for the refusal, and an identifier is then never gathered.
                 first = pd.Series(as_labels(value).codes).drop_duplicates()  # type: ignore[arg-type]
                 chosen.append(first.index.to_numpy()[: limits.COLUMNS + 1])
+        for variables in dict.fromkeys(term.by for term in self.plan.groups):
+            codes = pd.DataFrame({i: labels_of(variable, evaluate).codes for i, variable in enumerate(variables)})
+            chosen.append(codes.drop_duplicates().index.to_numpy())
         measured = (table.columns[name] for name in self.plan.measured_columns)
         chosen += [np.array(largest_rows(x), int) for x in measured if not isinstance(x, Labels)]
         table = table[np.unique(np.concatenate(chosen))]

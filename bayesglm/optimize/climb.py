@@ -30,7 +30,9 @@ class Mode:
         curvature = self.point.curvature
         if not isinstance(curvature, Cholesky) and problem.has_covariance:
             curvature = self.objective.with_explicit_hessian().evaluate(self.parameters).curvature
-        return curvature.root if isinstance(curvature, Cholesky) else None
+        if not isinstance(curvature, Cholesky):
+            return None
+        return curvature.root.scaled(self.objective.free) if problem.prior.fixed_aux else curvature.root
 
 
 def climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode, Ascent]:

@@ -30,7 +30,10 @@ def weightiest_mode(problem: Problem, mode: Mode) -> Mode:
     concave = problem.family.canonical and not Shape(*problem.prior.shapes).tail.any()
     if concave or not stated.any() or mode.point is None or not isinstance(mode.point.curvature, Cholesky):
         return mode
-    objective, sd = replace(mode.objective, fixed_aux=False), np.sqrt(mode.point.curvature.root.variances)
+    objective, sd = (
+        replace(mode.objective, fixed_aux=problem.prior.fixed_aux is not None),
+        np.sqrt(mode.point.curvature.root.variances),
+    )
     modes, masses = [mode], [mode.point.value - mode.point.curvature.log_determinant / 2]
     for start in _starts(problem, mode, stated):
         other, ascent = climb(problem, objective, start)
@@ -73,7 +76,7 @@ def _at_centres(problem: Problem, mode: Mode, chosen: NDArray) -> NDArray:
     rows, free = dense(terms.linear[chosen]), mode.parameters + point.curvature.solve(point.gradient)
     along = point.curvature.solve(np.ascontiguousarray(rows.T))
     coef = layout.read("coef", free + along @ Cholesky(rows @ along).solve(shape.centre[chosen] - rows @ free))
-    if not family.resolution:
+    if not family.resolution or problem.prior.fixed_aux:
         return layout.pack(coef=coef, aux=problem.start[layout.aux])
     spread = problem.working.residual_products(coef) / problem.nobs
     return layout.pack(coef=coef, aux=family.start_aux(spread, problem.centre))

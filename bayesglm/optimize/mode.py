@@ -17,7 +17,7 @@ from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.separation import can_separate, diverging
 from bayesglm.optimize.start import NormalEquations
 
-__all__ = ["Mode", "find_mode", "refuse_separation"]
+__all__ = ["Mode", "find_mode", "nearest_mode", "refuse_separation"]
 
 SUSPECT_INFLATION = 1e7  # a variance this many times what the design alone explains is a symptom of separation
 VISIBLE_STEP = 1e-6  # the weighted sum of the squares by which a last step would still move the rows' η
@@ -31,13 +31,19 @@ ON_BOUNDARY = 1e-8  # the smallest margin of η inside its domain, over the larg
 def find_mode(problem: Problem, sampling: bool = False) -> Mode:
     """The mode on the scale of the priors or, for `sampling`, that of the sampled density."""
     with np.errstate(all="ignore"):
+        return weightiest_mode(problem, nearest_mode(problem, sampling))
+
+
+def nearest_mode(problem: Problem, sampling: bool) -> Mode:
+    """The one that is reached from the data's side."""
+    with np.errstate(all="ignore"):
         family, objective = problem.family, problem.objective(sampling)
         if problem.exact:
             return without_residuals(problem, objective, sampling)
         mode, ascent = climb(problem, objective, problem.start)
         if not ascent.converged or _has_symptoms(problem, ascent):
             refuse_separation(problem, sampling)
-        mode, ascent = _until_still(problem, mode, ascent)
+        mode, ascent = _until_still(problem, mode, ascent, sampling)
         # Under an improper link the likelihood levels off, and can have a lower maximum that gives up on some rows.
         if not ascent.converged or family.link.name in family.improper_links:
             other, again = climb(problem, objective, _level_start(problem, objective))
@@ -47,7 +53,7 @@ def find_mode(problem: Problem, sampling: bool = False) -> Mode:
             return _near_boundary(problem, objective, sampling)
         if not ascent.converged or _mean_vanishes(problem, ascent):
             raise not_converged(problem)
-        return weightiest_mode(problem, mode)
+        return mode
 
 
 def _is_moving(problem: Problem, ascent: Ascent) -> bool:
@@ -56,12 +62,12 @@ def _is_moving(problem: Problem, ascent: Ascent) -> bool:
     return can_separate(problem) and bool((visible & (abs(ascent.step) > SETTLED * abs(ascent.parameters))).any())
 
 
-def _until_still(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, Ascent]:
+def _until_still(problem: Problem, mode: Mode, ascent: Ascent, sampling: bool) -> tuple[Mode, Ascent]:
     """A row far from the others and fitted perfectly hides them behind its curvature, which each step divides by e."""
     for _ in range(FURTHER_STEPS):
         if not (ascent.converged and _is_moving(problem, ascent)):
             return mode, ascent
-        further, again = climb(problem, replace(mode.objective, fixed_aux=False), ascent.parameters)
+        further, again = climb(problem, problem.objective(sampling), ascent.parameters)
         if not again.converged and again.point.value < ascent.point.value + SAME_HEIGHT:  # only rounding moves it
             return mode, ascent
         mode, ascent = further, again

@@ -84,7 +84,9 @@ class Problem:
 
     def objective(self, sampling: bool = False) -> Objective:
         explicit = _is_explicit(self.layout, self.diagonal, self.prior)
-        return Objective(self.rows, self.prior_terms(sampling), self.diagonal, explicit)
+        return Objective(
+            self.rows, self.prior_terms(sampling), self.diagonal, explicit, self.prior.fixed_aux is not None
+        )
 
 
 def _dense_size(layout: Layout, diagonal: NDArray) -> int:
@@ -103,7 +105,11 @@ def prepare(data: Observations, prior: JointPrior) -> Problem:
         if prior.conjugate:
             rows = rows.transform(partial(imagine, prior.conjugate.mean, prior.conjugate.weight / data.nobs, True))
         diagonal = disjoint_columns(rows, len(predictors.names)) if predictors.is_sparse else NOWHERE
-        return _from_pilot(data, rows, prior, diagonal) or _from_least_squares(data, rows, prior, diagonal)
+        problem = _from_pilot(data, rows, prior, diagonal) or _from_least_squares(data, rows, prior, diagonal)
+    if prior.fixed_aux is None:
+        return problem
+    coef = problem.layout.read("coef", problem.start)
+    return replace(problem, start=problem.layout.pack(coef=coef, aux=np.log(prior.fixed_aux.value)), exact=False)
 
 
 def imagine(mean: object, weight: float, keep_data: bool, block: Block) -> Block:

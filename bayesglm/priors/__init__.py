@@ -8,9 +8,11 @@ Examples
 """
 
 from bayesglm.priors.distributions import (
+    LKJ,
     Cauchy,
     Conjugate,
     Exponential,
+    Fixed,
     Flat,
     Gamma,
     HalfCauchy,
@@ -21,9 +23,11 @@ from bayesglm.priors.distributions import (
 )
 
 __all__ = [
+    "LKJ",
     "Cauchy",
     "Conjugate",
     "Exponential",
+    "Fixed",
     "Flat",
     "Gamma",
     "HalfCauchy",

@@ -184,6 +184,21 @@ class Gamma(Prior):
         return {"alpha": self.shape, "beta": self.rate}
 
 
+@dataclass(frozen=True, repr=False)
+class Fixed(Prior):
+    """Holds a group's standard deviation, or a positive auxiliary parameter such as sigma, at `value`."""
+
+    value: float
+    positive = True
+
+
+@dataclass(frozen=True, repr=False)
+class LKJ(Prior):
+    """A prior on a group's correlation matrix R, proportional to det(R)^(`eta` − 1). LKJ(1) is uniform."""
+
+    eta: float
+
+
 @dataclass(frozen=True)
 class Conjugate:
     """The conjugate prior of a canonical family: imagined observations, spread evenly over the rows.

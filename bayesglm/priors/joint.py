@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion
+from bayesglm.families.auxiliary import Positive
 from bayesglm.model.layout import Layout
 from bayesglm.model.model import coefficient_names
 from bayesglm.model.observations import Observations
-from bayesglm.priors.distributions import Conjugate, Flat, Prior
-from bayesglm.priors.weak import weak_prior
+from bayesglm.priors.distributions import LKJ, Conjugate, Fixed, Flat, Prior
+from bayesglm.priors.groups import GroupPrior, keys_of, resolve_group
+from bayesglm.priors.weak import measure_response, weak_prior
 
 CENTRED = "Intercept (centred)"  # the key for η at the means of the predictors
 
@@ -41,6 +43,8 @@ class JointPrior:
     aux_note: str = ""  # what holds for an `aux` with no entry
     jeffreys: bool = False
     conjugate: Conjugate | None = None
+    fixed_aux: Fixed | None = None
+    groups: tuple[GroupPrior, ...] = ()  # their parameters are not in `layout`
 
     @property
     def size(self) -> int:
@@ -51,15 +55,15 @@ class JointPrior:
 
     @cached_property
     def proper(self) -> NDArray:
-        """Which parameters have an entry."""
-        proper = np.zeros(self.size, bool)
+        """Which parameters have an entry, or are held."""
+        proper = self.layout.pack(aux=self.fixed_aux is not None).astype(bool)
         proper[[entry.parameter for entry in self.entries]] = True
         return proper
 
     @property
     def is_flat(self) -> bool:
         """Whether the mode is the maximum of the likelihood."""
-        return not (self.entries or self.jeffreys or self.conjugate)
+        return not (self.entries or self.jeffreys or self.conjugate) and all(own.is_flat for own in self.groups)
 
     @cached_property
     def shapes(self) -> NDArray:
@@ -91,10 +95,23 @@ class JointPrior:
             }
         own = {entry.label: repr(entry.prior) for entry in self.entries if not self.is_coefficient(entry)}
         own |= {aux_name: self.aux_note} if self.layout.family.aux.size and self.aux_note else {}
+        own |= {label: line for group in self.groups for label, line in group.describe().items()}
         return {f"{name} (coefficient)" if name in own else name: prior for name, prior in lines.items()} | own
 
 
 def resolve(priors: Any, data: Observations) -> JointPrior:
+    prior = _without_groups(priors, data)
+    if not data.spec.groups:
+        return prior
+    if prior.jeffreys or prior.conjugate:
+        kind = "Jeffreys' prior" if prior.jeffreys else "the conjugate prior"
+        raise BayesGLMError(f'{kind} is not defined for a model with group effects; use priors="weak"')
+    given = priors if isinstance(priors, Mapping) else {"*": priors}
+    unit = measure_response(data).unit if data.family.link.has_units else np.ones(data.family.width)
+    return replace(prior, groups=tuple(resolve_group(given, data, i, unit) for i in range(len(data.spec.groups))))
+
+
+def _without_groups(priors: Any, data: Observations) -> JointPrior:
     aux, layout = data.family.aux, Layout(data.family, len(data.spec.predictors.names))
     names = coefficient_names(data.spec.predictors.names, data.family.predictors)
     note, slope = aux.default_prior
@@ -169,7 +186,11 @@ def _from_dict(priors: Mapping[str, Prior | str], layout: Layout, names: list[st
             entries.append(replace(stated, prior=prior, weak=False))
     note, draw_slope = aux.default_prior
     mode_slope, draw_slope = np.zeros(aux.size), draw_slope.copy()
+    if isinstance(fixed := for_aux.get(aux.name), Fixed) and isinstance(aux, Positive):
+        return JointPrior(layout, names, entries, mode_slope, mode_slope, repr(fixed), fixed_aux=fixed)
     for part, prior in for_aux.items():
+        if isinstance(prior, Fixed | LKJ):
+            _refuse_special(prior, part)
         matrix = aux.parts[part]
         own = [int(np.flatnonzero(line)[-1]) for line in matrix]
         if prior == "weak":
@@ -194,7 +215,15 @@ def _from_dict(priors: Mapping[str, Prior | str], layout: Layout, names: list[st
     return JointPrior(layout, names, entries, mode_slope, draw_slope, "" if covered else note)
 
 
+def _refuse_special(prior: Fixed | LKJ, name: str) -> None:
+    use = "a group's correlations, 'corr_g'" if isinstance(prior, LKJ) else "a group's sd or one positive parameter"
+    advice = "" if isinstance(prior, LKJ) else "; to hold a coefficient, write its term as an offset"
+    raise BayesGLMError(f"{prior!r} is for {use}, not for {show(name)}{advice}")
+
+
 def _require_signed(prior: Prior, name: str) -> None:
+    if isinstance(prior, Fixed | LKJ):
+        _refuse_special(prior, name)
     if prior.positive:
         raise BayesGLMError(
             f"{prior!r} is for positive parameters such as sigma, but {show(name)} can take either sign; "
@@ -219,11 +248,11 @@ def _assign(
     groups = predictors.columns_of_term | {name: [j] for j, name in enumerate(predictors.names)}
     targets = {key: positions[:, columns].ravel().tolist() for key, columns in groups.items()}
     targets |= {name: [j] for j, name in enumerate(names) if name not in targets}
-    aux_keys = {aux.name, *aux.parts} - {""}
+    aux_keys = {aux.name, *aux.parts, *(key for group in data.spec.groups for key in keys_of(group, data))} - {""}
     of_one_outcome = set(names) if data.family.predictors else set()
     for key in priors:
         if (key in aux_keys and key in targets) or (key in of_one_outcome and key in groups):
-            other = "a parameter of the family" if key in aux_keys else "one outcome's coefficient"
+            other = "another parameter" if key in aux_keys else "one outcome's coefficient"
             raise BayesGLMError(
                 f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
             )

@@ -35,7 +35,7 @@ class WeakPrior:
 def weak_prior(data: Observations) -> WeakPrior:
     family, constant = data.family, data.spec.predictors.constant
     has_level = constant is not None or family.aux.is_location
-    design, response = centre_design(data, has_level), _measure_response(data)
+    design, response = centre_design(data, has_level), measure_response(data)
     centred, layout = design.coefficients(), Layout(family, len(design.changes))
     shrinkage = _shrinkage(design, constant)
     priors: list[Prior] = []
@@ -72,7 +72,7 @@ def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:
 
 
 @dataclass(frozen=True)
-class _Response:
+class ResponseScale:
     centre: NDArray  # the mean of what is observed
     offset: float
     location: NDArray  # of η, less the offset
@@ -80,7 +80,7 @@ class _Response:
     spread: NDArray
 
 
-def _measure_response(data: Observations) -> _Response:
+def measure_response(data: Observations) -> ResponseScale:
     family = data.family
     total, observed, offset = data.rows.reduce(partial(_sums, family))
     centre = observed / total
@@ -97,7 +97,7 @@ def _measure_response(data: Observations) -> _Response:
         unit = np.where(unit > 1e-14 * abs(location), unit, np.where(location != 0, abs(location), 1.0))
     spread = weighted / data.nobs
     spread = spread + np.diag(np.where(np.diag(spread) > 0, 0.0, unit**2))
-    return _Response(centre, offset / total, location, unit, spread)
+    return ResponseScale(centre, offset / total, location, unit, spread)
 
 
 def _sums(family: Family, block: Block) -> tuple[Real, ...]:

@@ -17,6 +17,7 @@ from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, pearson,
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.root import Root
+from bayesglm.marginal.estimate import Integration
 from bayesglm.results.base import require_probability
 from bayesglm.results.labelling import as_prediction
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
@@ -38,6 +39,7 @@ class BaseFit(WaldResult):
     _limit: str = ""  # why `aux` is zero or infinite, if it is
     _figures: dict[str, float] = field(default_factory=dict)  # each costs a pass over the rows, so waits to be asked
     _why_no_likelihood: str = ""  # the first cell of a count that is not whole, if there is one
+    _integration: Integration | None = None  # of a model with group effects
 
     @property
     def coef(self) -> pd.Series | pd.DataFrame:

@@ -1,0 +1,167 @@
+"""Laplace's approximation to the integral over the effects, and its exact gradient.
+
+With f(v) = log p(y | Λv) − ½|v|², its mode v̂ and H = −f″(v̂), the log of the integral is f(v̂) − ½ log det H.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.data.rows import add
+from bayesglm.density import likelihood
+from bayesglm.density.objective import Point
+from bayesglm.families import Family
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import dense
+from bayesglm.marginal.pattern import Blocks, ByFactor, Pattern, sandwiched, trace_slopes
+from bayesglm.marginal.problem import GroupedProblem
+from bayesglm.marginal.rows import GroupedBlock, Slopes, curvature_times, trace_derivatives
+from bayesglm.optimize.newton import maximize
+
+# log det H is not stationary at v̂, and its gradient is differenced, so v̂ is needed to about eight digits.
+MODE_TOLERANCE = 1e-15
+
+
+class Integral(NamedTuple):
+    """A log marginal likelihood, and its derivatives in the coefficients and `aux`, and in each Λ."""
+
+    value: float
+    common: NDArray
+    roots: ByFactor
+
+
+@dataclass(frozen=True, eq=False)
+class Peak(Point):
+    """f at some v, with the log-likelihood's slopes in b and minus its Hessian."""
+
+    slopes: ByFactor
+    G: Blocks
+
+    @property
+    def factor(self) -> Cholesky:
+        assert isinstance(self.curvature, Cholesky)
+        return self.curvature
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """f for the factors of `pattern`, given all the other parameters and the other factors' effects."""
+
+    problem: GroupedProblem
+    pattern: Pattern
+    common: NDArray
+    roots: ByFactor
+    given: ByFactor
+
+    @property
+    def family(self) -> Family:
+        return self.problem.family
+
+    def effects(self, v: NDArray) -> ByFactor:
+        return self.given | {f: self.roots[f] @ own for f, own in self.pattern.split(v).items()}
+
+    def standardized(self, slopes: ByFactor) -> NDArray:
+        """Slopes in v, from those in b."""
+        return self.pattern.join({f: self.roots[f].T @ slopes[f] for f in self.pattern.shapes})
+
+    @property
+    def at(self) -> "RowsAt":
+        return RowsAt(self.family, *self.problem.plain.layout.split(self.common))
+
+    def longest(self, step: NDArray) -> float:
+        return 1.0
+
+    def evaluate(self, parameters: NDArray) -> Peak:
+        v, pattern = parameters, self.pattern
+        value, slopes, G = self.problem.reduce(partial(self.at.expansion, list(pattern.pairs), self.effects(v)))
+        return Peak(
+            v, value - v @ v / 2, self.standardized(slopes) - v, partial(pattern.factor, G, self.roots), slopes, G
+        )
+
+    def peak(self, start: NDArray) -> Peak | None:
+        """The mode, from `start` or else from zero."""
+        for v in (start, 0 * start):
+            if (ascent := maximize(self, v, tolerance=MODE_TOLERANCE)).converged:
+                assert isinstance(ascent.point, Peak)
+                return ascent.point
+        return None
+
+    def through_peak(self, peak: Peak, K: Blocks, on_mode: NDArray, direct: bool) -> tuple[Slopes, ByFactor]:
+        """The derivatives of −½ tr(K H) + `on_mode`·v̂, and of f(v̂) too if `direct`, with v̂ free to follow.
+
+        They are in the common parameters and every factor's b, and in Λ. Since f′(v̂) = 0, dv̂ = H⁻¹ df′, so one
+        solve for the adjoint λ carries every derivative through the mode.
+        """
+        pattern, effects, reduce = self.pattern, self.effects(peak.parameters), self.problem.reduce
+        trace = Slopes(*reduce(partial(self.at.trace, effects, sandwiched(self.roots, K))))
+        adjoint = pattern.split(peak.factor.solve(self.standardized(trace.effects) + on_mode))
+        moves = {f: self.roots[f] @ own for f, own in adjoint.items()}
+        total = Slopes(*add(trace, reduce(partial(self.at.moved_scores, effects, moves, direct))))
+        v, roots = pattern.split(peak.parameters), trace_slopes(peak.G, self.roots, K)
+        return total, {f: roots[f] + total.effects[f] @ v[f].T + peak.slopes[f] @ adjoint[f].T for f in roots}
+
+
+class RowsAt(NamedTuple):
+    """The passes over the rows, at given coefficients and `aux`."""
+
+    family: Family
+    coef: NDArray
+    aux: NDArray
+
+    def eta(self, effects: ByFactor, block: GroupedBlock) -> NDArray:
+        return block.eta(self.coef) + block.shift(effects)
+
+    def expansion(
+        self, pairs: list[tuple[int, int]], effects: ByFactor, block: GroupedBlock
+    ) -> tuple[float, ByFactor, Blocks]:
+        family = self.family
+        value, score, curvature = family.expand(block.y, self.eta(effects, block), self.aux)
+        on_eta = block.weigh(block.stacked(score[: family.width]))
+        slopes = {f: block.collect((f, g), on_eta) for f, g in pairs if f == g}
+        total = block.total(value) + likelihood.normalizer(family, self.aux, block)[0].sum()
+        return total, slopes, block.gram(pairs, block.on_eta(curvature, family.width))
+
+    def trace(self, effects: ByFactor, C: Blocks, block: GroupedBlock) -> Slopes:
+        per_row = trace_derivatives(self.family, block.y, self.eta(effects, block), self.aux, block.covariances(C))
+        return block.slopes(self.family, per_row, effects)
+
+    def moved_scores(self, effects: ByFactor, moves: ByFactor, direct: bool, block: GroupedBlock) -> Slopes:
+        """The change in the scores when the effects move, added to the scores themselves if `direct`."""
+        _, score, curvature = self.family.expand(block.y, self.eta(effects, block), self.aux)
+        per_row = [direct * own - fall for own, fall in zip(score, curvature_times(curvature, block.shift(moves)))]
+        return block.slopes(
+            self.family, per_row, effects, direct * likelihood.normalizer(self.family, self.aux, block)[1]
+        )
+
+    def cross(self, effects: ByFactor, block: GroupedBlock) -> tuple[NDArray, ByFactor]:
+        """Minus the Hessian in the common parameters, and between those and each factor's b (k, common, levels)."""
+        family, width = self.family, self.family.width
+        curvature = family.expand(block.y, self.eta(effects, block), self.aux).curvature
+        own = likelihood.assemble(family, block, curvature, -likelihood.normalizer(family, self.aux, block)[2])
+        columns = [
+            block.weigh(block.stacked(likelihood.symmetric_row(curvature, c)[:width])) for c in range(len(curvature))
+        ]
+        return dense(own), {f: block.cross(f, columns[:width], columns[width:]) for f in effects}
+
+
+class Laplace:
+    """It remembers the last mode, from which it finds the next in a step or two."""
+
+    def __init__(self, problem: GroupedProblem) -> None:
+        self.problem, self.v = problem, np.zeros(problem.pattern.size)
+
+    def conditional(self, common: NDArray, roots: ByFactor) -> tuple[Conditional, Peak | None]:
+        conditional = Conditional(self.problem, self.problem.pattern, common, roots, {})
+        if (peak := conditional.peak(self.v)) is not None:
+            self.v = peak.parameters
+        return conditional, peak
+
+    def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
+        conditional, peak = self.conditional(common, roots)
+        if peak is None:
+            return None
+        slopes, on_roots = conditional.through_peak(peak, conditional.pattern.inverse(peak.factor), 0 * self.v, True)
+        return Integral(peak.value - peak.factor.log_determinant / 2 + self.problem.log_base, slopes.common, on_roots)

@@ -1,0 +1,323 @@
+"""Adaptive Gauss-Hermite quadrature over the largest factor's effects, and Laplace's method over the rest.
+
+Given the other factors' effects u, the largest factor's levels are independent. Level j is integrated at the nodes
+v = m + R t, where m is its mode and R Rᵀ the inverse of its curvature; π is each node's share of that integral. With
+S the slope of a level's log-likelihood in u, the log of the product over levels, g(u), has the gradient Σ E[S] − u and
+the curvature I + Σ (E[Zᵀ W Z] − Cov[S]), on which Laplace's method is used.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from bayesglm.data.rows import add
+from bayesglm.density import likelihood
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.elimination import cross_product
+from bayesglm.linalg.matrices import Matrix, dense, runs
+from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak, RowsAt
+from bayesglm.marginal.nodes import Nodes
+from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, sandwiched, sum_by, trace_slopes
+from bayesglm.marginal.problem import GroupedProblem
+from bayesglm.marginal.rows import GroupedBlock, Slopes, curvature_times, trace_derivatives
+
+LARGEST = 0
+CELLS = 100_000  # rows × nodes at a time
+REFRESH = 1e-3  # the decrement above which u's curvature is formed anew; nearer the mode, the last one serves
+ITERATIONS, HALVINGS = 50, 20
+
+
+class NodePasses(NamedTuple):
+    """The passes over the rows at every node. Arrays for the largest factor are (..., nodes, levels)."""
+
+    at: RowsAt
+    given: ByFactor
+    effects: NDArray  # b of the largest factor (k, nodes, levels)
+
+    def _runs(self, block: GroupedBlock) -> Iterator[tuple[slice, NDArray]]:
+        base, step = self.at.eta(self.given, block)[:, None], max(CELLS // len(block), 1)
+        for start in range(0, self.effects.shape[1], step):
+            run = slice(start, start + step)
+            yield run, base + block.spread((LARGEST, LARGEST), self.effects[:, run])
+
+    def _by_level(self, block: GroupedBlock, values: NDArray) -> NDArray:
+        return sum_by(block.index[LARGEST, LARGEST], self.effects.shape[2], values)
+
+    @staticmethod
+    def _weighted(block: GroupedBlock, weights: NDArray, values: NDArray) -> NDArray:
+        """A node outside the link's domain has no weight, and its values, which are NaN, do not count."""
+        own = np.take(weights, block.index[LARGEST, LARGEST], axis=-1)
+        return own * values if weights.all() else np.where(own == 0, 0.0, own * values)
+
+    def values(self, block: GroupedBlock) -> tuple[NDArray, ByFactor, float]:
+        """Each level's log-likelihood, its slopes in the other factors' b (k, nodes, pairs), and the normalizer."""
+        family, values, slopes = self.at.family, [], []
+        for _, eta in self._runs(block):
+            value, score = family.value_and_score(block.y, eta, self.at.aux)
+            on_eta = block.weigh(block.stacked(score[: family.width]))
+            values.append(self._by_level(block, block.weigh(value)))
+            slopes.append({f: block.collect((LARGEST, f), on_eta) for f in self.given})
+        joined = {f: np.concatenate([part[f] for part in slopes], axis=1) for f in self.given}
+        return np.concatenate(values), joined, likelihood.normalizer(family, self.at.aux, block)[0].sum()
+
+    def _curvatures(self, block: GroupedBlock) -> Iterator[tuple[slice, NDArray]]:
+        for run, eta in self._runs(block):
+            curvature = block.on_eta(self.at.family.expand(block.y, eta, self.at.aux).curvature, len(eta))
+            yield run, np.broadcast_to(curvature.reshape(len(eta), len(eta), -1, len(block)), (len(eta), *eta.shape))
+
+    def mean_gram(self, pairs: list[Pair], shares: NDArray, block: GroupedBlock) -> Blocks:
+        """E[Zᵀ W Z] of the other factors."""
+        parts = [self._weighted(block, shares[run], W).sum(2) for run, W in self._curvatures(block)]
+        return block.gram(pairs, np.sum(parts, axis=0))
+
+    def traces(self, C: Blocks, block: GroupedBlock) -> NDArray:
+        """Each level's tr(C Zᵀ W Z)."""
+        h = block.covariances(C)
+        parts = [np.einsum("abn,abqn->qn", h, W) for _, W in self._curvatures(block)]
+        return np.concatenate([self._by_level(block, part) for part in parts])
+
+    def slopes(
+        self, weights: NDArray, shares: NDArray, moves: ByFactor, C: Blocks, block: GroupedBlock
+    ) -> tuple[Slopes, NDArray]:
+        """The derivatives of Σ weights × log-likelihood + Σ shares × (moves · S − ½ tr(C Zᵀ W Z)) over the nodes.
+
+        They are in the common parameters and the other factors' b, and in the largest's b at each node.
+        """
+        family, aux, totals, own = self.at.family, self.at.aux, [], []
+        h = block.covariances(C) if C else None
+        for run, eta in self._runs(block):
+            _, score, curvature = family.expand(block.y, eta, aux)
+            per_row = self._weighted(block, weights[run], block.stacked(score))
+            if moves:
+                move = sum(block.spread((LARGEST, f), values[:, run]) for f, values in moves.items())
+                rest = -block.stacked(curvature_times(curvature, move))
+                if h is not None:
+                    rest = rest + block.stacked(trace_derivatives(family, block.y, eta, aux, h))
+                per_row = per_row + self._weighted(block, shares[run], rest)
+            totals.append(per_row.sum(1))
+            own.append(block.collect((LARGEST, LARGEST), block.weigh(per_row[: family.width])))
+        return block.slopes(family, list(np.sum(totals, axis=0)), self.given), np.concatenate(own, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The largest factor integrated out, at one u."""
+
+    conditional: Conditional
+    peak: Peak
+    R: NDArray  # (levels, k, k)
+    v: NDArray  # (k, nodes, levels)
+    passes: NodePasses
+    shares: NDArray  # π (nodes, levels)
+    value: float  # g(u)
+    mean_slopes: ByFactor  # Σ E[S], in each factor's b
+    deviations: ByFactor  # S − E[S] (k, nodes, pairs)
+
+
+class Quadrature:
+    """It remembers the last modes, from which it finds the next in a step or two."""
+
+    def __init__(self, problem: GroupedProblem, nodes: Nodes, v: NDArray) -> None:
+        self.problem, self.nodes, pattern = problem, nodes, problem.pattern
+        self.largest, self.rest = pattern.of([LARGEST]), pattern.of(list(pattern.shapes)[1:])
+        self.mode, self.u = v[: self.largest.size], v[self.largest.size :]
+        self.factor: Cholesky | None = None
+
+    @property
+    def v(self) -> NDArray:
+        return np.r_[self.mode, self.u]
+
+    def _pairs(self, f: int) -> NDArray:
+        return self.problem.pattern.pairs[LARGEST, f]
+
+    def integrate(self, common: NDArray, roots: ByFactor, u: NDArray) -> Levels | None:
+        given = {f: roots[f] @ own for f, own in self.rest.split(u).items()}
+        conditional = Conditional(self.problem, self.largest, common, roots, given)
+        if (peak := conditional.peak(self.mode)) is None:
+            return None
+        self.mode, t = peak.parameters, self.nodes.points
+        H = self.largest.precision(peak.G, roots)[LARGEST, LARGEST].transpose(2, 0, 1)
+        R = H**-0.5 if len(t) == 1 else np.linalg.inv(np.linalg.cholesky(H)).swapaxes(1, 2)
+        v = self.largest.split(self.mode)[LARGEST][:, None] + np.einsum("jab,bq->aqj", R, t)
+        passes = NodePasses(conditional.at, given, np.tensordot(roots[LARGEST], v, 1))
+        values, slopes, normalizer = self.problem.reduce(passes.values)
+        logs = np.where(np.isnan(values), -np.inf, values) - (v * v).sum(0) / 2 + self.nodes.log_weights[:, None]
+        totals = special.logsumexp(logs, axis=0)
+        shares, means, deviations = np.exp(logs - totals), {}, {}
+        for f, S in slopes.items():
+            level, other = self._pairs(f)
+            S = np.where(shares[:, level] > 0, S, 0.0) if not shares.all() else S
+            mean = np.einsum("kqe,qe->ke", S, shares[:, level])
+            means[f], deviations[f] = sum_by(other, self.rest.shapes[f][1], mean), S - mean[:, None]
+        value = totals.sum() + np.log(np.einsum("jaa->ja", R)).sum() + normalizer - u @ u / 2
+        return Levels(conditional, peak, R, v, passes, shares, value, means, deviations)
+
+    def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
+        found = self._mode_of_rest(common, roots)
+        if found is None:
+            return None
+        levels, volume, G = found[0], 0.0, found[1]
+        weights, moves, C, on_roots = levels.shares, ByFactor(), Blocks(), ByFactor()
+        if self.factor is not None:
+            volume = self.factor.log_determinant / 2
+            weights, moves, C, on_roots = self._of_volume(levels, G, self.factor)
+        slopes, at_nodes = self._node_slopes(levels, weights, moves, C)
+        on_roots[LARGEST] = np.tensordot(at_nodes, levels.v, ((1, 2), (1, 2)))
+        slopes, through = self._through_nodes(
+            levels, slopes, np.tensordot(roots[LARGEST].T, at_nodes, 1) - weights * levels.v
+        )
+        on_roots[LARGEST] += through
+        if self.factor is not None:
+            slopes = self._through_rest(levels, self.factor, slopes, on_roots)
+        aux, family = levels.passes.at.aux, self.problem.family
+        on_aux = self.problem.reduce(partial(likelihood.normalizer, family, aux))[1] if len(aux) else 0.0
+        gradient = slopes.common + self.problem.plain.layout.pack(aux=on_aux)
+        return Integral(levels.value - volume + self.problem.log_base, gradient, on_roots)
+
+    def _node_slopes(self, levels: Levels, weights: NDArray, moves: ByFactor, C: Blocks) -> tuple[Slopes, NDArray]:
+        slopes, at_nodes = self.problem.reduce(partial(levels.passes.slopes, weights, levels.shares, moves, C))
+        return Slopes(*slopes), at_nodes
+
+    def _through_nodes(self, levels: Levels, slopes: Slopes, on_v: NDArray) -> tuple[Slopes, NDArray]:
+        """Add what follows from the nodes moving with m and R.
+
+        R = C⁻ᵀ for H = C Cᵀ, so a slope R̄ in R is the slope −½ R (Φ + Φᵀ) Rᵀ in H, where Φ is the lower triangle of
+        R̄ᵀ R with half its diagonal (Murray, 2016). The factor det R adds the identity to R̄ᵀ R.
+        """
+        R, k = levels.R, levels.R.shape[1]
+        lower = np.tril(np.einsum("aqj,bq,jac->jbc", on_v, self.nodes.points, R, optimize=k > 1) + np.eye(k))
+        K = R @ (lower + np.tril(lower, -1).swapaxes(1, 2)) @ R.swapaxes(1, 2)
+        on_mode = self.largest.join({LARGEST: on_v.sum(1)})
+        more, on_roots = levels.conditional.through_peak(
+            levels.peak, {(LARGEST, LARGEST): K.transpose(1, 2, 0)}, on_mode, False
+        )
+        return Slopes(*add(slopes, more)), on_roots[LARGEST]
+
+    # ---- the other factors
+
+    def _gradient(self, levels: Levels, slopes: ByFactor, u: NDArray) -> NDArray:
+        return self.rest.join({f: levels.conditional.roots[f].T @ slopes[f] for f in self.rest.shapes}) - u
+
+    def _mode_of_rest(self, common: NDArray, roots: ByFactor) -> tuple[Levels, Blocks] | None:
+        """Solve g′(u) = 0. The quadrature's g and g′ differ by its error, so steps are judged by the gradient."""
+        u, levels = self.u, self.integrate(common, roots, self.u)
+        if levels is None or not len(u):
+            return None if levels is None else (levels, {})
+        for _ in range(ITERATIONS):
+            gradient = self._gradient(levels, levels.mean_slopes, u)
+            decrement = np.inf if self.factor is None else gradient @ self.factor.solve(gradient)
+            if self.factor is None or not MODE_TOLERANCE < decrement < REFRESH:
+                G, self.factor = self._curvature(levels)
+                if decrement <= MODE_TOLERANCE:
+                    self.u = u
+                    return (levels, G) if self.factor.definite else None
+            step = self.factor.solve(gradient)
+            for halving in range(HALVINGS + 1):
+                trial = self.integrate(common, roots, u + step / 2**halving)
+                left = gradient if trial is None else self._gradient(trial, trial.mean_slopes, u + step / 2**halving)
+                if trial and left @ self.factor.solve(left) < max(gradient @ step, MODE_TOLERANCE):
+                    break
+            else:
+                return None
+            u, levels = u + step / 2**halving, trial
+        return None
+
+    @cached_property
+    def _layout(self) -> tuple[NDArray, sparse.csr_array]:
+        """The matrix with a row of slopes in u for each node and level, and the order of one node's entries in it."""
+        grids = [
+            np.broadcast_arrays(self._pairs(f)[0], own[:, self._pairs(f)[1]]) for f, own in self.rest.positions.items()
+        ]
+        levels, columns = (np.concatenate([grid[axis].ravel() for grid in grids]) for axis in (0, 1))
+        shape = self.largest.shapes[LARGEST][1], self.rest.size
+        one = sparse.csr_array((np.arange(len(levels)), (levels.astype(np.int32), columns.astype(np.int32))), shape)
+        return one.data, one
+
+    def _standardized(self, levels: Levels) -> NDArray:
+        """S − E[S] in u (nodes, entries), in the order of the matrix."""
+        parts = [np.tensordot(levels.conditional.roots[f].T, S, 1) for f, S in levels.deviations.items()]
+        return np.hstack([line for part in parts for line in part])[:, self._layout[0]]
+
+    def _as_matrices(self, entries: NDArray) -> Iterator[sparse.csr_array]:
+        """The rows of several nodes at a time."""
+        one = self._layout[1]
+        for part in np.array_split(entries, min(-(-entries.size // (10 * CELLS)), len(entries))):
+            starts = np.r_[
+                (one.indptr[:-1] + one.nnz * np.arange(len(part), dtype=np.int32)[:, None]).ravel(), part.size
+            ]
+            yield sparse.csr_array(
+                (part.ravel(), np.tile(one.indices, len(part)), starts), (len(starts) - 1, one.shape[1])
+            )
+
+    @cached_property
+    def _stages(self) -> list[NDArray]:
+        return [stage - self.largest.size for stage in self.problem.pattern.stages[1:]]
+
+    def _curvature(self, levels: Levels) -> tuple[Blocks, Cholesky]:
+        G = self.problem.reduce(partial(levels.passes.mean_gram, list(self.rest.pairs), levels.shares))
+        H: Matrix = self.rest.matrix(self.rest.precision(G, levels.conditional.roots))
+        weighted = self._standardized(levels) * np.sqrt(levels.shares).repeat(np.diff(self._layout[1].indptr), axis=1)
+        for W in self._as_matrices(weighted):
+            H = H - W.T @ W if self._stages else dense(H) - cross_product(W)
+        return G, Cholesky(H, *self._stages)
+
+    @cached_property
+    def _reach(self) -> sparse.coo_array:
+        """The entries of u's curvature: the effects that share a level of the largest factor."""
+        one = self._layout[1]
+        ones = sparse.csr_array((np.ones(one.nnz), one.indices, one.indptr), one.shape)
+        return sparse.coo_array(ones.T @ ones if self._stages else np.ones((self.rest.size,) * 2))
+
+    def _of_volume(self, levels: Levels, G: Blocks, factor: Cholesky) -> tuple[NDArray, ByFactor, Blocks, ByFactor]:
+        """What g − ½ log det of u's curvature asks of `NodePasses.slopes`, and its slopes in the other factors' Λ.
+
+        With Σ the inverse curvature, tr(Σ × curvature) is E[τ] for τ = tr(Σ Zᵀ W Z) − (S − E S)ᵀ Σ (S − E S), and the
+        derivative of an expectation over the nodes is E[dτ] + Cov[τ, d log-likelihood].
+        """
+        roots, shares, (order, one), reach = levels.conditional.roots, levels.shares, self._layout, self._reach
+        inverse = sparse.csr_array((factor.selected_inverse(*reach.coords), reach.coords), reach.shape)
+        K = self.rest.blocks(inverse[self.rest.entries])
+        C, covariance = sandwiched(roots, K), inverse if self._stages else dense(inverse)
+        deviations = self._standardized(levels)
+        solved = np.concatenate(
+            [_on_pattern(run, covariance) for W in self._as_matrices(deviations) for _, run in runs(W)]
+        )
+        solved = solved.reshape(deviations.shape)
+        tau = self.problem.reduce(partial(levels.passes.traces, C)) - np.add.reduceat(
+            solved * deviations, one.indptr[:-1], axis=1
+        )
+        tau = np.where(shares > 0, tau, 0.0)
+        by_factor, moves, on_roots = solved[:, np.argsort(order)], {}, trace_slopes(G, roots, K)
+        for f, S in levels.deviations.items():
+            own, by_factor = np.split(by_factor, [S[:, 0].size], axis=1)
+            own = own.reshape(len(own), len(S), -1).swapaxes(0, 1)
+            moves[f] = np.tensordot(roots[f], own, 1)
+            on_roots[f] += np.tensordot(S * shares[:, self._pairs(f)[0]], own, ((1, 2), (1, 2)))
+        return shares * (1 - (tau - (shares * tau).sum(0)) / 2), moves, C, on_roots
+
+    def _through_rest(self, levels: Levels, factor: Cholesky, slopes: Slopes, on_roots: ByFactor) -> Slopes:
+        """Add what follows from u moving, by the adjoint λ: the derivatives of λ · Σ E[S]."""
+        roots, shares = levels.conditional.roots, levels.shares
+        adjoint = self.rest.split(factor.solve(self._gradient(levels, slopes.effects, self.u)))
+        moves = {f: (roots[f] @ own)[:, None, self._pairs(f)[1]] for f, own in adjoint.items()}
+        along = sum(
+            sum_by(self._pairs(f)[0], shares.shape[1], (S * moves[f]).sum(0)) for f, S in levels.deviations.items()
+        )
+        moves = {f: np.broadcast_to(own, levels.deviations[f].shape) for f, own in moves.items()}
+        more, at_nodes = self._node_slopes(levels, shares * along, moves, {})
+        slopes = Slopes(*add(slopes, more))
+        on_roots[LARGEST] += np.tensordot(at_nodes, levels.v, ((1, 2), (1, 2)))
+        for f, u in self.rest.split(self.u).items():
+            on_roots[f] += slopes.effects[f] @ u.T + levels.mean_slopes[f] @ adjoint[f].T
+        return slopes
+
+
+def _on_pattern(W: Matrix, covariance: Matrix) -> NDArray:
+    """The entries of W × covariance where W has entries."""
+    assert isinstance(W, sparse.csr_array)
+    return (W @ covariance)[np.arange(W.shape[0]).repeat(np.diff(W.indptr)), W.indices]

@@ -1,0 +1,125 @@
+"""The climb to the marginal mode.
+
+A Hessian costs a gradient for each parameter, so Newton's method is given one that secant updates keep current. Only
+the columns of the variances are differenced at first; the coefficients' are close to the Laplace approximation's own.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.density.objective import Point
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.marginal.objective import Marginal
+from bayesglm.optimize.newton import maximize
+
+DIFFERENCE = 3e-4  # standard errors; the forward difference errs by about as much, and the gradient's noise by less
+FLAT = (
+    1e-3  # the curvature, in `Marginal.phi_scales` or else standard errors, below which a direction is not determined
+)
+DAMPING = 0.2  # Powell's: a secant update may cut the curvature along a step to this share, and no further
+ESCAPES = 0.5 ** np.arange(8)  # lengths of the steps that are tried away from a saddle
+GAIN = 1e-7  # that such a step must bring
+
+
+class Summit(NamedTuple):
+    x: NDArray
+    value: float
+    gradient: NDArray
+    curvature: NDArray  # minus the Hessian, or an approximation
+    converged: bool
+
+
+class Secant:
+    """A marginal for `maximize`, whose curvature is updated by BFGS at each point that the climb accepts."""
+
+    def __init__(self, marginal: Marginal, start: Summit) -> None:
+        self.marginal, self.last = marginal, start
+
+    def evaluate(self, parameters: NDArray) -> Point:
+        known = parameters is self.last.x and np.isfinite(self.last.value)
+        value, gradient = (self.last.value, self.last.gradient) if known else self.marginal.gradient(parameters)
+        return Point(parameters, value, gradient, partial(self._accept, parameters, value, gradient))
+
+    def longest(self, step: NDArray) -> float:
+        return self.marginal.longest(self.last.x, step)
+
+    def _accept(self, x: NDArray, value: float, gradient: NDArray) -> Cholesky:
+        B, step, change = self.last.curvature, x - self.last.x, self.last.gradient - gradient
+        if step.any():
+            expected = B @ step
+            if step @ change < DAMPING * step @ expected:
+                change = expected + (change - expected) * (1 - DAMPING) / (1 - step @ change / (step @ expected))
+            B = B + np.outer(change, change) / (step @ change) - np.outer(expected, expected) / (step @ expected)
+        self.last = Summit(x, value, gradient, B, False)
+        return Cholesky(B)
+
+
+def climb(
+    marginal: Marginal, start: Summit, tolerance: float, give_up: Callable[[NDArray], bool] = lambda _: False
+) -> Summit:
+    """A `start` whose value is NaN is evaluated first."""
+    values, vectors, scales = spectrum(marginal, start)
+    sizes = (vectors * np.maximum(abs(values), FLAT)) @ vectors.T
+    secant = Secant(marginal, start._replace(curvature=sizes / scales / scales[:, None]))
+    ascent = maximize(secant, start.x, tolerance=tolerance, give_up=give_up)
+    point = ascent.point
+    return Summit(point.parameters, point.value, point.gradient, secant.last.curvature, ascent.converged)
+
+
+def scales_of(marginal: Marginal, summit: Summit) -> NDArray:
+    scales = 1 / np.sqrt(np.maximum(abs(np.diag(summit.curvature)), 1e-300))
+    logged = (
+        ~marginal.is_coef
+        & ~marginal.is_phi
+        & np.r_[marginal.prior.layout.logged, marginal.is_phi[marginal.is_phi]][marginal.free]
+    )
+    scales[logged] = np.minimum(scales[logged], 1.0)
+    scales[marginal.is_phi] = np.minimum(scales[marginal.is_phi], marginal.phi_scales(summit.x))
+    return scales
+
+
+def spectrum(marginal: Marginal, summit: Summit) -> tuple[NDArray, NDArray, NDArray]:
+    """The eigenvalues and vectors of the curvature, with each parameter measured in its scale, and those scales."""
+    scales = scales_of(marginal, summit)
+    return *np.linalg.eigh(summit.curvature * scales * scales[:, None]), scales
+
+
+def measured(
+    marginal: Marginal, summit: Summit, chosen: NDArray, observe: Callable[[NDArray], None] = lambda _: None
+) -> Summit:
+    """With the `chosen` rows and columns of the curvature from differences. `observe` is told of each step taken."""
+    if np.isnan(summit.value):
+        value, gradient = marginal.gradient(summit.x)
+        summit = summit._replace(value=value, gradient=gradient)
+    columns, scales = summit.curvature.copy(), scales_of(marginal, summit)
+    for i in np.flatnonzero(chosen):
+        step = np.eye(1, len(scales), i)[0] * DIFFERENCE * scales[i]
+        column = (summit.gradient - marginal.gradient(summit.x + step)[1]) / step[i]
+        columns[:, i] = np.where(np.isfinite(column), column, columns[:, i])
+        observe(step)
+    columns[np.ix_(chosen, ~chosen)] = columns[np.ix_(~chosen, chosen)].T
+    return summit._replace(curvature=(columns + columns.T) / 2)
+
+
+def escape(marginal: Marginal, summit: Summit) -> Summit | None:
+    """A higher point, if this one is a saddle. The gradient always vanishes at an sd of zero, so it often may be."""
+    values, vectors, scales = spectrum(marginal, summit)
+    if not len(values) or values[0] > -FLAT:
+        return None
+    direction = vectors[:, 0] * scales * (1 if vectors[:, 0] * scales @ summit.gradient >= 0 else -1)
+    for length in ESCAPES:
+        value, gradient = marginal.gradient(x := summit.x + length * direction)
+        if value > summit.value + GAIN:
+            return Summit(x, value, gradient, summit.curvature, False)
+    return None
+
+
+def inverse_root(marginal: Marginal, summit: Summit) -> NDArray:
+    """The root (x, directions) of the inverse curvature, within the directions that the data determines."""
+    values, vectors, scales = spectrum(marginal, summit)
+    kept = (values > FLAT) | ((vectors[marginal.is_coef] ** 2).sum(0) > 0.5)
+    return scales[:, None] * vectors[:, kept] / np.sqrt(abs(values[kept]))
