@@ -9,6 +9,9 @@
     counts visits to a doctor, ``lncoins`` is log(coinsurance + 1), and ``disea`` scores chronic disease.
 ``engel``
     Income and food expenditure of 235 Belgian households, from Ernst Engel through Koenker and Bassett (1982).
+``grunfeld``
+    Eleven US firms in each ``year`` from 1935 to 1954, from Yehuda Grunfeld's thesis through Kleiber and Zeileis.
+    ``invest`` is gross investment, ``value`` market value and ``capital`` plant and equipment, in 1947 dollars.
 """
 
 from pathlib import Path
@@ -19,7 +22,7 @@ from bayesglm.errors import require_choice
 
 __all__ = ["NAMES", "load"]
 
-NAMES = ("anes96", "engel", "randhie")
+NAMES = ("anes96", "engel", "grunfeld", "randhie")
 
 
 def load(name: str) -> pd.DataFrame:
@@ -27,7 +30,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"anes96", "engel", "randhie"}
+    name : {"anes96", "engel", "grunfeld", "randhie"}
 
     Examples
     --------
