@@ -39,6 +39,20 @@ class Uncertainty:
             )
         return "robust errors cannot measure what rests on a single row, such as a level that only one has"
 
+    def df_of(self, gradients: NDArray) -> NDArray:
+        """The degrees of freedom (...) of quantities that have these `gradients` (coefficients, ...).
+
+        Satterthwaite's are 2 v² / Var(v), where v is the quantity's estimated variance.
+        """
+        if self.covariance_slopes is None or self.root is None:
+            return np.full(gradients.shape[1:], self.df)
+        flat = gradients.reshape(len(gradients), -1)
+        root = self.root[: len(flat)]
+        variances = (flat * (root.apply(root.transposed(np.eye(len(flat))).T) @ flat)).sum(0)
+        noise = sum(((flat * (slope @ flat)).sum(0) ** 2 for slope in self.covariance_slopes), np.zeros(flat.shape[1]))
+        df = np.divide(2 * variances**2, noise, out=np.full(len(noise), self.df), where=noise > 0)
+        return df.reshape(gradients.shape[1:])
+
     def seen(self, variances: NDArray, variances_under: Callable[[Root], NDArray]) -> NDArray:
         """The variances of some quantities, with NaN for those of which the sandwich misses a material part."""
         if self.unseen is None:
