@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm import limits
-from bayesglm.errors import BayesGLMError, show
+from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense
 from bayesglm.linalg.root import Root
@@ -27,8 +27,11 @@ NODES = (1, 5, 9, 15, 25, 41, 65, 101)  # fewer than five cannot give the curvat
 MOST_POINTS, MOST_CELLS = 2500, 300_000_000  # of one level's grid, and of that times the rows
 ACCURACY, ACCURACY_LEVELS = 1e-3, 1000  # of the log-likelihood; with more levels than these, in proportion
 BIASED = 0.3  # standard errors, by which a better integral would have to move the estimate to be worth a warning
+ZERO_VARIANCE = 1e-4  # in the square of η's unit
 AT_ZERO = 0.01  # standard errors; an entry of Λ that is nearer to zero is zero
-UNBOUNDED = 50.0  # units of η; on a log or logit scale no real sd is this large
+# On a log or logit scale no real sd is this large. Laplace's method alone can exaggerate one to several times that.
+UNBOUNDED, UNBOUNDED_BY_LAPLACE = 15.0, 50.0
+UNDETERMINED = 0.05  # the relative change in a covariance along a direction in which the likelihood is flat
 
 
 class Integration(NamedTuple):
@@ -116,7 +119,6 @@ def _with_nodes(
         marginal, summit = replace(progress.marginal, integrator=rule(counts[0])), progress.summit
         start = summit._replace(value=np.nan)
         progress, counts = _Progress(*mode.to_summit(problem, marginal, start), counts[0]), counts[1:]
-        _require_bounded(problem, progress)
     return progress, "" if settled else _bias(problem, laplace, progress)
 
 
@@ -137,15 +139,33 @@ def _bias(problem: GroupedProblem, laplace: Laplace, progress: _Progress) -> str
 
 
 def _require_bounded(problem: GroupedProblem, progress: _Progress) -> None:
+    family, largest = problem.family, UNBOUNDED if progress.nodes > 1 else UNBOUNDED_BY_LAPLACE
     for prior, root in zip(problem.priors, progress.marginal.arguments(progress.summit.x)[1].values()):
-        if not problem.family.link.has_units and (np.linalg.norm(root, axis=1) > UNBOUNDED)[~prior.stated].any():
-            raise unbounded(prior.name)
+        if (
+            family.discrete
+            and not family.link.has_units
+            and (np.linalg.norm(root, axis=1)[~prior.stated] > largest).any()
+        ):
+            raise BayesGLMError(
+                f"the data does not bound the sd of {show(prior.name)}, since within its levels the response is constant "
+                'or predicted perfectly; model one row for each level, or use priors="weak"'
+            )
 
 
-def unbounded(name: str) -> BayesGLMError:
-    return BayesGLMError(
-        f"the data does not bound the sd of {show(name)}, since the response hardly varies within its levels; model "
-        'one row for each level, or use priors="weak"'
+def _undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> str:
+    """Names the factors whose covariance can change with no change in the likelihood, if there are any."""
+    roots, names = marginal.arguments(summit.x)[1], {}
+    for direction in search.flat_directions(marginal, summit).T:
+        up, down = (marginal.arguments(summit.x + sign * direction)[1] for sign in (1, -1))
+        for f, root in roots.items():
+            if abs(up[f] @ up[f].T - down[f] @ down[f].T).max() > UNDETERMINED * max((root**2).sum(), ZERO_VARIANCE):
+                names[problem.priors[f].name] = True
+    if not names:
+        return ""
+    return (
+        f"the data does not determine the variances of {listing(names)}: others fit as well as those shown, as when a "
+        "factor is a fixed term too, two factors are the same, or a slope's column is constant within each level; "
+        "leave out the term that repeats"
     )
 
 
@@ -168,6 +188,7 @@ def _conclude(
         spread = search.inverse_root(marginal, summit)
         distances = summit.gradient @ spread
         if (higher := search.escape(marginal, summit)) is None and distances @ distances < mode.SETTLED:
+            doubt = _undetermined(problem, marginal, summit) or doubt
             return _result(problem, integrator, _Progress(marginal, summit, nodes), spread, steps, doubt)
         marginal, summit = mode.to_summit(problem, marginal, higher or summit)
     raise mode.not_converged(problem)

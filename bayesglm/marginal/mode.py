@@ -85,7 +85,9 @@ def approach(problem: GroupedProblem, integrator: Linear | Laplace, sampling: bo
         mode = nearest_mode(plain, sampling or plain.family.bounded)
         common = np.where(layout.logged & bool(mode.limit), plain.start, mode.parameters)
     factors, rows, columns = coordinates.entries
-    theta = np.r_[common, np.where(rows == columns, np.log(START_SD), 0.0)]
+    # Under a bounded link, wide effects could take η out of its domain.
+    sd = min(START_SD, START_SD * _room(problem, common)) if plain.family.bounded else START_SD
+    theta = np.r_[common, np.where(rows == columns, np.log(sd), 0.0)]
     free = np.r_[layout.pack(coef=not isinstance(integrator, Linear), aux=not plain.prior.fixed_aux), factors + 1] > 0
     marginal = Marginal(integrator, plain.prior_terms(sampling), coordinates, theta, free)
     # Each level that the data determines well gives a log sd a curvature of 2.
@@ -96,6 +98,12 @@ def approach(problem: GroupedProblem, integrator: Linear | Laplace, sampling: bo
     if not np.isfinite(summit.value):
         raise not_converged(problem)
     return marginal, summit
+
+
+def _room(problem: GroupedProblem, common: NDArray) -> float:
+    """The least distance of η from the boundary of its domain, in the units of the effects."""
+    margin = problem.plain.working.margin(problem.plain.layout.read("coef", common))
+    return margin / max(prior.units[0] for prior in problem.priors)
 
 
 def _information(problem: GroupedProblem, marginal: Marginal, integrator: Linear | Laplace, x: NDArray) -> NDArray:

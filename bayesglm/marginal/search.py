@@ -121,5 +121,18 @@ def escape(marginal: Marginal, summit: Summit) -> Summit | None:
 def inverse_root(marginal: Marginal, summit: Summit) -> NDArray:
     """The root (x, directions) of the inverse curvature, within the directions that the data determines."""
     values, vectors, scales = spectrum(marginal, summit)
-    kept = (values > FLAT) | ((vectors[marginal.is_coef] ** 2).sum(0) > 0.5)
+    kept = ~_is_flat(marginal, values, vectors)
     return scales[:, None] * vectors[:, kept] / np.sqrt(abs(values[kept]))
+
+
+def flat_directions(marginal: Marginal, summit: Summit) -> NDArray:
+    """The others (x, directions), each as long as the variances' own scales allow."""
+    values, vectors, scales = spectrum(marginal, summit)
+    directions = scales[:, None] * vectors[:, _is_flat(marginal, values, vectors)]
+    lengths = abs(directions[marginal.is_phi] / marginal.phi_scales(summit.x)[:, None]).max(0, initial=0)
+    return directions[:, lengths > FLAT] / lengths[lengths > FLAT]
+
+
+def _is_flat(marginal: Marginal, values: NDArray, vectors: NDArray) -> NDArray:
+    """Nearly collinear coefficients have a small eigenvalue too, which is real."""
+    return (values < FLAT) & ((vectors[marginal.is_coef] ** 2).sum(0) < 0.5)
