@@ -1,11 +1,8 @@
 """The model in PyMC's own distributions. This defines what the fast path must compute."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
@@ -15,88 +12,82 @@ from pytensor.tensor import TensorVariable
 from scipy.sparse import csr_matrix
 
 from bayesglm.data.rows import Block
+from bayesglm.density.pymc_groups import TRACED, GroupBuilder
+from bayesglm.density.pymc_variables import Dims, Scaled, Transform, Translation, coordinate, stacked_arguments
 from bayesglm.families import Family
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.linalg.matrices import dense, is_sparse
-from bayesglm.model.layout import Layout, layout_of
+from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
-from bayesglm.priors.distributions import Flat, Prior
+from bayesglm.priors.distributions import Fixed, Flat, Prior
 from bayesglm.priors.joint import JointPrior
 
 SAFE_JITTER = 20.0  # how far PyMC's random start may move η before its densities underflow
-
-Dims: TypeAlias = str | tuple[str, ...] | None
-Transform: TypeAlias = transforms.Transform | None
-
-
-class Translation(NamedTuple):
-    """A PyMC model, and the linear map from the parameters to each of its free variables, as PyMC samples it."""
-
-    model: pm.Model
-    maps: dict[str, NDArray]
-
-
-class Scaled(transforms.Transform):
-    """Sample a variable in other units."""
-
-    name = "scaled"
-
-    def __init__(self, unit: NDArray) -> None:
-        self.unit = unit
-
-    def forward(self, value: Any, *inputs: Any) -> Any:
-        return value / self.unit
-
-    def backward(self, value: Any, *inputs: Any) -> Any:
-        return value * self.unit
-
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return pt.zeros_like(pt.specify_shape(value, self.unit.shape)) + np.log(self.unit)
+START_SD = 0.5  # units of η
 
 
 def translate(data: Observations, prior: JointPrior, aliased: NDArray, start: NDArray) -> Translation:
-    """The `aliased` columns are left out, and `start` becomes the model's initial point."""
+    """The `aliased` columns are left out, and the coefficients and `aux` in `start` become the initial point."""
     family, names = data.family, data.spec.predictors.names
-    layout, kept = layout_of(family, len(names)), np.delete(np.arange(len(names)), aliased)
+    layout, kept = Layout.of(family, data.spec), np.delete(np.arange(len(names)), aliased)
     block, index = data.rows.gather(), data.local_table("to_pymc()").index
     if block.count is not None:  # a potential would defeat predictive sampling, so the rows are repeated
         block = block.take(np.arange(len(block)).repeat(block.count.astype(int)))
     labelled = len(index) == len(block) and index.is_unique and index.nlevels == 1
     coords = {
-        "row": _coordinate(index) if labelled else range(len(block)),
+        "row": coordinate(index) if labelled else range(len(block)),
         "term": [names[j] for j in kept],
         **family.aux.coords,
     }
     if family.predictors:
-        coords["outcome"] = _coordinate(family.predictors)
+        coords["outcome"] = coordinate(family.predictors)
+    factors = [_spelled(group.name) for group in layout.groups]
+    reserved = {pattern.format(name) for name in factors for pattern in TRACED}
+    room = _room(layout, block, start)
     with pm.Model(coords=coords) as model:
-        builder = _Builder(Translation(model, {}), layout, prior, start, _sampling_units(layout, block, start))
+        translation = Translation(model, layout, prior, kept, _initial_coordinates(layout, prior, start), reserved)
+        builder = _Builder(translation, _sampling_units(family, block, room))
         coef = builder.coefficients(kept)
         aux = builder.auxiliary(coef, kept)
-        _observe(data, prior, block, _linear_predictor(family, block, kept, coef), aux)
-    return builder.translation
+        eta = _linear_predictor(family, block, kept, coef)
+        for factor, membership in zip(zip(data.spec.groups, layout.groups, prior.groups, factors), block.groups):
+            eta = eta + GroupBuilder(translation, *factor).shift(membership, room)
+        _observe(data, prior, block, eta, aux)
+    return translation
 
 
-def _coordinate(labels: Iterable[object]) -> pd.Index:
-    """Labels as nutpie takes them: numbers and times as they are, and anything else, such as periods, as text."""
-    index = pd.Index(pd.Index(labels, tupleize_cols=False).tolist(), tupleize_cols=False)
-    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufmM":
-        return index
-    text = pd.Index([str(label) for label in index])
-    return text if text.is_unique else pd.RangeIndex(len(index))
+def _spelled(name: str) -> str:
+    """A slash would nest the trace's groups, and PyMC reserves double colons."""
+    return name.replace("/", "_over_").replace("::", "_")
 
 
-def _sampling_units(layout: Layout, block: Block, start: NDArray) -> NDArray | None:
+def _initial_coordinates(layout: Layout, prior: JointPrior, start: NDArray) -> NDArray:
+    """The effects and their correlations start at zero."""
+    coordinates = layout.pack()
+    coordinates[layout.common] = start[layout.common]
+    for group, own in zip(layout.groups, prior.groups):
+        sds = [sd.value if isinstance(sd, Fixed) else START_SD * unit for sd, unit in zip(own.sds, own.units)]
+        coordinates[np.diag(layout.positions(group.root))] = np.log(sds)
+    return coordinates
+
+
+def _room(layout: Layout, block: Block, start: NDArray) -> float | None:
+    """How far the coefficients, and each factor's effects, may move η from the start under a link with a boundary."""
+    if not layout.family.bounded:
+        return None
+    return layout.family.margin(block.eta(layout.read("coef", start))).min() / (2 + len(layout.groups))
+
+
+def _sampling_units(family: Family, block: Block, room: float | None) -> NDArray | None:
     """A unit for each coefficient, where its own is too coarse for `pm.sample`.
 
     That adds up to ±1 to each, which with an inverse link or a predictor in thousands starts at a density of zero.
     """
-    family, largest = layout.family, dense(abs(block.X).max(0)).ravel()
+    largest = dense(abs(block.X).max(0)).ravel()
     never_underflows = family.quadratic or (family.canonical and family.link.name == "logit")
-    if not family.bounded and (never_underflows or largest.sum() < SAFE_JITTER):
+    if room is None and (never_underflows or largest.sum() < SAFE_JITTER):
         return None
-    room = family.margin(block.eta(layout.read("coef", start))).min() / 2 if family.bounded else 1.0
-    return np.tile(room / len(largest) / np.where(largest > 0, largest, 1.0), family.width)
+    return np.tile((room or 1.0) / len(largest) / np.where(largest > 0, largest, 1.0), family.width)
 
 
 def _linear_predictor(family: Family, block: Block, kept: NDArray, coef: TensorVariable) -> TensorVariable:
@@ -118,10 +109,10 @@ def _observe(data: Observations, prior: JointPrior, block: Block, eta: TensorVar
         pm.Potential("conjugate_prior", prior.conjugate.weight * imagined.mean())
     observed, dims = family.recorded(block.y, block.sizes), ["row"]
     if observed.ndim > 1:
-        model.add_coord("response", _coordinate(family.outcomes))
+        model.add_coord("response", coordinate(family.outcomes))
         dims.append("response")
-    # A slash would nest the trace's groups, and PyMC reserves double colons and trailing double underscores.
-    name = data.spec.plan.response_name.replace("/", "_over_").replace("::", "_")
+    name = _spelled(data.spec.plan.response_name)
+    # PyMC keeps trailing double underscores for transformed values.
     taken = name in model.named_vars or name in model.coords or name in ("chain", "draw") or name.endswith("__")
     observed = observed.astype(np.int64) if family.discrete else observed
     family.likelihood(pm, f"{name}_observed" if taken else name, eta, aux, block.sizes, observed=observed, dims=dims)
@@ -129,13 +120,13 @@ def _observe(data: Observations, prior: JointPrior, block: Block, eta: TensorVar
 
 @dataclass
 class _Builder:
+    """Declares the coefficients and `aux`."""
+
     translation: Translation
-    layout: Layout
-    prior: JointPrior
-    start: NDArray
     units: NDArray | None
 
     def __post_init__(self) -> None:
+        self.layout, self.prior = self.translation.layout, self.translation.prior
         self.entries = {entry.parameter: entry for entry in self.prior.entries}
 
     def _prior(self, j: int) -> Prior:
@@ -148,46 +139,16 @@ class _Builder:
         row[list(linear)] = list(linear.values())
         return row
 
-    def _declare(
-        self, name: str, kind: str, arguments: dict[str, Any], matrix: NDArray, transform: Transform, dims: Dims = None
-    ) -> TensorVariable:
-        """A free variable with PyMC's distribution `kind`, whose transformed value is `matrix` times the parameters.
-
-        The start is the variable's support point, since `pm.compute_log_likelihood`, `pm.do` and `pm.observe` reject
-        a model with an `initval`.
-        """
-        sampled = pt.constant(matrix @ self.start)
-        initial = sampled if transform is None else transform.backward(sampled)
-
-        def distribution(*values: Any) -> Any:
-            base = getattr(pm, kind).dist(**dict(zip(arguments, values)), size=values[-1])
-            truncated = transform is transforms.log and kind in ("Normal", "StudentT", "Cauchy")
-            return pm.Truncated.dist(base, lower=0) if truncated else base
-
-        variable = pm.CustomDist(
-            name,
-            *arguments.values(),
-            dist=distribution,
-            support_point=lambda *_: initial,
-            class_name=kind,
-            shape=matrix.shape[:-1],
-            dims=dims,
-            default_transform=transform,
-        )
-        self.translation.maps[self.translation.model.rvs_to_values[variable].name] = matrix
-        return variable
-
     def _prior_variable(
         self, name: str, indices: NDArray, dims: Dims = None, transform: Transform = None
     ) -> TensorVariable:
         """One variable for parameters whose priors are of one kind."""
         priors = [self._prior(j) for j in indices.ravel()]
-        first = priors[0] if priors else Flat()
-        arguments = {key: np.reshape([prior._pymc()[key] for prior in priors], indices.shape) for key in first._pymc()}
-        matrix = np.reshape([self._row(j) for j in indices.ravel()], (*indices.shape, self.prior.size))
-        if self.units is not None and np.isin(indices, self.layout.positions("coef")).all():
-            transform, matrix = Scaled(self.units[indices]), matrix / self.units[indices, None]
-        return self._declare(name, type(first).__name__, arguments, matrix, transform, dims)
+        matrix = np.array([self._row(j) for j in indices.ravel()])
+        if self.units is not None and (indices < self.layout.coef.stop).all():
+            transform, matrix = Scaled(self.units[indices]), matrix / self.units[indices.ravel(), None]
+        kind, arguments = type(priors[0]).__name__, stacked_arguments(priors, indices.shape)
+        return self.translation.declare(name, kind, arguments, matrix, transform, dims)
 
     def coefficients(self, kept: NDArray) -> TensorVariable:
         indices, by_outcome = self.layout.positions("coef").T[kept], self.layout.family.predictors
@@ -203,9 +164,9 @@ class _Builder:
         for kind in dict.fromkeys(kinds):
             chosen = np.flatnonzero(kinds == kind)
             name = "coef_centred" if centred else "coef"
-            name = f"{name}_{kind.lower()}" if len(set(kinds)) > 1 else name
-            self.translation.model.add_coord(f"{name}_term", [self.prior.names[j] for j in flat[chosen]])
-            values = values[chosen].set(self._prior_variable(name, flat[chosen], f"{name}_term"))
+            name = self.translation.unused(f"{name}_{kind.lower()}" if len(set(kinds)) > 1 else name)
+            term = self.translation.dimension(f"{name}_term", [self.prior.names[j] for j in flat[chosen]])
+            values = values[chosen].set(self._prior_variable(name, flat[chosen], term))
         if centred:
             values = pt.dot(np.linalg.inv(np.array([self._row(j)[flat] for j in flat])), values)
         return pm.Deterministic("coef", values.reshape(indices.shape), dims=dims)
@@ -214,6 +175,8 @@ class _Builder:
         aux, positions = self.layout.family.aux, self.layout.positions("aux")
         if not aux.size:
             return None
+        if self.prior.fixed_aux:
+            return pm.Deterministic(aux.name, pt.constant(self.prior.fixed_aux.value, dtype="float64"))
         entry = self.entries.get(positions[0])
         if aux.is_location and not (entry and entry.weak):
             return self._prior_variable(aux.name, positions, aux.dims, transforms.ordered)
@@ -226,15 +189,15 @@ class _Builder:
 
     def _component(self, aux: Auxiliary, k: int, j: int) -> TensorVariable:
         """The value of component k of `aux`, which is parameter j."""
-        entry, name = self.entries.get(j), aux.components[k]
+        entry, name, declare = self.entries.get(j), aux.components[k], self.translation.declare
         if not aux.logged[k]:
             return self._prior_variable(f"{name}_centred" if aux.is_location else name, np.array(j))
         if entry and not entry.weak:
-            return self._declare(name, type(entry.prior).__name__, entry.prior._pymc(), self._row(j), transforms.log)
+            return declare(name, type(entry.prior).__name__, entry.prior._pymc(), self._row(j)[None], transforms.log)
         power = self.prior.draw_slope[k]
         if not power:
             return pt.exp(self._prior_variable(f"log_{name}", np.array(j)))
         # A density of exp(power · log value) is flat in value^power. Stated so, it leaves find_MAP's answer alone.
         flat_name = name if power == 1 else next(iter(aux.derived(np.ones(1))), f"{name}_power")
-        variable = self._declare(flat_name, "HalfFlat", {}, power * self._row(j), transforms.log)
+        variable = declare(flat_name, "HalfFlat", {}, power * self._row(j)[None], transforms.log)
         return variable if power == 1 else variable ** (1 / power)

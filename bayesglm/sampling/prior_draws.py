@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError
-from bayesglm.model.layout import Layout, layout_of
+from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem, imagine, prepare
@@ -19,6 +19,7 @@ from bayesglm.sampling import nuts
 from bayesglm.sampling.diagnostics import Diagnostics, Draws
 
 ATTEMPTS, BATCH = 2000, 1000  # of draws from a truncated prior
+BATCH_VALUES = 2_000_000
 THINNING, FEWEST_DRAWS = 5, 200  # for a chain to pass as independent draws, and to be diagnosed
 PIECE = 1024  # rows; the first pieces reject most draws, which the rest then skip
 
@@ -37,10 +38,11 @@ def sample_prior(
         engine = NativeEngine(problem, find_mode(problem, sampling=True), 1)
         chain = nuts.sample(engine, problem, 1, THINNING * max(draws, FEWEST_DRAWS), rng).parameters
         return Draws(chain[:, ::THINNING][:, :draws], {}, diagnostics), problem
-    layout = layout_of(data.family, len(data.spec.predictors.names))
+    layout = Layout.of(data.family, data.spec)
     kept = np.zeros((0, layout.size))
+    batch = max(draws, min(BATCH, BATCH_VALUES // layout.size)) if data.family.bounded else draws
     for _ in range(ATTEMPTS):
-        points = draw_prior(prior, data.family.aux, max(draws, BATCH) if data.family.bounded else draws, rng)
+        points = draw_prior(prior, layout, batch, rng)
         if data.family.bounded:  # the model has no density elsewhere, so its prior is truncated
             points = points[data.rows.reduce(partial(_inside, layout, points), operator.and_)]
         kept = np.vstack([kept, points])
@@ -55,6 +57,9 @@ def sample_prior(
 def _inside(layout: Layout, points: NDArray, block: Block) -> NDArray:
     inside = np.ones(len(points), bool)
     for start in range(0, len(block), PIECE):
-        eta = block.take(slice(start, start + PIECE)).eta(points[inside, layout.coef])
+        piece, candidates = block.take(slice(start, start + PIECE)), points[inside]
+        eta = piece.eta(candidates[:, layout.coef])
+        for group, membership in zip(layout.groups, piece.groups):
+            eta = eta + membership.shift(layout.read(group.effects, candidates))[:, 0]
         inside[inside] = (layout.family.margin(eta) > 0).all(1)
     return inside

@@ -11,8 +11,9 @@ from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.separation import can_separate, diverging
-from bayesglm.priors.distributions import Shape
+from bayesglm.priors.distributions import Flat, Shape
 from bayesglm.priors.joint import JointPrior
+from bayesglm.sampling.group_propriety import require_proper_groups
 
 
 def require_posterior(prior: JointPrior, data: Observations) -> None:
@@ -35,6 +36,8 @@ def require_proper(problem: Problem, data: Observations) -> None:
         )
     if family.aux.logged.any() and not family.aux.is_location and not prior.proper[layout.aux].all():
         _require_spare_rows(problem, data, flat)
+    if prior.groups:
+        require_proper_groups(problem, data, flat)
 
 
 def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None:
@@ -49,7 +52,8 @@ def _require_spare_rows(problem: Problem, data: Observations, flat: int) -> None
     else:
         # Towards zero precision each row beyond the flat coefficients gives one power of the standard deviation.
         powers = np.arange(family.width) - 2 * slope[family.aux.logged] / family.aux.power
-        informative, spare = problem.nobs, powers.max()
+        # A flat sd of a group can grow along with it, which takes one more.
+        informative, spare = problem.nobs, powers.max() + sum(own.sds.count(Flat()) for own in problem.prior.groups)
     if informative <= flat + spare:
         raise BayesGLMError(
             f"flat priors leave the posterior of {family.aux.name} improper, with {informative:g} informative rows "

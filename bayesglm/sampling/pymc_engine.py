@@ -2,9 +2,10 @@
 
 import logging
 import multiprocessing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,14 +14,23 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialFull
 
 from bayesglm.density.pymc_model import translate
 from bayesglm.errors import BayesGLMError, silenced
-from bayesglm.model.layout import layout_of
+from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.marginal import search
+from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.linear import Linear
+from bayesglm.marginal.mode import Effects, effects_given, sampling_mode
+from bayesglm.marginal.pattern import ByFactor
+from bayesglm.marginal.problem import GroupedProblem, prepare_groups
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import Mode
-from bayesglm.optimize.problem import Problem
+from bayesglm.optimize.problem import ROOT_LIMIT, Problem
 from bayesglm.sampling import probes
 from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import cores
+
+MARGINAL_STEP = 0.1  # standard errors; small enough for a slope, and large beside the error of the effects' mode
+LEAST_CURVATURE = 0.1  # of the marginal, in its own scales, so that a flat direction gets a finite mass
 
 # PyMC's names, and those that ArviZ expects
 STATISTICS = {
@@ -54,22 +64,71 @@ def _quiet() -> Iterator[None]:
             logger.setLevel(level)
 
 
+class _Approximation(NamedTuple):
+    """A normal approximation to the posterior: the parameters at any point u, which is standard normal under it."""
+
+    parameters: Callable[[NDArray], NDArray]
+    size: int  # of u
+    step: float  # in u, over which the free variables follow it linearly
+    noise: float  # the rounding error of the log density
+
+
+def _too_large() -> BayesGLMError:
+    return BayesGLMError("the model has too many coefficients or effects for engine='pymc'; use the native engine")
+
+
+def _at_mode(problem: Problem, mode: Mode) -> _Approximation:
+    if (root := mode.root(problem)) is None:
+        raise _too_large()
+    whitening, free = Whitening(mode.parameters, root), root.variances > 0
+    points = whitening.parameters(probes.rounding_probes(root.size))
+    values = np.array([mode.objective.gradient(x)[0] for x in points])
+    noise = probes.require_precision(values, Whitening(mode.parameters[free], root[free]))
+    return _Approximation(lambda u: problem.basis.parameters(whitening.parameters(u)), root.size, 1.0, noise)
+
+
+def _at_marginal_mode(problem: GroupedProblem) -> _Approximation:
+    """u moves the marginal's parameters, then any coefficients that it integrates out, and then the effects."""
+    if problem.layout.size**2 > ROOT_LIMIT:
+        raise _too_large()
+    marginal, summit, _ = sampling_mode(problem)
+    integrator, coef = marginal.integrator, problem.plain.layout.coef
+    assert isinstance(integrator, Linear | Laplace)
+    values, vectors, scales = search.spectrum(marginal, summit)
+    spread = scales[:, None] * vectors / np.sqrt(np.maximum(values, LEAST_CURVATURE))
+    ends = len(spread) + np.array([0, coef.stop * isinstance(integrator, Linear)])
+
+    @lru_cache(maxsize=1)
+    def given(u: tuple[float, ...]) -> tuple[NDArray, ByFactor, Effects]:
+        common, roots = marginal.arguments(summit.x + spread @ u)
+        effects = effects_given(problem, integrator, common, roots)
+        if isinstance(integrator, Linear) and integrator.solution:
+            common[coef] = integrator.solution.coef
+        return common, roots, effects
+
+    def parameters(u: NDArray) -> NDArray:
+        on_marginal, on_coef, on_effects = np.split(u, ends)
+        (common, roots, effects), move = given(tuple(on_marginal)), problem.plain.layout.pack()
+        if on_coef.any():
+            move[coef] = Cholesky(effects.information[coef, coef]).root.apply(on_coef)
+        v = problem.pattern.split(effects.v + effects.response @ move + effects.factor.root.apply(on_effects))
+        return problem.parameters(common + move, roots, {f: roots[f] @ v[f] for f in roots})
+
+    return _Approximation(parameters, ends[-1] + problem.pattern.size, MARGINAL_STEP, 0.0)
+
+
 class PyMCEngine:
-    def __init__(self, data: Observations, problem: Problem, mode: Mode) -> None:
-        root = mode.root(problem)
-        if root is None:
-            raise BayesGLMError("the model has too many coefficients for engine='pymc'; use the native engine")
-        whitening = Whitening(mode.parameters, root)
-        points = whitening.parameters(probes.rounding_probes(root.size))
-        self.noise = probes.require_precision(np.array([mode.objective.gradient(x)[0] for x in points]), whitening)
-        self.data, self.centre = data, problem.basis.parameters(mode.parameters)
-        self.model, maps = translate(data, problem.prior, problem.basis.aliased, self.centre)
+    """A model with group effects has no joint `mode`, and starts from that of its marginal."""
+
+    def __init__(self, data: Observations, problem: Problem, mode: Mode | None = None) -> None:
+        near = _at_mode(problem, mode) if mode else _at_marginal_mode(prepare_groups(data, problem))
+        self.data, self.noise, self.centre = data, near.noise, near.parameters(np.zeros(near.size))
+        self.translation = translate(data, problem.prior, problem.basis.aliased, self.centre)
+        self.model, self.start = self.translation.model, self.translation.point(self.centre)
         self.names = [variable.name for variable in self.model.value_vars]
-        to_pymc = np.vstack([maps[name].reshape(-1, len(self.centre)) for name in self.names])
-        factor = problem.basis.root(root).dense()
-        self.covariance, estimated = (to_pymc @ factor) @ (to_pymc @ factor).T, factor.any(1)
-        self.from_pymc = np.zeros(to_pymc.shape)
-        self.from_pymc[:, estimated] = np.linalg.inv(to_pymc[:, estimated]).T
+        points = (self.translation.point(near.parameters(u)) for u in near.step * np.eye(near.size))
+        moves = np.array([np.hstack([(own[name] - self.start[name]).ravel() for name in self.names]) for own in points])
+        self.covariance = moves.T @ moves / near.step**2
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
         return ordinary
@@ -85,6 +144,7 @@ class PyMCEngine:
                 chains=chains,
                 cores=processes,
                 random_seed=seed,
+                initvals=self.start,
                 step=LocatingNUTS(self.model.value_vars, potential=potential, target_accept=scheme.target_accept),
                 progressbar=False,
                 compute_convergence_checks=False,
@@ -92,19 +152,16 @@ class PyMCEngine:
             )
         if trace.nchains < chains or len(trace) < draws:  # PyMC answers Ctrl-C with what it has
             raise KeyboardInterrupt
-        parameters = self._parameters({name: trace.get_values(name) for name in self.names}, chains * draws)
+        parameters = self.translation.parameters({name: trace.get_values(name) for name in self.names}, chains * draws)
         found = {name: trace.get_sampler_stats(own) for own, name in STATISTICS.items()}
         if self.data.family.bounded:
             found["at_boundary"] = np.array([*map(self._at_boundary, np.ravel(trace.get_sampler_stats("warning")))])
         statistics = {name: np.reshape(values, (chains, draws)) for name, values in found.items()}
         return Chains(parameters.reshape(chains, draws, -1), statistics)
 
-    def _parameters(self, values: Mapping[str, NDArray], count: int) -> NDArray:
-        return np.hstack([np.reshape(values[name], (count, -1)) for name in self.names]) @ self.from_pymc
-
     def _at_boundary(self, divergence: Any) -> bool:
         if divergence is None:
             return False
         ends = filter(None, [divergence.divergence_point_source, divergence.divergence_point_dest])
-        layout = layout_of(self.data.family, len(self.data.spec.predictors.names))
-        return near_boundary(layout, self.data.rows, self.centre, np.vstack([self._parameters(end, 1) for end in ends]))
+        points = np.vstack([self.translation.parameters(end, 1) for end in ends])
+        return near_boundary(self.translation.layout, self.data.rows, self.centre, points)

@@ -38,13 +38,13 @@ def assert_same_density(model):
     kernel = make_target(mode.objective, whitening)
     assert isinstance(kernel, Kernel)
     start = problem.basis.parameters(mode.parameters)
-    translated, maps = translate(model._data, problem.prior, problem.basis.aliased, start)
-    variables, logp = translated.value_vars, translated.logp()
+    translation = translate(model._data, problem.prior, problem.basis.aliased, start)
+    variables, logp = translation.model.value_vars, translation.model.logp()
     evaluate = pytensor.function(variables, [logp, *pytensor.grad(logp, variables)], mode=INTERPRETED)
 
     def sampled(u):
-        parameters = problem.basis.parameters(whitening.parameters(u))
-        return [np.asarray(maps[variable.name] @ parameters) for variable in variables]
+        point = translation.point(problem.basis.parameters(whitening.parameters(u)))
+        return [point[variable.name] for variable in variables]
 
     def flat(arrays):
         return np.concatenate([np.ravel(array) for array in arrays])
