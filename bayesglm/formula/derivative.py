@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.table import Table
-from bayesglm.formula.evaluation import Evaluator
+from bayesglm.formula.evaluation import Evaluator, State
 from bayesglm.formula.expression import Expression, function_of
 from bayesglm.formula.functions import BASES, MOMENTS, Expansion
+from bayesglm.formula.groups import Grouping
 from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.formula.spec import Spec
-from bayesglm.linalg.matrices import Matrix, is_sparse
+from bayesglm.linalg.matrices import Matrix, dense, is_sparse
 
 
 def _step(x: NDArray) -> NDArray:
@@ -154,20 +157,29 @@ def design_slopes(spec: Spec, table: Table, column: str) -> tuple[Matrix, NDArra
     if isinstance(predictors, MatrixPredictors):
         unit, ones = np.array([predictors.names]) == column, np.ones((n, 1))
         return sparse.csr_array(ones) @ sparse.csr_array(unit) if is_sparse(table.matrix) else ones * unit, np.zeros(n)
+    derivative = partial(Differentiator, table, spec.state, column=column)
+    with np.errstate(all="ignore"):
+        offset = sum((derivative(target=part)(part) for part in spec.plan.offsets), np.zeros(n))
+        if exposure := spec.plan.roles.get("exposure"):
+            offset += derivative(target=exposure)(exposure) / Evaluator(table, spec.state).numbers(exposure).values
+    return _matrix_slopes(predictors, table, spec.state, column), offset
 
-    def derivative(target: Expression) -> Differentiator:
-        return Differentiator(table, spec.state, column=column, target=target)
 
+def group_slopes(grouping: Grouping, table: Table, state: State, column: str) -> NDArray:
+    """The derivatives of the columns whose effects vary between a factor's levels (k, rows)."""
+    return np.vstack([dense(_matrix_slopes(part.predictors, table, state, column)).T for part in grouping.parts])
+
+
+def _matrix_slopes(predictors: FormulaPredictors, table: Table, state: State, column: str) -> Matrix:
+    """The product rule: each factor in turn is differentiated, in the columns of which it is a part."""
     parts = []
     with np.errstate(all="ignore"):
-        # The product rule: each factor in turn is differentiated, in the columns of which it is a part.
         for expression in (expression for expression in predictors.factors if column in expression.columns):
             has_it = [any(factor.expression == expression for factor, _ in coding) for _, coding in predictors.codings]
-            own, X = np.repeat(has_it, predictors.widths), predictors.matrix(derivative(expression))
+            own = np.repeat(has_it, predictors.widths)
+            X = predictors.matrix(Differentiator(table, state, column=column, target=expression))
             if isinstance(X, sparse.csr_array):
                 X.data = np.where(own[X.indices] & ~np.isnan(X.data), X.data, 0.0)
             parts.append(X if is_sparse(X) else np.where(own & ~np.isnan(X), X, 0.0))  # NaN is ∞ times a zero
-        offset = sum((derivative(part)(part) for part in spec.plan.offsets), np.zeros(n))
-        if exposure := spec.plan.roles.get("exposure"):
-            offset += derivative(exposure)(exposure) / Evaluator(table, spec.state).numbers(exposure).values
-    return sum(parts[1:], parts[0]), offset
+    shape = len(table), len(predictors.names)
+    return sum(parts[1:], parts[0]) if parts else sparse.csr_array(shape) if predictors.is_sparse else np.zeros(shape)

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from bayesglm.classical.quasi import require_likelihood
 from bayesglm.data.distributed import is_dask, map_rows
-from bayesglm.errors import BayesGLMError, require_choice, require_count, show
+from bayesglm.errors import BayesGLMError, require_choice, require_count
 from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
 from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.effects import Intervention, Quantity, effects_table
+from bayesglm.results.groups import GroupEffects
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
 from bayesglm.results.population import Population
-from bayesglm.results.summary import Estimate
+from bayesglm.results.summary import Estimate, require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_html, as_plain_text
 
@@ -26,11 +27,6 @@ if TYPE_CHECKING:
     import xarray
 
 OBSERVATION_DRAWS = 4000  # enough to put a hundred beyond each end of a 95% interval
-
-
-def require_probability(prob: Any) -> None:
-    if not isinstance(prob, float | np.floating) or not 0 < prob < 1:
-        raise BayesGLMError(f"prob must lie strictly between 0 and 1, such as 0.95, not {show(prob)}")
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -78,6 +74,9 @@ class Result(ABC):
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray: ...
 
     @abstractmethod
+    def _group(self, position: int) -> GroupEffects: ...
+
+    @abstractmethod
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         """What is printed: lines, a table of text, and more lines. The options are those of `summary`."""
 
@@ -122,6 +121,11 @@ class Result(ABC):
         """For each row of the data, whether the model used it."""
         return self.model.observations("rows_used").rows_used()
 
+    @property
+    def groups(self) -> dict[str, GroupEffects]:
+        """For each grouping factor, its ``sd`` and ``corr``, its levels' ``coef`` and ``se``, and a ``summary()``."""
+        return {grouping.name: self._group(position) for position, grouping in enumerate(self.model.spec.groups)}
+
     def _across_partitions(self, new: Any, method: str, **options: Any) -> Any:
         """The lazy result if the rows are a Dask frame's, and otherwise None."""
         data = self.model.data
@@ -131,7 +135,15 @@ class Result(ABC):
         light = replace(self, model=self.model.without_data())  # type: ignore[type-var]
         return map_rows(frame, partial(getattr(type(self), method), light, **options))
 
-    def predict(self, new: Any = None, *, scale: str = "response", offset: Any = None, exposure: Any = None) -> Any:
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        scale: str = "response",
+        groups: str = "fitted",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Any:
         """The expected response. For a posterior it is averaged over the draws.
 
         Parameters
@@ -140,6 +152,10 @@ class Result(ABC):
             The rows to predict; by default, those that the model used. A row with a missing value gives NaN.
         scale : {"response", "link"}
             ``"link"`` gives the linear predictor η.
+        groups : {"fitted", "average", "zero"}
+            With group effects, ``"fitted"`` uses each row's own level, and takes one that training did not have as a
+            new member of the population, with a warning. ``"average"`` averages over the population, on the
+            response's scale. ``"zero"`` sets the effects to zero. The last two need no grouping column.
         offset, exposure : number or array, optional
             In place of the model's column of that kind, or of its ``offset(u)`` or ``offset(log(t))``. A model from
             arrays needs them for new rows.
@@ -158,10 +174,11 @@ class Result(ABC):
         [632.7]
         """
         require_choice("scale", scale, ("response", "link"))
-        if (lazy := self._across_partitions(new, "predict", scale=scale, offset=offset, exposure=exposure)) is not None:
+        given = {"offset": offset, "exposure": exposure}
+        if (lazy := self._across_partitions(new, "predict", scale=scale, groups=groups, **given)) is not None:
             return lazy
         model, family, points = self.model, self.model.family, self._centre
-        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict()")
+        cases = cases_for(model, new, given, "predict()", groups=groups)
         if scale == "link" or family.quadratic:
             points = points.mean(0, keepdims=True)
         labels = family.predictors if scale == "link" else family.means
@@ -180,6 +197,7 @@ class Result(ABC):
         *,
         kind: str = "mean",
         prob: float = 0.95,
+        groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -195,6 +213,9 @@ class Result(ABC):
             comes from 4,000 predictive draws with a fixed seed, except that a linear fit's is exact.
         prob : float
             Its probability. Both tails are equal.
+        groups : {"fitted", "average", "zero"}
+            As for `predict`. The interval for the mean of an unseen level has the spread of a new level, and that of
+            ``"average"`` only the uncertainty of the average.
         trials : number or array, optional
             For new binomial or multinomial observations, in place of the model's column.
 
@@ -213,13 +234,13 @@ class Result(ABC):
         require_choice("kind of interval", kind, ("mean", "observation"))
         require_probability(prob)
         given = {"offset": offset, "exposure": exposure, "trials": trials}
-        if (lazy := self._across_partitions(new, "interval", kind=kind, prob=prob, **given)) is not None:
+        if (lazy := self._across_partitions(new, "interval", kind=kind, prob=prob, groups=groups, **given)) is not None:
             return lazy
         family = self.model.family
         one_label = kind == "observation" and family.response == "labels" and bool(family.means)
         if one_label and not family.needs_order:
             raise BayesGLMError("unordered labels have no interval; predict() gives the probability of each")
-        cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation")
+        cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation", groups=groups)
         labels = () if one_label else family.means
         parts = self._mean_bounds(cases, prob) if kind == "mean" else self._observation_bounds(cases, prob)
         bounds = cases.in_place(parts, (2, len(labels) or 1), self._why_no_interval)
@@ -246,6 +267,7 @@ class Result(ABC):
         *,
         draws: int = 1000,
         seed: Any = None,
+        groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -258,6 +280,9 @@ class Result(ABC):
             As for `interval`.
         draws : int
         seed : int, optional
+        groups : {"fitted", "average", "zero"}
+            As for `predict`. In each draw, the rows of an unseen level share one effect. With ``"average"``, each row
+            has a new level of its own.
 
         Returns
         -------
@@ -281,7 +306,7 @@ class Result(ABC):
             )
         model, family, rng = self.model, self.model.family, generator(seed)
         given = {"offset": offset, "exposure": exposure, "trials": trials}
-        cases = cases_for(model, new, given, "simulate()", sized=True)
+        cases = cases_for(model, new, given, "simulate()", sized=True, groups=groups)
         labels = family.means if family.response == "columns" else ()
         require_room(draws, cases, labels)
         points = self._draw_parameters(draws, rng)
@@ -299,6 +324,7 @@ class Result(ABC):
         data: Any = None,
         scale: str = "difference",
         prob: float = 0.95,
+        groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
     ) -> pd.DataFrame:
@@ -320,7 +346,7 @@ class Result(ABC):
         scale : {"difference", "ratio", "slope"}
         prob : float
             The probability of the intervals.
-        offset, exposure : number or array, optional
+        groups, offset, exposure
             As for `predict`.
 
         Returns
@@ -339,7 +365,7 @@ class Result(ABC):
         """
         require_choice("scale", scale, ("difference", "ratio", "slope"))
         require_probability(prob)
-        cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()")
+        cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()", groups=groups)
         if not len(cases.table):
             raise BayesGLMError("effects() has no complete row to average over")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,16 +12,20 @@ from scipy import sparse
 
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
 from bayesglm.data.columns import Column
+from bayesglm.data.rows import Membership
 from bayesglm.data.table import Table, as_frame, column_names, read
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, require_choice, show, warn
 from bayesglm.families import Family
-from bayesglm.formula.derivative import design_slopes
+from bayesglm.formula.derivative import design_slopes, group_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
+from bayesglm.formula.groups import UNSEEN
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.spec import Spec, complete_rows
 from bayesglm.linalg.matrices import Matrix, is_sparse, scale_rows
+from bayesglm.results.averaging import averaged, why_no_average
+from bayesglm.results.levels import GROUPS, Levels, known_shift, new_covariance, new_shift, report_unseen
 from bayesglm.results.trained import Trained
 from bayesglm.threads import in_parallel
 
@@ -38,6 +43,8 @@ class Coded:
     offset: NDArray
     size: NDArray | float
     rows: slice  # among the complete rows
+    groups: tuple[Membership, ...] = ()  # for each factor, or none if the effects are zero
+    keys: tuple[NDArray, ...] = ()  # for each factor, those of `Levels`
 
 
 class Tangent(NamedTuple):
@@ -56,6 +63,26 @@ class Cases:
     complete: NDArray | None = None
     size: NDArray | None = None
     tangent: Tangent | None = None
+    groups: str = "fitted"
+
+    @cached_property
+    def levels(self) -> list[Levels]:
+        """For each factor, or none if the effects are zero."""
+        if self.groups == "fitted":
+            return [Levels.fitted(grouping, Evaluator(self.table, self.spec.state)) for grouping in self.spec.groups]
+        return [Levels.strangers(len(self.table)) for _ in self.spec.groups if self.groups == "average"]
+
+    @property
+    def has_new_levels(self) -> bool:
+        return any((own.codes == UNSEEN).any() for own in self.levels)
+
+    def report_unseen(self) -> None:
+        for grouping, levels in zip(self.spec.groups, self.levels if self.groups == "fitted" else []):
+            report_unseen(grouping, levels, Evaluator(self.table, self.spec.state))
+
+    def require_mean(self) -> None:
+        if self.groups == "average" and self.spec.groups and (why := why_no_average(self.model.family)):
+            raise BayesGLMError(why)
 
     def map(self, function: Callable[[Coded], T], points: int = 1) -> list[T]:
         """`function` on runs of rows short enough to be evaluated at that many parameter values."""
@@ -65,37 +92,44 @@ class Cases:
         return sum(self._runs(function, points, sum))
 
     def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
-        spec, n = self.spec, len(self.table)
-        cells = points * max(self.model.family.width, len(self.model.family.means))
+        spec, n, family, levels = self.spec, len(self.table), self.model.family, self.levels
+        terms = max((len(grouping.columns) * family.width**2 for grouping in spec.groups), default=0)
+        cells = points * max(family.width, len(family.means), terms)
         # Work that is worth sharing is cut in two at least, so that two cores take part.
         share = n if n * cells < CELLS else -(-n // 2)
         coded_rows = max(min(DESIGN_BYTES // max(spec.predictors.bytes_per_row, 1), MOST_CODED_ROWS, share), 1)
         rows = max(CELLS // cells, 1)
 
         def run(start: int) -> Iterator[Any]:
-            X, offset = self._design(slice(start, start + coded_rows))
+            X, offset, designs = self._design(slice(start, start + coded_rows))
             for i in range(0, X.shape[0], rows):
                 own = slice(start + i, start + min(i + rows, X.shape[0]))
                 size = 1.0 if self.size is None else self.size[own]
-                yield function(Coded(X[i : i + rows] if X.shape[0] > rows else X, offset[i : i + rows], size, own))
+                groups = tuple(Membership(each.codes[own], Z[:, i : i + rows]) for each, Z in zip(levels, designs))
+                part, keys = X[i : i + rows] if X.shape[0] > rows else X, tuple(each.keys[own] for each in levels)
+                yield function(Coded(part, offset[i : i + rows], size, own, groups, keys))
 
         return in_parallel(lambda start: collect(run(start)), range(0, n, coded_rows))
 
-    def _design(self, rows: slice) -> tuple[Matrix, NDArray]:
-        """X and the offset. A row that has no η gets a NaN offset, which spoils no other row's sums."""
+    def _design(self, rows: slice) -> tuple[Matrix, NDArray, list[NDArray]]:
+        """X, the offset and each factor's columns. A row with no η gets a NaN offset, which spoils no other's sums."""
         spec, table = self.spec, self.table if rows == slice(0, len(self.table)) else self.table[rows]
         evaluate = Evaluator(table, spec.state)
         X, offset = spec.predictors.matrix(evaluate), spec.offset(evaluate)
         offset = np.zeros(len(table)) if offset is None else offset
+        designs = [grouping.design(evaluate) for grouping in spec.groups if self.groups != "zero"]
         if self.tangent:
             (X_slope, offset_slope), steps = design_slopes(spec, table, self.tangent.column), self.tangent.steps[rows]
             X, offset = X + scale_rows(X_slope, steps), offset + steps * offset_slope
-        if spec.state and (undefined := np.isnan(X.sum(1))).any():  # only a basis, which has state, gives NaN
-            np.nan_to_num(X if isinstance(X, np.ndarray) else X.data, copy=False)
-            offset = np.where(undefined, np.nan, offset)
+            for grouping, Z in zip(spec.groups, designs):
+                Z += steps * group_slopes(grouping, table, spec.state, self.tangent.column)
+        for matrix in (X, *(Z.T for Z in designs)):
+            if spec.state and (undefined := np.isnan(matrix.sum(1))).any():  # only a basis, which has state, gives NaN
+                np.nan_to_num(matrix if isinstance(matrix, np.ndarray) else matrix.data, copy=False)
+                offset = np.where(undefined, np.nan, offset)
         if self.model.null is not None:
             offset = np.where(self.model.null.excludes(X), np.nan, offset)
-        return X, offset
+        return X, offset, designs
 
     def why_undefined(self) -> str:
         """What makes some of the rows give NaN."""
@@ -105,6 +139,8 @@ class Cases:
         if model.null is not None:
             causes.append("not estimable, because of collinear columns")
         of_eta = f"η is {' or '.join(causes) or 'too large'}"
+        if self.has_new_levels and (why := why_no_average(model.family)):
+            of_eta = f"{of_eta}, or {why}"
         if beyond := self.spec.beyond_range(self.table):
             return f"{of_eta}, or {beyond}" if causes else beyond
         return of_eta
@@ -144,8 +180,11 @@ def factors_of(model: Trained) -> list[Factor]:
     return [] if isinstance(predictors, MatrixPredictors) else list(predictors.factors.values())
 
 
-def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False) -> Cases:
+def cases_for(
+    model: Trained, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False, groups: str = "fitted"
+) -> Cases:
     """`given` holds values for the offset, the exposure or the trials. `sized` asks for what an observation needs."""
+    require_choice("groups", groups, GROUPS)
     plan, family = model.predictive_spec.plan, model.family
     given = {keyword: value for keyword, value in given.items() if value is not None}
     for keyword in given.keys() - {*plan.roles, family.size_keyword}:
@@ -160,7 +199,8 @@ def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, 
     else:
         if size and family.has_dispersion and not (plan.formula and size.name in column_names(_as_rows(new))):
             size = None  # a new observation has a variance weight of one unless the data says otherwise
-        table = _read(spec, family, new, given, list(size.columns) if size and "trials" not in given else [], sized)
+        more = list(size.columns) if size and "trials" not in given else []
+        table = _read(spec, family, new, given, more, sized, groups == "fitted")
     extra, aligned = {}, isinstance(new, pd.DataFrame)
     for keyword, values in given.items():
         if len(found := read_vectors(keyword, values, table.index, aligned)) != 1:
@@ -168,15 +208,19 @@ def cases_for(model: Trained, new: Any, given: Mapping[str, Any], purpose: str, 
         (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
     complete = complete_rows(table, model.columns).used if new is not None or given else None
-    cases = Cases(model, spec, table if complete is None else table[complete], table.index, complete)
-    return replace(cases, size=_sizes(model, cases.table, size)) if sized else cases
+    rows = table if complete is None else table[complete]
+    cases = Cases(model, spec, rows, table.index, complete, _sizes(model, rows, size) if sized else None, None, groups)
+    cases.report_unseen()
+    return cases
 
 
 def _as_rows(new: Any) -> pd.DataFrame:
     return as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
 
 
-def _read(spec: Spec, family: Family, new: Any, given: Mapping[str, Any], more: list[str], sized: bool) -> Table:
+def _read(
+    spec: Spec, family: Family, new: Any, given: Mapping[str, Any], more: list[str], sized: bool, grouping: bool
+) -> Table:
     plan, predictors = spec.plan, spec.predictors
     if isinstance(predictors, MatrixPredictors):
         for keyword in (*(key for key in ("offset", "exposure") if key in plan.roles), *more):
@@ -200,7 +244,14 @@ def _read(spec: Spec, family: Family, new: Any, given: Mapping[str, Any], more: 
             raise BayesGLMError(
                 f"the new data has no column {show(absent[0])}, the model's {keyword}; add it, or pass {keyword}="
             )
-    return read(frame, dict.fromkeys([*(name for name in plan.columns(training=False) if name not in supplied), *more]))
+    needed = [name for name in plan.columns(training=False, grouping=grouping) if name not in supplied]
+    others = {*column_names(frame), *plan.columns(training=False, grouping=False)}
+    if absent := [name for name in needed if name not in others]:
+        raise BayesGLMError(
+            f"the new data has no column {show(absent[0])}, which gives each row's level; add it, or pass "
+            "groups='average' or groups='zero'"
+        )
+    return read(frame, dict.fromkeys([*needed, *more]))
 
 
 def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | None:
@@ -221,17 +272,25 @@ def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | N
 
 
 def linear_predictor(model: Trained, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
-    """η (width, points, rows) and the values of `aux` (size, points, 1)."""
+    """η (width, points, rows), without the effects of new levels, and the values of `aux` (size, points, 1)."""
     coef, aux = model.layout.split(points)
     width, columns = model.layout.shapes["coef"]
     eta = coef.swapaxes(0, 1).reshape(width * len(points), columns) @ coded.X.T
     eta += coded.offset
-    return eta.reshape(width, len(points), -1), aux[..., None]
+    eta = eta.reshape(width, len(points), -1)
+    return eta + known_shift(model.layout, points, coded.groups) if coded.groups else eta, aux[..., None]
+
+
+def drawn_predictor(model: Trained, points: NDArray, coded: Coded, seed: int) -> tuple[NDArray, NDArray]:
+    """The same with effects for the new levels, drawn at each point."""
+    eta, aux = linear_predictor(model, points, coded)
+    return eta + new_shift(model.layout, points, coded.groups, coded.keys, seed) if coded.groups else eta, aux
 
 
 def expected_response(model: Trained, points: NDArray, coded: Coded) -> NDArray:
-    """(components, points, rows)."""
-    return model.family.expected(*linear_predictor(model, points, coded))
+    """(components, points, rows), averaged over the effects of new levels."""
+    covariance = new_covariance(model.layout, points, coded.groups)
+    return averaged(model.family, *linear_predictor(model, points, coded), covariance)
 
 
 def draw_response(model: Trained, points: NDArray, coded: Coded, seed: int, centre: NDArray | None = None) -> NDArray:
@@ -240,7 +299,7 @@ def draw_response(model: Trained, points: NDArray, coded: Coded, seed: int, cent
     Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
     """
     family, (low, high) = model.family, model.family.domain
-    eta, aux = linear_predictor(model, points, coded)
+    eta, aux = drawn_predictor(model, points, coded, seed)
     if centre is not None and family.bounded:
         eta = np.where(family.margin(linear_predictor(model, centre, coded)[0]) > 0, _reflected(eta, low, high), np.nan)
     valid = (family.margin(eta) > 0 if family.bounded else ~np.isnan(eta)).all(0)

@@ -26,7 +26,8 @@ def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> I
     step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
     def of_part(part: Block) -> NDArray:
-        coded = Coded(part.X, np.zeros(len(part)) if part.offset is None else part.offset, part.sizes, slice(0))
+        offset = np.zeros(len(part)) if part.offset is None else part.offset
+        coded = Coded(part.X, offset, part.sizes, slice(0), part.groups)
         eta, aux = linear_predictor(model, points, coded)
         return family.log_density(part.y, part.sizes, eta, aux)
 

@@ -14,6 +14,7 @@ from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.results import checks, loo
 from bayesglm.results.base import Result, generator, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
+from bayesglm.results.groups import SampledGroup
 from bayesglm.results.labelling import as_draws, require_room
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
 from bayesglm.results.population import Population
@@ -112,6 +113,9 @@ class BasePosterior(Result):
     @property
     def _centre(self) -> NDArray:
         return self._points
+
+    def _group(self, position: int) -> SampledGroup:
+        return SampledGroup(self.model, position, self._points)
 
     def _combine(self, weights: NDArray) -> NDArray:
         return self._points[:, self.model.layout.coef] @ weights[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError, show
 from bayesglm.sampling.diagnostics import chain_statistics, effective_size
 
 MAD_TO_SD = 1.482602218505602  # 1 / Φ⁻¹(3/4), which makes the median absolute deviation of a normal its sd
@@ -18,6 +19,11 @@ class Estimate(NamedTuple):
     se: NDArray
     lower: NDArray
     upper: NDArray
+
+
+def require_probability(prob: object) -> None:
+    if not isinstance(prob, float | np.floating) or not 0 < prob < 1:
+        raise BayesGLMError(f"prob must lie strictly between 0 and 1, such as 0.95, not {show(prob)}")
 
 
 def by_moments(values: NDArray, prob: float) -> Estimate:

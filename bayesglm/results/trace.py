@@ -1,12 +1,13 @@
 """Draws in ArviZ's containers. The one difference between ArviZ 0.23 and ArviZ 1 is handled here."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.errors import silenced
+from bayesglm.results.groups import SampledGroup
 from bayesglm.results.trained import Trained
 from bayesglm.version import __version__
 
@@ -24,11 +25,48 @@ def dataset(
 
 
 def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
-    return dataset(*parameter_variables(model, parameters))
+    variables, coords = parameter_variables(model, parameters)
+    points = parameters.reshape(-1, parameters.shape[-1])
+    for position, names in enumerate(group_names(model)):
+        group = SampledGroup(model, position, points)
+        coords |= {names.term: np.array(group._terms, str), names.level: group._levels.to_numpy()}
+        own: dict[str, tuple[tuple[str, ...], NDArray]] = {names.sd: ((names.term,), group._sds)}
+        if group._pairs.size:
+            coords[names.other_term] = coords[names.term]
+            own[names.corr] = (names.term, names.other_term), group._correlations
+        own[names.coef] = (names.level, names.term), group._effects.copy()
+        for name, (dims, values) in own.items():
+            variables[name] = dims, values.reshape(*parameters.shape[:2], *values.shape[1:])
+    return dataset(variables, coords)
+
+
+class GroupNames(NamedTuple):
+    """A grouping factor's variables and dimensions in a trace."""
+
+    sd: str
+    corr: str
+    coef: str
+    level: str
+    term: str
+    other_term: str
+
+
+def group_names(model: Trained) -> list[GroupNames]:
+    """A name cannot hold "/". One that another factor has taken, as g_2 takes term_g_2 from g, gets an underscore."""
+    factors, taken = [grouping.name for grouping in model.spec.groups], {model.family.aux.name}
+    found: dict[str, list[str]] = {factor: [] for factor in factors}
+    for pattern in ("sd_{}", "corr_{}", "coef_{}", "level_{}", "term_{}", "term_{}_2"):
+        for factor in sorted(factors, key=lambda factor: "/" in factor):
+            name = pattern.format(factor.replace("/", "_over_"))
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            found[factor].append(name)
+    return [GroupNames(*found[factor]) for factor in factors]
 
 
 def parameter_variables(model: Trained, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each variable's dimensions and values, and the coordinates, from draws (chains, draws, size).
+    """Each variable's dimensions and values, and the coordinates, of the coefficients and `aux` (chains, draws, size).
 
     Collinear columns are left out, since ArviZ cannot plot NaN.
     """

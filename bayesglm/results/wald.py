@@ -16,6 +16,7 @@ from bayesglm.families.links import LINKS
 from bayesglm.linalg.root import Root
 from bayesglm.results.base import Estimate, Result
 from bayesglm.results.cases import Cases, Coded, draw_response, expected_response, linear_predictor
+from bayesglm.results.groups import FittedGroup
 from bayesglm.results.population import Population
 
 DELTA = 1e-3  # the step of the delta method's central differences, in standard errors
@@ -90,6 +91,9 @@ class WaldResult(Result):
     @property
     def _why_no_interval(self) -> str:
         return self._without_uncertainty if self._uncertainty.unseen is None else self._uncertainty.why_unseen
+
+    def _group(self, position: int) -> FittedGroup:
+        return FittedGroup(self.model, position, self._centre, self._root)
 
     def _critical(self, prob: float) -> float:
         return _critical(self._uncertainty.df, prob)
