@@ -5,8 +5,6 @@ import pandas as pd
 import samples
 from scipy import special
 
-import bayesglm as bg
-
 
 def with_groups(family, link=None, n=240, seed=0):
     """`samples.simulate`'s rows, sorted by a noisy copy of the response into 24 levels `j`, so that these differ.

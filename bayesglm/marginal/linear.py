@@ -27,6 +27,10 @@ class Solution(NamedTuple):
     explained: NDArray  # the conditional mean of v for each column of A (effects, p + 1)
     v: NDArray
 
+    @property
+    def covariance(self) -> NDArray:
+        return self.information.solve(np.eye(len(self.coef)))
+
 
 def _sums(pairs: list[Pair], coef: NDArray, block: GroupedBlock) -> tuple[NDArray, ByFactor, Blocks]:
     w, r = block.weights, (block.y - block.eta(coef))[0]

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-SCATTERED = 400  # points of a rule that is random
-
 
 class Nodes(NamedTuple):
     """∫ h(t) dt / (2π)^(k/2) is about Σ exp(log_weights) h(points)."""
@@ -22,9 +20,9 @@ class Nodes(NamedTuple):
         return cls(t[grid], (np.log(weights / weights.sum()) + t**2 / 2)[grid].sum(0))
 
     @classmethod
-    def scattered(cls, k: int) -> "Nodes":
+    def scattered(cls, count: int, k: int) -> "Nodes":
         """Importance sampling, for too many axes for a grid. The points have a normal's first three moments."""
-        half = np.random.default_rng(0).standard_normal((SCATTERED // 2, k))
+        half = np.random.default_rng(0).standard_normal((max(count // 2, k), k))
         half = np.linalg.qr(half)[0].T * np.sqrt(len(half))
         points = np.hstack([half, -half])
-        return cls(points, (points**2).sum(0) / 2 - np.log(SCATTERED))
+        return cls(points, (points**2).sum(0) / 2 - np.log(points.shape[1]))

@@ -36,6 +36,11 @@ class Marginal:
     def is_coef(self) -> NDArray:
         return (np.arange(len(self.base)) < self.prior.layout.coef.stop)[self.free]
 
+    @cached_property
+    def is_logged(self) -> NDArray:
+        """The logarithms of positive `aux`."""
+        return np.r_[self.prior.layout.logged, np.zeros(self.is_phi.sum(), bool)][self.free]
+
     def theta(self, x: NDArray) -> NDArray:
         theta = self.base.copy()
         theta[self.free] = x
@@ -69,6 +74,7 @@ class Marginal:
         return np.array([max(np.linalg.norm(roots[f][row]), 1.0) for f, row, _ in self.coordinates.entries.T])
 
     def longest(self, x: NDArray, step: NDArray) -> float:
-        logged = np.r_[self.prior.layout.logged, np.zeros(self.is_phi.sum(), bool)][self.free]
-        shares = np.r_[step[logged] / LARGEST_LOG_STEP, step[self.is_phi] / (LARGEST_ROOT_STEP * self.phi_scales(x))]
+        shares = np.r_[
+            step[self.is_logged] / LARGEST_LOG_STEP, step[self.is_phi] / (LARGEST_ROOT_STEP * self.phi_scales(x))
+        ]
         return 1 / abs(shares).max(initial=1.0)

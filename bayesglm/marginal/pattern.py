@@ -84,6 +84,11 @@ class Pattern:
                 nested.append(g)
         return [self.positions[f].T for f in nested]
 
+    @property
+    def crossed(self) -> int:
+        """How many effects are left to the dense part of a factorization."""
+        return self.size - sum(stage.size for stage in self.stages)
+
     @cached_property
     def entries(self) -> tuple[NDArray, NDArray]:
         """The row and the column of each entry of the blocks, one block after another."""

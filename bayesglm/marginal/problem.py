@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm import limits
@@ -69,7 +70,7 @@ def prepare_groups(data: Observations, plain: Problem) -> GroupedProblem:
     order = sorted(range(len(layout.groups)), key=lambda i: (-layout.groups[i].levels, -layout.groups[i].columns))
     priors, levels = [plain.prior.groups[i] for i in order], [layout.groups[i].levels for i in order]
     found = data.rows.reduce(partial(_meetings, order, levels), _union) if len(order) > 1 else {}
-    keys = {pair: np.unique(np.concatenate(parts)) for pair, parts in found.items()}
+    keys = {pair: np.sort(pd.unique(np.concatenate(parts))) for pair, parts in found.items()}
     shapes = {f: (len(prior.terms), count) for f, (prior, count) in enumerate(zip(priors, levels))}
     pattern = Pattern(shapes, {(f, g): np.array(np.divmod(own, levels[g])) for (f, g), own in keys.items()})
     _require_room(pattern, plain, priors)
@@ -89,7 +90,7 @@ def _keys(order: Sequence[int], levels: Sequence[int], block: Block) -> dict[Pai
 
 
 def _meetings(order: Sequence[int], levels: Sequence[int], block: Block) -> dict[Pair, list[NDArray]]:
-    return {pair: [np.unique(own)] for pair, own in _keys(order, levels, block).items()}
+    return {pair: [pd.unique(own)] for pair, own in _keys(order, levels, block).items()}
 
 
 def _union(a: dict[Pair, list[NDArray]], b: dict[Pair, list[NDArray]]) -> dict[Pair, list[NDArray]]:
@@ -118,7 +119,7 @@ def _code(
 
 
 def _require_room(pattern: Pattern, plain: Problem, priors: Sequence[GroupPrior]) -> None:
-    crossed = pattern.size - sum(stage.size for stage in pattern.stages)
+    crossed = pattern.crossed
     what, advice = f"the number of effects that are crossed with {show(priors[0].name)}", "merge or drop some levels"
     limits.require_within(crossed, limits.CROSSED_EFFECTS, what, advice)
     what = "the number of group effects times that of the crossed effects and coefficients"

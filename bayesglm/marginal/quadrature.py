@@ -9,7 +9,6 @@ the curvature I + Σ (E[Zᵀ W Z] − Cov[S]), on which Laplace's method is used
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,88 +19,16 @@ from bayesglm.density import likelihood
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.elimination import cross_product
 from bayesglm.linalg.matrices import Matrix, dense, runs
-from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak, RowsAt
+from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak
+from bayesglm.marginal.node_passes import LARGEST, NodePasses
 from bayesglm.marginal.nodes import Nodes
-from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, sandwiched, sum_by, trace_slopes
+from bayesglm.marginal.pattern import Blocks, ByFactor, sandwiched, sum_by, trace_slopes
 from bayesglm.marginal.problem import GroupedProblem
-from bayesglm.marginal.rows import GroupedBlock, Slopes, curvature_times, trace_derivatives
+from bayesglm.marginal.rows import Slopes
 
-LARGEST = 0
-CELLS = 100_000  # rows × nodes at a time
+MATRIX_ENTRIES = 1_000_000  # of the slopes in u, at a time
 REFRESH = 1e-3  # the decrement above which u's curvature is formed anew; nearer the mode, the last one serves
 ITERATIONS, HALVINGS = 50, 20
-
-
-class NodePasses(NamedTuple):
-    """The passes over the rows at every node. Arrays for the largest factor are (..., nodes, levels)."""
-
-    at: RowsAt
-    given: ByFactor
-    effects: NDArray  # b of the largest factor (k, nodes, levels)
-
-    def _runs(self, block: GroupedBlock) -> Iterator[tuple[slice, NDArray]]:
-        base, step = self.at.eta(self.given, block)[:, None], max(CELLS // len(block), 1)
-        for start in range(0, self.effects.shape[1], step):
-            run = slice(start, start + step)
-            yield run, base + block.spread((LARGEST, LARGEST), self.effects[:, run])
-
-    def _by_level(self, block: GroupedBlock, values: NDArray) -> NDArray:
-        return sum_by(block.index[LARGEST, LARGEST], self.effects.shape[2], values)
-
-    @staticmethod
-    def _weighted(block: GroupedBlock, weights: NDArray, values: NDArray) -> NDArray:
-        """A node outside the link's domain has no weight, and its values, which are NaN, do not count."""
-        own = np.take(weights, block.index[LARGEST, LARGEST], axis=-1)
-        return own * values if weights.all() else np.where(own == 0, 0.0, own * values)
-
-    def values(self, block: GroupedBlock) -> tuple[NDArray, ByFactor, float]:
-        """Each level's log-likelihood, its slopes in the other factors' b (k, nodes, pairs), and the normalizer."""
-        family, values, slopes = self.at.family, [], []
-        for _, eta in self._runs(block):
-            value, score = family.value_and_score(block.y, eta, self.at.aux)
-            on_eta = block.weigh(block.stacked(score[: family.width]))
-            values.append(self._by_level(block, block.weigh(value)))
-            slopes.append({f: block.collect((LARGEST, f), on_eta) for f in self.given})
-        joined = {f: np.concatenate([part[f] for part in slopes], axis=1) for f in self.given}
-        return np.concatenate(values), joined, likelihood.normalizer(family, self.at.aux, block)[0].sum()
-
-    def _curvatures(self, block: GroupedBlock) -> Iterator[tuple[slice, NDArray]]:
-        for run, eta in self._runs(block):
-            curvature = block.on_eta(self.at.family.expand(block.y, eta, self.at.aux).curvature, len(eta))
-            yield run, np.broadcast_to(curvature.reshape(len(eta), len(eta), -1, len(block)), (len(eta), *eta.shape))
-
-    def mean_gram(self, pairs: list[Pair], shares: NDArray, block: GroupedBlock) -> Blocks:
-        """E[Zᵀ W Z] of the other factors."""
-        parts = [self._weighted(block, shares[run], W).sum(2) for run, W in self._curvatures(block)]
-        return block.gram(pairs, np.sum(parts, axis=0))
-
-    def traces(self, C: Blocks, block: GroupedBlock) -> NDArray:
-        """Each level's tr(C Zᵀ W Z)."""
-        h = block.covariances(C)
-        parts = [np.einsum("abn,abqn->qn", h, W) for _, W in self._curvatures(block)]
-        return np.concatenate([self._by_level(block, part) for part in parts])
-
-    def slopes(
-        self, weights: NDArray, shares: NDArray, moves: ByFactor, C: Blocks, block: GroupedBlock
-    ) -> tuple[Slopes, NDArray]:
-        """The derivatives of Σ weights × log-likelihood + Σ shares × (moves · S − ½ tr(C Zᵀ W Z)) over the nodes.
-
-        They are in the common parameters and the other factors' b, and in the largest's b at each node.
-        """
-        family, aux, totals, own = self.at.family, self.at.aux, [], []
-        h = block.covariances(C) if C else None
-        for run, eta in self._runs(block):
-            _, score, curvature = family.expand(block.y, eta, aux)
-            per_row = self._weighted(block, weights[run], block.stacked(score))
-            if moves:
-                move = sum(block.spread((LARGEST, f), values[:, run]) for f, values in moves.items())
-                rest = -block.stacked(curvature_times(curvature, move))
-                if h is not None:
-                    rest = rest + block.stacked(trace_derivatives(family, block.y, eta, aux, h))
-                per_row = per_row + self._weighted(block, shares[run], rest)
-            totals.append(per_row.sum(1))
-            own.append(block.collect((LARGEST, LARGEST), block.weigh(per_row[: family.width])))
-        return block.slopes(family, list(np.sum(totals, axis=0)), self.given), np.concatenate(own, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +88,7 @@ class Quadrature:
         found = self._mode_of_rest(common, roots)
         if found is None:
             return None
-        levels, volume, G = found[0], 0.0, found[1]
+        (levels, G), volume = found, 0.0
         weights, moves, C, on_roots = levels.shares, ByFactor(), Blocks(), ByFactor()
         if self.factor is not None:
             volume = self.factor.log_determinant / 2
@@ -228,25 +155,24 @@ class Quadrature:
         return None
 
     @cached_property
-    def _layout(self) -> tuple[NDArray, sparse.csr_array]:
-        """The matrix with a row of slopes in u for each node and level, and the order of one node's entries in it."""
+    def _sources(self) -> sparse.csr_array:
+        """One node's matrix of slopes (levels, u), holding each entry's position among the factors' own arrays."""
         grids = [
             np.broadcast_arrays(self._pairs(f)[0], own[:, self._pairs(f)[1]]) for f, own in self.rest.positions.items()
         ]
         levels, columns = (np.concatenate([grid[axis].ravel() for grid in grids]) for axis in (0, 1))
         shape = self.largest.shapes[LARGEST][1], self.rest.size
-        one = sparse.csr_array((np.arange(len(levels)), (levels.astype(np.int32), columns.astype(np.int32))), shape)
-        return one.data, one
+        return sparse.csr_array((np.arange(len(levels)), (levels.astype(np.int32), columns.astype(np.int32))), shape)
 
     def _standardized(self, levels: Levels) -> NDArray:
         """S − E[S] in u (nodes, entries), in the order of the matrix."""
         parts = [np.tensordot(levels.conditional.roots[f].T, S, 1) for f, S in levels.deviations.items()]
-        return np.hstack([line for part in parts for line in part])[:, self._layout[0]]
+        return np.hstack([line for part in parts for line in part])[:, self._sources.data]
 
     def _as_matrices(self, entries: NDArray) -> Iterator[sparse.csr_array]:
         """The rows of several nodes at a time."""
-        one = self._layout[1]
-        for part in np.array_split(entries, min(-(-entries.size // (10 * CELLS)), len(entries))):
+        one = self._sources
+        for part in np.array_split(entries, min(-(-entries.size // MATRIX_ENTRIES), len(entries))):
             starts = np.r_[
                 (one.indptr[:-1] + one.nnz * np.arange(len(part), dtype=np.int32)[:, None]).ravel(), part.size
             ]
@@ -261,7 +187,7 @@ class Quadrature:
     def _curvature(self, levels: Levels) -> tuple[Blocks, Cholesky]:
         G = self.problem.reduce(partial(levels.passes.mean_gram, list(self.rest.pairs), levels.shares))
         H: Matrix = self.rest.matrix(self.rest.precision(G, levels.conditional.roots))
-        weighted = self._standardized(levels) * np.sqrt(levels.shares).repeat(np.diff(self._layout[1].indptr), axis=1)
+        weighted = self._standardized(levels) * np.sqrt(levels.shares).repeat(np.diff(self._sources.indptr), axis=1)
         for W in self._as_matrices(weighted):
             H = H - W.T @ W if self._stages else dense(H) - cross_product(W)
         return G, Cholesky(H, *self._stages)
@@ -269,7 +195,7 @@ class Quadrature:
     @cached_property
     def _reach(self) -> sparse.coo_array:
         """The entries of u's curvature: the effects that share a level of the largest factor."""
-        one = self._layout[1]
+        one = self._sources
         ones = sparse.csr_array((np.ones(one.nnz), one.indices, one.indptr), one.shape)
         return sparse.coo_array(ones.T @ ones if self._stages else np.ones((self.rest.size,) * 2))
 
@@ -279,7 +205,7 @@ class Quadrature:
         With Σ the inverse curvature, tr(Σ × curvature) is E[τ] for τ = tr(Σ Zᵀ W Z) − (S − E S)ᵀ Σ (S − E S), and the
         derivative of an expectation over the nodes is E[dτ] + Cov[τ, d log-likelihood].
         """
-        roots, shares, (order, one), reach = levels.conditional.roots, levels.shares, self._layout, self._reach
+        roots, shares, one, reach = levels.conditional.roots, levels.shares, self._sources, self._reach
         inverse = sparse.csr_array((factor.selected_inverse(*reach.coords), reach.coords), reach.shape)
         K = self.rest.blocks(inverse[self.rest.entries])
         C, covariance = sandwiched(roots, K), inverse if self._stages else dense(inverse)
@@ -292,7 +218,7 @@ class Quadrature:
             solved * deviations, one.indptr[:-1], axis=1
         )
         tau = np.where(shares > 0, tau, 0.0)
-        by_factor, moves, on_roots = solved[:, np.argsort(order)], {}, trace_slopes(G, roots, K)
+        by_factor, moves, on_roots = solved[:, np.argsort(one.data)], {}, trace_slopes(G, roots, K)
         for f, S in levels.deviations.items():
             own, by_factor = np.split(by_factor, [S[:, 0].size], axis=1)
             own = own.reshape(len(own), len(S), -1).swapaxes(0, 1)

@@ -71,13 +71,9 @@ def climb(
 
 
 def scales_of(marginal: Marginal, summit: Summit) -> NDArray:
+    """Each parameter's standard error given the others, or a large change in it if that is less."""
     scales = 1 / np.sqrt(np.maximum(abs(np.diag(summit.curvature)), 1e-300))
-    logged = (
-        ~marginal.is_coef
-        & ~marginal.is_phi
-        & np.r_[marginal.prior.layout.logged, marginal.is_phi[marginal.is_phi]][marginal.free]
-    )
-    scales[logged] = np.minimum(scales[logged], 1.0)
+    scales[marginal.is_logged] = np.minimum(scales[marginal.is_logged], 1.0)
     scales[marginal.is_phi] = np.minimum(scales[marginal.is_phi], marginal.phi_scales(summit.x))
     return scales
 
@@ -88,10 +84,8 @@ def spectrum(marginal: Marginal, summit: Summit) -> tuple[NDArray, NDArray, NDAr
     return *np.linalg.eigh(summit.curvature * scales * scales[:, None]), scales
 
 
-def measured(
-    marginal: Marginal, summit: Summit, chosen: NDArray, observe: Callable[[NDArray], None] = lambda _: None
-) -> Summit:
-    """With the `chosen` rows and columns of the curvature from differences. `observe` is told of each step taken."""
+def measured(marginal: Marginal, summit: Summit, chosen: NDArray, observe: Callable[[], None] = lambda: None) -> Summit:
+    """With the `chosen` rows and columns of the curvature from differences. `observe` is called after each step."""
     if np.isnan(summit.value):
         value, gradient = marginal.gradient(summit.x)
         summit = summit._replace(value=value, gradient=gradient)
@@ -100,7 +94,7 @@ def measured(
         step = np.eye(1, len(scales), i)[0] * DIFFERENCE * scales[i]
         column = (summit.gradient - marginal.gradient(summit.x + step)[1]) / step[i]
         columns[:, i] = np.where(np.isfinite(column), column, columns[:, i])
-        observe(step)
+        observe()
     columns[np.ix_(chosen, ~chosen)] = columns[np.ix_(~chosen, chosen)].T
     return summit._replace(curvature=(columns + columns.T) / 2)
 

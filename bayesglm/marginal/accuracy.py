@@ -1,0 +1,109 @@
+"""How many quadrature nodes a fit needs, and what it may be off by if it cannot have them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesglm import limits
+from bayesglm.errors import BayesGLMError, show
+from bayesglm.marginal import mode, search
+from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.node_passes import LARGEST
+from bayesglm.marginal.nodes import Nodes
+from bayesglm.marginal.objective import Marginal
+from bayesglm.marginal.problem import GroupedProblem
+from bayesglm.marginal.quadrature import Quadrature
+from bayesglm.marginal.search import Summit
+
+NODES = (5, 9, 15, 25, 41, 65, 101)  # fewer than five cannot give the curvature in the other factors' effects
+FIRST_NODES = 15  # at most; Laplace's maximum may lie where the integral is far harder than at the true one
+# A level may always have the first number of points, and up to the second while rows × points and the values held for
+# all levels stay within the next two.
+CHEAP_POINTS, MOST_POINTS, MOST_CELLS, MOST_VALUES = 25, 2500, 300_000_000, 30_000_000
+MOST_NODES, MOST_POINTS_ASKED = 200, 25_000  # of an explicit quadrature=
+SCATTERED_POINTS = 400
+ACCURACY, ACCURACY_LEVELS = 1e-3, 1000  # of the log-likelihood; with more levels than these, in proportion
+BIASED = 0.3  # standard errors, by which a better integral would have to move the estimate to be worth a warning
+
+
+class Progress(NamedTuple):
+    marginal: Marginal
+    summit: Summit
+    nodes: int = 1
+    doubt: str = ""
+
+
+def require_affordable(problem: GroupedProblem, nodes: int) -> None:
+    if nodes == 1 or problem.family.quadratic:
+        return
+    what = f"the number of points in a level of {show(problem.priors[LARGEST].name)}"
+    points = float(nodes) ** problem.pattern.shapes[LARGEST][0]
+    limits.require_within(nodes, MOST_NODES, "quadrature=", "ask for fewer nodes")
+    limits.require_within(points, MOST_POINTS_ASKED, what, "lower quadrature=, or use sample()")
+    if len(problem.pattern.shapes) > 1 and nodes < NODES[0]:
+        raise BayesGLMError(f"with several grouping factors, quadrature= must be 1 or at least {NODES[0]}")
+
+
+def _affordable_points(problem: GroupedProblem) -> float:
+    k, levels = problem.pattern.shapes[LARGEST]
+    return max(CHEAP_POINTS, min(MOST_POINTS, MOST_CELLS / problem.rows.n, MOST_VALUES / (k * levels)))
+
+
+def _rule(problem: GroupedProblem, progress: Progress, nodes: int | Nodes) -> Quadrature:
+    """It starts from the effects that the present integrator last found."""
+    present = progress.marginal.integrator
+    assert isinstance(present, Laplace | Quadrature)
+    rule = Nodes.gauss_hermite(nodes, problem.pattern.shapes[LARGEST][0]) if isinstance(nodes, int) else nodes
+    return Quadrature(problem, rule, present.v)
+
+
+def with_nodes(problem: GroupedProblem, progress: Progress, nodes: int) -> Progress:
+    marginal = replace(progress.marginal, integrator=_rule(problem, progress, nodes))
+    return Progress(*mode.to_summit(problem, marginal, progress.summit._replace(value=np.nan)), nodes)
+
+
+def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
+    """Add nodes until, at the maximum, the next count changes the log-likelihood too little to matter."""
+    k, affordable = problem.pattern.shapes[LARGEST][0], _affordable_points(problem)
+    while more := [count for count in NODES if count > progress.nodes and count**k <= affordable]:
+        needed = _needed(problem, progress, [count for count in more if progress.nodes > 1 or count <= FIRST_NODES])
+        if needed == progress.nodes and progress.summit.converged:
+            return progress
+        progress = with_nodes(problem, progress, max(needed, more[0]))
+    return progress._replace(doubt=_bias(problem, progress))
+
+
+def _needed(problem: GroupedProblem, progress: Progress, more: list[int]) -> int:
+    """The first count, from the present one on, with which the next agrees. The other factors' effects are held."""
+
+    def integral(count: int) -> float:
+        rule = _rule(problem, progress, count)
+        levels = rule.integrate(*progress.marginal.arguments(progress.summit.x), rule.u)
+        return np.nan if levels is None else levels.value
+
+    accuracy = ACCURACY * max(1.0, problem.pattern.shapes[LARGEST][1] / ACCURACY_LEVELS)
+    needed, value = progress.nodes, integral(progress.nodes)
+    for count in more:
+        previous, value = value, integral(count)
+        if abs(value - previous) < accuracy:
+            break
+        needed = count
+    return needed
+
+
+def _bias(problem: GroupedProblem, progress: Progress) -> str:
+    """How far another integral would move the estimate, if that matters."""
+    marginal, summit, nodes, _ = progress
+    scattered = min(SCATTERED_POINTS, int(_affordable_points(problem)))
+    other = Nodes.scattered(scattered, problem.pattern.shapes[LARGEST][0]) if nodes == 1 else nodes + 2
+    gradient = replace(marginal, integrator=_rule(problem, progress, other)).gradient(summit.x)[1]
+    distance = np.linalg.norm(gradient @ search.inverse_root(marginal, summit))
+    if distance < BIASED:
+        return ""
+    method = "Laplace's approximation" if nodes == 1 else f"quadrature with {nodes} nodes"
+    size = f"by about {distance:.1f} standard errors" if np.isfinite(distance) else "by an unknown amount"
+    return (
+        f"{method} is not accurate for the effects of {show(problem.priors[LARGEST].name)}, and more nodes would cost "
+        f"too much, so the estimates may be off {size}; use sample()"
+    )

@@ -1,0 +1,44 @@
+"""Variances that the data does not bound, or does not determine."""
+
+import numpy as np
+
+from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.marginal import search
+from bayesglm.marginal.objective import Marginal
+from bayesglm.marginal.problem import GroupedProblem
+from bayesglm.marginal.quadrature import Quadrature
+from bayesglm.marginal.search import Summit
+
+# On a log or logit scale no real sd is this large. Laplace's method alone can exaggerate one to several times that.
+UNBOUNDED, UNBOUNDED_BY_LAPLACE = 15.0, 50.0
+UNDETERMINED = 0.05  # the relative change in a covariance along a direction in which the likelihood is flat
+ZERO_VARIANCE = 1e-4  # in the square of η's unit
+
+
+def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
+    if not problem.family.discrete or problem.family.link.has_units:
+        return
+    largest = UNBOUNDED if isinstance(marginal.integrator, Quadrature) else UNBOUNDED_BY_LAPLACE
+    for prior, root in zip(problem.priors, marginal.arguments(summit.x)[1].values()):
+        if (np.linalg.norm(root, axis=1)[~prior.stated] > largest).any():
+            raise BayesGLMError(
+                f"the data does not bound the sd of {show(prior.name)}, since within its levels the response is "
+                'constant or predicted perfectly; model one row for each level, or use priors="weak"'
+            )
+
+
+def undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> str:
+    """Names the factors whose covariance can change with no change in the likelihood, if there are any."""
+    roots, names = marginal.arguments(summit.x)[1], {}
+    for direction in search.flat_directions(marginal, summit).T:
+        up, down = (marginal.arguments(summit.x + sign * direction)[1] for sign in (1, -1))
+        for f, root in roots.items():
+            if abs(up[f] @ up[f].T - down[f] @ down[f].T).max() > UNDETERMINED * max((root**2).sum(), ZERO_VARIANCE):
+                names[problem.priors[f].name] = True
+    if not names:
+        return ""
+    return (
+        f"the data does not determine the variances of {listing(names)}: others fit as well as those shown, as when a "
+        "factor is a fixed term too, two factors are the same, or a slope's column is constant within each level; "
+        "leave out the term that repeats"
+    )
