@@ -1,4 +1,4 @@
-"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [FAMILY ...]
+"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [FAMILY ...] [groups]
 
 Draw parameters from the prior and data from the parameters. If `sample()` draws from the posterior, the rank of the
 true value among its draws is uniform. Parameters and data come from NumPy and SciPy, never from bayesglm.
@@ -125,8 +125,92 @@ def ranks(name: str, link: str, rows: int, runs: int, seed: int = 0, prior_shift
         # The prior itself would pass on the parameters' ranks. It fails on a quantity that involves the data.
         slope = table[:, truth["coef"].size - FAMILIES[name].width]
         table = np.c_[table, slope * np.copysign(1, x @ columns["a"])]
-        shares.append(((table < 0).sum(0) + rng.random(table.shape[1])) / (len(table) + 1))
+        shares.append(rank_shares(table, rng))
     return np.array(shares)
+
+
+def rank_shares(gaps: NDArray, rng: np.random.Generator) -> NDArray:
+    """The rank of zero in each column, as a share that is exactly uniform if the rank is."""
+    return ((gaps < 0).sum(0) + rng.random(gaps.shape[1])) / (len(gaps) + 1)
+
+
+class Hierarchy(NamedTuple):
+    """y ~ x with group effects. The first factor, g, may have slopes; a second, h, is crossed with it."""
+
+    family: str
+    link: str
+    levels: tuple[int, ...]
+    rows: int
+    sd: float  # the scale of every sd's half-normal prior
+    slopes: bool = False
+
+    @property
+    def terms(self) -> str:
+        return " + ".join(["(x | g)" if self.slopes else "(1 | g)", "(1 | h)"][: len(self.levels)])
+
+
+LKJ_SHAPE = 2.0
+HIERARCHIES = {
+    "five groups": Hierarchy("normal", "identity", (5,), 20, 1.0),
+    "linear, sd near zero": Hierarchy("normal", "identity", (8,), 32, 0.03),
+    "linear slopes": Hierarchy("normal", "identity", (8,), 40, 1.0, slopes=True),
+    "linear, crossed": Hierarchy("normal", "identity", (7, 4), 28, 1.0),
+    "binary, five groups": Hierarchy("bernoulli", "logit", (5,), 40, 1.5),
+    "binary slopes": Hierarchy("bernoulli", "logit", (10,), 60, 1.0, slopes=True),
+    "binary, crossed": Hierarchy("bernoulli", "logit", (11, 5), 55, 1.0),
+    "counts, sd near zero": Hierarchy("poisson", "log", (5,), 20, 0.03),
+    "count slopes": Hierarchy("poisson", "log", (8,), 40, 0.7, slopes=True),
+    "counts, crossed": Hierarchy("negative_binomial", "log", (7, 5), 35, 0.7),
+}
+
+
+def grouped_ranks(name: str, runs: int, seed: int = 0, sd_factor: float = 1.0) -> tuple[NDArray, int]:
+    """The ranks as `ranks` gives them, and how many runs warned. `sd_factor` misstates the sds' prior."""
+    case, rng = HIERARCHIES[name], np.random.default_rng([seed, *name.encode()])
+    family, link, x = FAMILIES[case.family], LINKS[case.link], np.linspace(-1, 1, case.rows)
+    # The numbers of levels have no common divisor, so the factors are fully crossed.
+    X, codes = np.c_[np.ones(case.rows), x], {g: np.arange(case.rows) % n for g, n in zip("gh", case.levels)}
+    shares, warned = [], 0
+    for _ in range(runs):
+        aux, priors = draw_aux(family, rng)
+        truth = {"coef": rng.normal([link.intercept, 0], link.scale)} | ({family.aux: aux} if family.aux else {})
+        priors |= {"Intercept": bg.priors.Normal(link.intercept, link.scale), "x": bg.priors.Normal(0, link.scale)}
+        for g, levels in zip(codes, case.levels):
+            k = 2 if case.slopes and g == "g" else 1
+            sd, corr = abs(rng.normal(0, case.sd, k)), np.eye(k)
+            priors[f"sd_{g}"] = bg.priors.HalfNormal(sd_factor * case.sd)
+            if k == 2:
+                corr[0, 1] = corr[1, 0] = 2 * rng.beta(LKJ_SHAPE, LKJ_SHAPE) - 1
+                truth[f"corr_{g}"], priors[f"corr_{g}"] = corr, bg.priors.LKJ(LKJ_SHAPE)
+            truth |= {f"sd_{g}": sd, f"coef_{g}": sd * rng.multivariate_normal(np.zeros(k), corr, levels)}
+        y = family.draw(rng, link.inverse(grouped_eta(truth, X, codes)), aux)
+        model = bg.GLM(f"y ~ x + {case.terms}", {"x": x, "y": y, **codes}, case.family, case.link, priors)
+        with warnings.catch_warnings(action="ignore", category=bg.BayesGLMWarning):
+            posterior = model.sample(DRAWS, chains=2, seed=int(rng.integers(2**31)))
+        warned += bool(posterior.diagnostics.problems)
+        draws = {key: np.concatenate(posterior.trace.posterior[key].to_numpy()[:, ::THINNING]) for key in truth}
+        quantities = [grouped_quantities(own, X, codes, y, link) for own in (draws, truth)]
+        shares.append(rank_shares(quantities[0] - quantities[1], rng))
+    return np.array(shares), warned
+
+
+def grouped_eta(values: dict[str, NDArray], X: NDArray, codes: dict[str, NDArray]) -> NDArray:
+    effects = [values[f"coef_{g}"][..., own, :] for g, own in codes.items()]
+    return values["coef"] @ X.T + sum((own * X[:, : own.shape[-1]]).sum(-1) for own in effects)
+
+
+def grouped_quantities(
+    values: dict[str, NDArray], X: NDArray, codes: dict[str, NDArray], y: NDArray, link: Link
+) -> NDArray:
+    """The parameters, with the first level for all the effects; two checks of their joint law; and the misfit."""
+    lead, parts = values["coef"].shape[:-1], []
+    for key, value in values.items():
+        kind = key.partition("_")[0] if "_" in key else ""
+        parts.append(value[..., 1, 0] if kind == "corr" else value[..., 0, :] if kind == "coef" else value)
+    eta = grouped_eta(values, X, codes)
+    spread = values["coef_g"][..., 0].std(-1) / values["sd_g"][..., 0]
+    parts += [spread, eta[..., 0], ((y - link.inverse(eta)) ** 2).sum(-1)]
+    return np.concatenate([np.reshape(part, (*lead, -1)) for part in parts], axis=-1)
 
 
 def p_values(shares: NDArray) -> NDArray:
@@ -136,21 +220,37 @@ def p_values(shares: NDArray) -> NDArray:
     return stats.chi2.sf(len(shares) * (components**2).sum(0), len(degrees))
 
 
+def print_header(*columns: str) -> None:
+    columns += ("Quantities", "Smallest p", "90% interval covers")
+    print("\n|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(FAMILIES))
-    parser.add_argument("--runs", type=int, default=200, help="for each family and link")
+    parser.add_argument("families", nargs="*", default=[*FAMILIES, "groups"], help='"groups" is for group effects')
+    parser.add_argument("--runs", type=int, default=200, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--prior-shift", type=float, default=0.0, help="misstate the slope's prior by this many sds")
+    parser.add_argument("--sd-factor", type=float, default=1.0, help="misstate the scale of the sds' prior")
     options = parser.parse_args()
     found: list[float] = []
-    small = [(name, link, ROWS) for name in options.families for link in bg.families.FAMILIES[name].links]
-    print("| Family | Link | Rows | Quantities | Smallest p | 90% interval covers |\n" + "| --- " * 6 + "|")
-    for name, link, rows in small + [case for case in LARGE if case[0] in options.families]:
-        shares = ranks(name, link, rows, options.runs, options.seed, options.prior_shift)
+
+    def report(shares: NDArray, *cells: object) -> None:
         p, coverage = p_values(shares), (abs(shares - 0.5) < 0.45).mean()
         found.extend(p)
-        print(f"| {name} | {link} | {rows:,} | {len(p)} | {p.min():.2g} | {coverage:.1%} |", flush=True)
+        print("|", " | ".join(map(str, cells)), f"| {len(p)} | {p.min():.2g} | {coverage:.1%} |", flush=True)
+
+    if families := [name for name in options.families if name != "groups"]:
+        print_header("Family", "Link", "Rows")
+        small = [(name, link, ROWS) for name in families for link in bg.families.FAMILIES[name].links]
+        for name, link, rows in small + [case for case in LARGE if case[0] in families]:
+            report(ranks(name, link, rows, options.runs, options.seed, options.prior_shift), name, link, f"{rows:,}")
+    if "groups" in options.families:
+        print_header("Family", "Group terms", "Levels", "Rows", "Scale of the sds", "Runs that warn")
+        for name, case in HIERARCHIES.items():
+            shares, warned = grouped_ranks(name, options.runs, options.seed, options.sd_factor)
+            terms, levels = case.terms.replace("|", r"\|"), " × ".join(map(str, case.levels))
+            report(shares, case.family, f"`{terms}`", levels, case.rows, case.sd, warned)
     adjusted = min(min(found) * len(found), 1.0)
     print(
         f"\nThe smallest of {len(found)} p values is {min(found):.2g}, or {adjusted:.2g} after Bonferroni's correction."

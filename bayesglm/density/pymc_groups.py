@@ -14,14 +14,13 @@ from pymc.distributions import transforms
 from pytensor.tensor import TensorVariable
 
 from bayesglm.data.rows import Membership
+from bayesglm.density.group_names import GroupNames
 from bayesglm.density.pymc_variables import Scaled, Translation, coordinate, stacked_arguments
 from bayesglm.formula.groups import Grouping
 from bayesglm.model.layout import GroupShape
 from bayesglm.priors.distributions import Fixed, Prior, StudentT
 from bayesglm.priors.groups import GroupPrior
 from bayesglm.priors.noncentred import lkj_shapes
-
-TRACED = ("sd_{}", "corr_{}", "coef_{}", "level_{}", "term_{}", "term_{}_2")  # a factor's variables and dimensions
 
 
 def _kind(prior: Prior) -> str:
@@ -36,7 +35,12 @@ class GroupBuilder:
     grouping: Grouping
     shape: GroupShape
     prior: GroupPrior
-    name: str  # as a trace spells it
+    names: GroupNames
+
+    @property
+    def name(self) -> str:
+        """The factor's, as a trace spells it."""
+        return self.names.sd.removeprefix("sd_")
 
     @property
     def cells(self) -> NDArray:
@@ -50,7 +54,7 @@ class GroupBuilder:
     def shift(self, membership: Membership, room: float | None) -> TensorVariable:
         """Declare the factor's variables, and return what they add to η. A unit in z moves η by `room` at most."""
         translation, prior, family = self.translation, self.prior, self.translation.layout.family
-        sd, corr, coef, level, term, term_2 = (pattern.format(self.name) for pattern in TRACED)
+        sd, corr, coef, level, term, term_2 = self.names
         translation.model.add_coords({level: coordinate(self.grouping.levels), term: prior.terms})
         sds = self._sds(sd, term)
         root = sds[:, None] * self._correlation_factor()

@@ -12,7 +12,8 @@ from pytensor.tensor import TensorVariable
 from scipy.sparse import csr_matrix
 
 from bayesglm.data.rows import Block
-from bayesglm.density.pymc_groups import TRACED, GroupBuilder
+from bayesglm.density.group_names import group_names
+from bayesglm.density.pymc_groups import GroupBuilder
 from bayesglm.density.pymc_variables import Dims, Scaled, Transform, Translation, coordinate, stacked_arguments
 from bayesglm.families import Family
 from bayesglm.families.auxiliary import Auxiliary
@@ -41,24 +42,18 @@ def translate(data: Observations, prior: JointPrior, aliased: NDArray, start: ND
     }
     if family.predictors:
         coords["outcome"] = coordinate(family.predictors)
-    factors = [_spelled(group.name) for group in layout.groups]
-    reserved = {pattern.format(name) for name in factors for pattern in TRACED}
-    room = _room(layout, block, start)
+    traced, room = group_names([group.name for group in layout.groups]), _room(layout, block, start)
+    reserved = {name for own in traced for name in own}
     with pm.Model(coords=coords) as model:
         translation = Translation(model, layout, prior, kept, _initial_coordinates(layout, prior, start), reserved)
         builder = _Builder(translation, _sampling_units(family, block, room))
         coef = builder.coefficients(kept)
         aux = builder.auxiliary(coef, kept)
         eta = _linear_predictor(family, block, kept, coef)
-        for factor, membership in zip(zip(data.spec.groups, layout.groups, prior.groups, factors), block.groups):
+        for factor, membership in zip(zip(data.spec.groups, layout.groups, prior.groups, traced), block.groups):
             eta = eta + GroupBuilder(translation, *factor).shift(membership, room)
         _observe(data, prior, block, eta, aux)
     return translation
-
-
-def _spelled(name: str) -> str:
-    """A slash would nest the trace's groups, and PyMC reserves double colons."""
-    return name.replace("/", "_over_").replace("::", "_")
 
 
 def _initial_coordinates(layout: Layout, prior: JointPrior, start: NDArray) -> NDArray:
@@ -111,8 +106,8 @@ def _observe(data: Observations, prior: JointPrior, block: Block, eta: TensorVar
     if observed.ndim > 1:
         model.add_coord("response", coordinate(family.outcomes))
         dims.append("response")
-    name = _spelled(data.spec.plan.response_name)
-    # PyMC keeps trailing double underscores for transformed values.
+    # A slash would nest the trace's groups, and PyMC reserves double colons and trailing double underscores.
+    name = data.spec.plan.response_name.replace("/", "_over_").replace("::", "_")
     taken = name in model.named_vars or name in model.coords or name in ("chain", "draw") or name.endswith("__")
     observed = observed.astype(np.int64) if family.discrete else observed
     family.likelihood(pm, f"{name}_observed" if taken else name, eta, aux, block.sizes, observed=observed, dims=dims)

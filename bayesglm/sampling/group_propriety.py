@@ -128,7 +128,7 @@ def _require_residuals(problem: Problem, block: Block) -> None:
     if (sizes.min() if family.quadratic else sizes.max()) > EXACT:
         return
     # Each row beyond the design's rank makes the likelihood grow as √precision. With none, it fits any response.
-    arbitrary = np.random.default_rng(0).standard_normal(len(block))
+    arbitrary = np.sin(np.arange(1.0, len(block) + 1) ** 2)  # unlike a seed's draws, which simulated columns can hold
     saturated = problem.nobs == len(block) and np.linalg.norm(_relative_residuals(design, arbitrary)) <= EXACT
     limit = problem.layout.pack(aux=family.aux.logged * INFINITE_LOG / family.aux.power)
     slopes = problem.prior_terms(sampling=True).expand(limit).gradient[problem.layout.logged] / family.aux.power

@@ -22,7 +22,7 @@ from bayesglm.marginal.mode import Effects, effects_given, sampling_mode
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem, prepare_groups
 from bayesglm.model.observations import Observations
-from bayesglm.optimize.mode import Mode
+from bayesglm.optimize.mode import Mode, find_mode
 from bayesglm.optimize.problem import ROOT_LIMIT, Problem
 from bayesglm.sampling import probes
 from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
@@ -121,7 +121,10 @@ class PyMCEngine:
     """A model with group effects has no joint `mode`, and starts from that of its marginal."""
 
     def __init__(self, data: Observations, problem: Problem, mode: Mode | None = None) -> None:
-        near = _at_mode(problem, mode) if mode else _at_marginal_mode(prepare_groups(data, problem))
+        if problem.prior.groups:
+            near = _at_marginal_mode(prepare_groups(data, problem))
+        else:
+            near = _at_mode(problem, mode or find_mode(problem, sampling=True))
         self.data, self.noise, self.centre = data, near.noise, near.parameters(np.zeros(near.size))
         self.translation = translate(data, problem.prior, problem.basis.aliased, self.centre)
         self.model, self.start = self.translation.model, self.translation.point(self.centre)

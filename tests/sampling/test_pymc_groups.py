@@ -1,0 +1,167 @@
+"""A model with group effects in PyMC: against the textbook's density, and as the definition that the kernel meets."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+import samples
+from pytensor.compile.mode import Mode
+from scipy import stats
+
+import bayesglm as bg
+from bayesglm.density.pymc_model import translate
+from bayesglm.priors import LKJ, Cauchy, Exponential, Fixed, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
+
+INTERPRETED = Mode(linker="py", optimizer=None)
+ROWS = 72
+
+
+@pytest.fixture(autouse=True)
+def without_compilation():
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+def table(family="normal", link=None):
+    """With four levels of h, which are crossed with the three of g, and two of k within each."""
+    return samples.simulate(family, link, ROWS).assign(h=np.arange(ROWS) % 4, k=np.arange(ROWS) // 4 % 2)
+
+
+def evaluator(model, outputs):
+    """The outputs as a function of one vector of all the free variables, and the initial point as such a vector."""
+    start = [model.initial_point()[variable.name] for variable in model.value_vars]
+    function = pytensor.function(model.value_vars, outputs, mode=INTERPRETED, on_unused_input="ignore")
+    ends = np.cumsum([own.size for own in start])[:-1]
+
+    def evaluate(x):
+        return function(*(part.reshape(own.shape) for part, own in zip(np.split(x, ends), start)))
+
+    return evaluate, np.hstack([own.ravel() for own in start])
+
+
+def log_volume(function, x, step=1e-5):
+    return np.linalg.slogdet([(function(x + h) - function(x - h)) / (2 * step) for h in step * np.eye(len(x))])[1]
+
+
+def values_of(model, *names):
+    return model.replace_rvs_by_values([model[name] for name in names])
+
+
+@pytest.mark.parametrize("eta", [0.5, 1.0, 3.0])
+def test_the_density_is_the_textbooks(eta):
+    data = table().assign(x=lambda d: d["x"] + 3)
+    sds = {"Intercept": Gamma(2, 3), "x": StudentT(4, 0, 2), "u": Normal(0.5, 1), "m": Fixed(0.1)}
+    priors = {f"sd_h[{term}]": prior for term, prior in sds.items()} | {"corr_h": LKJ(eta), "sigma": Fixed(0.7)}
+    model = bg.GLM("y ~ x + (x + u + m | h)", data, priors=priors, variance_weights="w").to_pymc()
+    evaluate, start = evaluator(model, [model.logp(), *values_of(model, "coef", "sd_h", "corr_h", "coef_h")])
+    Z, gaps = np.c_[np.ones(ROWS), data[["x", "u", "m"]]], []
+
+    def stated(x):
+        _, coef, sd, corr, effects = evaluate(x)
+        return np.r_[coef, sd[:3], corr[np.tril_indices(4, -1)], effects.ravel()]
+
+    for x in start + 0.5 * np.random.default_rng(1).standard_normal((4, len(start))):
+        logp, coef, sd, corr, effects = evaluate(x)
+        mean = Z[:, :2] @ coef + (Z * effects[data["h"]]).sum(1)
+        expected = stats.norm.logpdf(data["y"], mean, 0.7 / np.sqrt(data["w"])).sum()
+        expected += stats.multivariate_normal.logpdf(effects, cov=corr * sd * sd[:, None]).sum()
+        expected += stats.gamma.logpdf(sd[0], 2, scale=1 / 3) + stats.t.logpdf(sd[1], 4, 0, 2)
+        expected += stats.norm.logpdf(sd[2], 0.5, 1) + (eta - 1) * np.linalg.slogdet(corr)[1]
+        assert sd[3] == 0.1
+        gaps.append(logp - log_volume(stated, x) - expected)
+    assert np.ptp(gaps) < 1e-6
+
+
+def test_the_default_prior_is_on_centred_columns_and_the_variables_are_on_raw_ones():
+    data = table("poisson").assign(x=lambda d: d["x"] + 2000)
+    model = bg.GLM("y ~ 1 + (x | h)", data, "poisson").to_pymc()
+    assert model.coords["term_h"] == model.coords["term_h_2"] == ("Intercept", "x")
+    assert model.coords["level_h"] == (0, 1, 2, 3)
+    assert model.named_vars_to_dims["coef_h"] == ("level_h", "term_h")
+    sd, corr, effects = pm.draw([model["sd_h"], model["corr_h"], model["coef_h"]], 400, random_seed=1)
+    centring = np.array([[1, data["x"].mean()], [0, 1]])
+    cov = centring @ (corr * sd[:, None] * sd[:, :, None]) @ centring.T
+    centred = np.sqrt(np.einsum("dii->di", cov))
+    for own, scale in zip(centred.T, [2.5, 2.5 / (2 * data["x"].std(ddof=0))]):
+        assert stats.kstest(own, lambda s, scale=scale: 2 * stats.t.cdf(s, 3, 0, scale) - 1).pvalue > 0.001
+    assert stats.kstest(cov[:, 0, 1] / centred.prod(1), stats.uniform(-1, 2).cdf).pvalue > 0.001
+    assert stats.kstest(effects[:, 0] @ centring[0] / centred[:, 0], stats.norm.cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("family", "terms", "priors"),
+    [
+        ("normal", "x + I(2 * x) + (x + u | h) + (1 | g)", "flat"),
+        ("ordinal", "x + (1 | h) + (0 + x + u | h)", "weak"),
+        ("categorical", "x + (x | h)", {"sd_h[a:x]": Fixed(0.2)}),
+        ("gamma", "x + (x || h/k)", {"shape": Fixed(8)}),
+    ],
+)
+def test_parameters_and_free_variables_say_the_same(family, terms, priors):
+    glm = samples.model(family, data=table(family), terms=terms, priors=priors)
+    problem = glm._problem
+    translation = translate(glm._data, glm._prior, problem.basis.aliased, problem.basis.parameters(problem.start))
+    model, layout, rng = translation.model, translation.layout, np.random.default_rng(1)
+    evaluate, _ = evaluator(model, values_of(model, "sd_h", "coef_h"))
+    point = {name: value + rng.uniform(-1, 1, value.shape) for name, value in model.initial_point().items()}
+    (parameters,) = translation.parameters(point, 1)
+    sd, effects = evaluate(np.hstack([point[variable.name].ravel() for variable in model.value_vars]))
+    np.testing.assert_allclose(np.linalg.norm(layout.read("root_h", parameters), axis=1), sd)
+    np.testing.assert_allclose(layout.read("coef_h", parameters).reshape(effects.shape), effects)
+    for name, value in translation.point(parameters).items():
+        np.testing.assert_allclose(value, point[name], atol=1e-9)
+
+
+def test_the_model_reads_well():
+    priors = {"*": Normal(0, 5), "Intercept": Normal(0, 5), "sd_h": HalfNormal(1)}
+    text = bg.GLM("y ~ x + (x | h)", table("poisson"), "poisson", priors=priors).to_pymc().str_repr()
+    lines = {" ".join(line.split()).split("(")[0].replace(" = ", " ~ ") for line in text.splitlines()}
+    assert lines == {
+        *("coef ~ Normal", "sd_h ~ HalfNormal", "lkj_h ~ Beta", "z_h ~ Normal"),
+        *("corr_h ~ Deterministic", "coef_h ~ Deterministic", "y ~ Poisson"),
+    }
+
+
+def test_pymc_samples_predicts_and_scores_the_model():
+    data = table()
+    priors = {"*": "weak", "sigma": Fixed(0.6), "sd_h:k": Fixed(0.5)}
+    with bg.GLM("y ~ 1 + (1 | h:k)", data, priors=priors).to_pymc():
+        trace = pm.sample(100, tune=100, chains=1, random_seed=1, nuts_sampler="pymc", progressbar=False)
+        pm.compute_log_likelihood(trace, progressbar=False)
+        prior = pm.sample_prior_predictive(100, random_seed=1)
+    assert prior.prior["coef_h:k"].std() == pytest.approx(0.5, rel=0.1)
+    assert prior.prior_predictive["y"].shape == (1, 100, ROWS)
+    labels = (data["h"].astype(str) + ":" + data["k"].astype(str)).tolist()
+    mean = trace.posterior["coef"].to_numpy() + trace.posterior["coef_h:k"].sel({"level_h:k": labels})[..., 0]
+    np.testing.assert_allclose(trace.log_likelihood["y"], stats.norm.logpdf(data["y"].to_numpy(), mean, 0.6))
+
+
+@pytest.mark.parametrize(("family", "link"), [("gamma", "inverse"), ("binomial", "identity"), ("bernoulli", "probit")])
+def test_pymc_can_start_its_chains_under_any_link(family, link):
+    data = table(family, link).assign(x=lambda d: 1000 * d["x"] + 5000)
+    model = samples.model(family, link, data=data, terms="x + (x | h) + (1 | g)").to_pymc()
+    jittered = pm.initial_point.make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
+    logp = model.compile_logp()
+    assert np.isfinite([logp(jittered(seed)) for seed in range(20)]).all()
+
+
+@pytest.mark.parametrize(
+    ("response", "first", "second"),
+    [
+        ("y", "mg/l", "mg_over_l"),
+        ("y", "a:b", "a::b"),
+        ("y", "site", "site_2"),
+        ("sd_site", "site", "site_centred"),
+        ("z_centred", "centred", "centred_term"),
+        ("level_row", "row", "größe"),
+    ],
+)
+def test_odd_names_are_those_of_a_trace(response, first, second):
+    data = table().rename(columns={"y": response, "h": first, "g": second})
+    glm = bg.GLM(f"`{response}` ~ x + (x | `{first}`) + (u || `{second}`)", data, priors="weak")
+    ours = glm.sample_prior(2, seed=1).trace.posterior
+    theirs = pm.sample_prior_predictive(2, model=glm.to_pymc(), random_seed=1).prior
+    assert len(ours.data_vars) == 7
+    for name, variable in ours.data_vars.items():
+        assert theirs[name].dims == variable.dims
+        assert all(list(theirs[dim].to_numpy()) == list(variable[dim].to_numpy()) for dim in variable.dims)
