@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesglm as bg
 from bayesglm.density.pymc_model import translate
-from bayesglm.priors import LKJ, Cauchy, Exponential, Fixed, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
+from bayesglm.priors import LKJ, Fixed, Gamma, HalfNormal, Normal, StudentT
 
 INTERPRETED = Mode(linker="py", optimizer=None)
 ROWS = 72
