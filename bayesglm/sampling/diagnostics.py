@@ -15,6 +15,8 @@ from bayesglm.threads import in_parallel
 
 LARGEST_RHAT = 1.01
 SMALLEST_ESS_SHARE = 0.25
+ENOUGH_WITH_GROUPS = 400  # effective draws; a variance mixes more slowly than a coefficient, however sound the run
+LARGEST_EFFECTS_RHAT = 1.05  # the largest of thousands passes 1.01 by chance, but not this with enough effective draws
 FEWEST_DRAWS = 8  # in a chain; each half needs four for an autocorrelation
 BATCH_PARAMETERS, BATCH_VALUES = 16, 200_000  # a thread's share at a time, which stays in the cache
 
@@ -31,7 +33,7 @@ class Diagnostics:
     ess : float
         The smallest bulk or tail effective sample size; for importance sampling, that of the resampled draws.
     rhat : float or None
-        The largest rank-normalized split R-hat.
+        The largest rank-normalized split R-hat, apart from the levels' own effects.
     divergences, boundary_hits : int
         Transitions that diverged, and those that only stepped outside the link's domain, which is harmless.
     k_hat : float or None
@@ -42,6 +44,8 @@ class Diagnostics:
         How NUTS ran. It is None for other methods, and for a file that does not say.
     lengthened : bool
         Whether a slow run was made five times as long, and thinned.
+    effects_rhat : float or None
+        The largest R-hat of the levels' own effects, in a model that has them.
     """
 
     method: str
@@ -54,16 +58,24 @@ class Diagnostics:
     rerun: bool = False
     scheme: str | None = None
     lengthened: bool = False
+    effects_rhat: float | None = None
+
+    @property
+    def required_ess(self) -> float:
+        """The smallest effective sample size with which a run of NUTS passes."""
+        return min(SMALLEST_ESS_SHARE * self.draws, np.inf if self.effects_rhat is None else ENOUGH_WITH_GROUPS)
 
     @property
     def problems(self) -> list[str]:
         """What is wrong with a run of NUTS, in words."""
         if self.method != "nuts":
             return []
+        of_effects = self.effects_rhat or 1
         checks = {
             f"{self.divergences} divergent transition{'s' if self.divergences > 1 else ''}": self.divergences > 0,
             f"an R-hat of {self.rhat or 0:.3f}, above {LARGEST_RHAT}": not (self.rhat or 1) <= LARGEST_RHAT,
-            f"an effective sample size of only {self.ess:.0f}": not self.ess >= SMALLEST_ESS_SHARE * self.draws,
+            f"an effective sample size of only {self.ess:.0f}": not self.ess >= self.required_ess,
+            f"an R-hat of {of_effects:.3f} for a group effect": not of_effects <= LARGEST_EFFECTS_RHAT,
         }
         return [problem for problem, found in checks.items() if found]
 

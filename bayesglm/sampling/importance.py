@@ -30,9 +30,10 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
         raise BayesGLMError("the model has too many coefficients for a Laplace approximation; use sample()")
     # From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap.
     scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
-    whitening, u = Whitening(mode.parameters, root), rng.standard_normal((scored, root.size))
+    whitening = Whitening.of(mode, root)
+    u = rng.standard_normal((scored, whitening.root.size))
     with np.errstate(all="ignore"):
-        points = [probes.rounding_probes(root.size), *probes.tail_probes(problem, whitening), u]
+        points = [probes.rounding_probes(whitening.root.size), *probes.tail_probes(problem, whitening), u]
         values = _log_posterior(mode, whitening, np.vstack(points))
         central, along_parameters, along_rows, at_draws = np.split(
             values, np.cumsum([len(part) for part in points[:-1]])

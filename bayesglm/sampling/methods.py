@@ -6,6 +6,8 @@ import numpy as np
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.limits import require_within
+from bayesglm.marginal.problem import prepare_groups
+from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
@@ -26,16 +28,24 @@ def require_room(draws: int, size: int) -> None:
 def sample(
     data: Observations, problem: Problem, chains: int, draws: int, rng: np.random.Generator, engine: str
 ) -> Draws:
+    layout = Layout.of(data.family, data.spec)
+    require_room(int(chains) * int(draws), layout.size)
     require_proper(problem, data)
     warn_of_heavy_tails(problem)
-    mode = find_mode(problem, sampling=True)
-    if engine == "pymc":
+    return nuts.sample(_engine(data, problem, chains, engine), problem, layout, chains, draws, rng)
+
+
+def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nuts.Engine:
+    if name == "pymc":
         from bayesglm.sampling.pymc_engine import PyMCEngine
 
-        return nuts.sample(PyMCEngine(data, problem, mode), problem, chains, draws, rng)
+        return PyMCEngine(data, problem, find_mode(problem, sampling=True))
+    from bayesglm.sampling.grouped_engine import GroupedEngine
     from bayesglm.sampling.native_engine import NativeEngine
 
-    return nuts.sample(NativeEngine(problem, mode, chains), problem, chains, draws, rng)
+    if data.spec.groups:
+        return GroupedEngine(prepare_groups(data, problem))
+    return NativeEngine(problem, find_mode(problem, sampling=True), chains)
 
 
 def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:

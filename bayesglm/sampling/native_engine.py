@@ -24,7 +24,8 @@ DIAGONAL_TUNING = 3  # times the warm-up, where the sampler has to find the scal
 class NativeEngine:
     def __init__(self, problem: Problem, mode: Mode, chains: int) -> None:
         with np.errstate(all="ignore"):
-            self.problem, self.whitening, self.size = problem, whiten(problem, mode), problem.layout.size
+            self.problem, self.whitening = problem, whiten(problem, mode)
+            self.size = self.whitening.root.size
             self.target = make_target(mode.objective, self.whitening, cores() // chains)
         values = self._values(probes.rounding_probes(self.size))
         self.top, self.noise = values[0], probes.require_precision(values, self.whitening)
@@ -49,8 +50,11 @@ class NativeEngine:
         start(seed)  # a refusal that is raised inside nutpie loses its type
         at_boundary = self._near_boundary if self.problem.family.bounded else None
         u, statistics = run_nuts(density, start, settings, self.size, chains, draws, seed, at_boundary)
-        parameters = self.problem.basis.parameters(self.whitening.parameters(u.reshape(chains * draws, -1)))
+        parameters = self._parameters(u.reshape(chains * draws, -1))
         return Chains(parameters.reshape(chains, draws, -1), statistics)
+
+    def _parameters(self, u: NDArray) -> NDArray:
+        return self.problem.basis.parameters(self.whitening.parameters(u))
 
     def _start(self, adjust: Callable[[NDArray], NDArray], seed: int) -> NDArray:
         """A draw from the Laplace approximation, pulled in until the density there is not far below the centre's."""

@@ -11,7 +11,7 @@ import pyarrow
 from numpy.typing import NDArray
 
 from bayesglm.sampling.kernel.driver import TINY_SLOPE
-from bayesglm.sampling.kernel.kernel import Kernel
+from bayesglm.sampling.kernel.kernel import Native
 from bayesglm.sampling.kernel.native import compiled
 from bayesglm.sampling.progress import ProgressBar
 from bayesglm.sampling.target import Density
@@ -48,7 +48,7 @@ def _launcher(density: Density, size: int, start: Callable[[int], NDArray]) -> t
     """The constructor of a sampler, and the model to give it."""
     sizes = {"size": size}
     layout: Any = _lib.PyVariable.new_variables(["u"], ["float64"], [(size,)], sizes, {"u": ("size",)}), size, sizes, {}
-    if not isinstance(density, Kernel):
+    if not isinstance(density, Native):
 
         def nonzero(u: NDArray) -> tuple[float, NDArray]:
             value, gradient = density(u)

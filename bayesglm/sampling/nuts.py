@@ -19,6 +19,7 @@ from bayesglm.sampling.diagnostics import Diagnostics, Draws, chain_statistics
 
 LENGTHENING = 5  # a slow run becomes this many times as long, and is thinned by as much
 MANY = 1500  # the worst of this many parameters fails the diagnostics by chance, unless the draws are thinned
+HELD = 1e-15  # the relative range that rounding gives a held sd
 NEAR_BOUNDARY = 0.05  # of a row's margin at the mode
 
 
@@ -62,7 +63,11 @@ class Engine(Protocol):
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains: ...
 
 
-def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.random.Generator) -> Draws:
+def sample(
+    engine: Engine, problem: Problem, layout: Layout, chains: int, draws: int, rng: np.random.Generator
+) -> Draws:
+    """`layout` is that of the engine's draws."""
+
     def run(scheme: Scheme, length: int) -> Chains:
         # Rounding error lowers the acceptance at any step size, and a target out of reach shrinks steps without end.
         reachable = scheme._replace(target_accept=min(scheme.target_accept, 1 - 2 * engine.noise))
@@ -72,13 +77,13 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
 
     scheme = engine.choose(ORDINARY._replace(thin=2) if problem.layout.size > MANY else ORDINARY, rng)
     found = run(scheme, draws)
-    diagnostics = _diagnose(found, scheme)
+    diagnostics = _diagnose(found, layout, scheme)
     if diagnostics.problems and not diagnostics.divergences:
         found = found.followed_by(run(scheme, (LENGTHENING - 1) * draws)).thinned(LENGTHENING)
-        diagnostics = replace(_diagnose(found, scheme), lengthened=True)
+        diagnostics = replace(_diagnose(found, layout, scheme), lengthened=True)
     if diagnostics.problems:
         found = run(CAREFUL, draws)
-        diagnostics = replace(_diagnose(found, CAREFUL), rerun=True)
+        diagnostics = replace(_diagnose(found, layout, CAREFUL), rerun=True)
     if problems := diagnostics.problems:
         priors = 'priors="weak"' if problem.prior.is_flat else "tighter priors"
         warn(
@@ -89,19 +94,33 @@ def sample(engine: Engine, problem: Problem, chains: int, draws: int, rng: np.ra
     return Draws(*found, diagnostics)
 
 
-def _diagnose(found: Chains, scheme: Scheme) -> Diagnostics:
+def _diagnose(found: Chains, layout: Layout, scheme: Scheme) -> Diagnostics:
     parameters, statistics = found
-    estimated = (parameters[0, 0] != 0) | (parameters[-1, -1] != 0)
-    bulk, tail, rhat = chain_statistics(parameters[..., estimated])
+    spreads = [_sds_and_correlations(layout.read(group.root, parameters)) for group in layout.groups]
+    shared = _of_varying(np.concatenate([parameters[..., layout.common], *spreads], axis=-1))
+    effects = [_of_varying(parameters[..., layout.slices[group.effects]]) for group in layout.groups]
     return Diagnostics(
         "nuts",
         draws=statistics["diverging"].size,
-        ess=float(np.minimum(bulk, tail).min()),
-        rhat=float(rhat.max()),
+        ess=float(np.hstack([shared, *effects])[:2].min()),
+        rhat=float(shared[2].max()),
         divergences=int(statistics["diverging"].sum()),
         boundary_hits=int(np.sum(statistics.get("at_boundary", 0))),
         scheme=scheme.name,
+        effects_rhat=float(np.hstack(effects)[2].max()) if effects else None,
     )
+
+
+def _sds_and_correlations(roots: NDArray) -> NDArray:
+    sds = np.linalg.norm(roots, axis=-1)
+    directions, (rows, columns) = roots / sds[..., None], np.tril_indices(sds.shape[-1], -1)
+    return np.concatenate([sds, (directions @ directions.swapaxes(-1, -2))[..., rows, columns]], axis=-1)
+
+
+def _of_varying(draws: NDArray) -> NDArray:
+    """The statistics of those quantities that are not held or aliased, or of all if the chains never moved."""
+    varies = np.ptp(draws, axis=(0, 1)) > HELD * abs(draws[0, 0])
+    return chain_statistics(draws[..., varies] if varies.any() and not varies.all() else draws)
 
 
 def near_boundary(layout: Layout, rows: Rows, centre: NDArray, points: NDArray) -> bool:

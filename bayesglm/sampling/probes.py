@@ -39,6 +39,7 @@ def tail_probes(problem: Problem, whitening: Whitening) -> TailProbes:
 
 
 def _far_along(directions: NDArray) -> NDArray:
+    directions = directions[directions.any(1)]  # a held parameter has none
     directions = directions * (DISTANCE / np.linalg.norm(directions, axis=1, keepdims=True))
     return np.vstack([directions, -directions])
 
@@ -93,7 +94,10 @@ def require_precision(values: NDArray, whitening: Whitening) -> float:
     with np.errstate(all="ignore"):
         # A fourth difference has 70 times the variance of its terms, and a rounded number 1/12 of its spacing squared.
         in_rows = np.median(abs(np.diff(values, 4))) / np.sqrt(70)
-        in_parameters = np.max(abs(np.spacing(whitening.centre)) / np.sqrt(12 * whitening.root.variances))
+        variances = whitening.root.variances
+        in_parameters = np.max(
+            abs(np.spacing(whitening.centre)) / np.sqrt(12 * variances), where=variances != 0, initial=0
+        )
         noise = np.max([in_rows, in_parameters, abs(np.spacing(values[0]))])
     if not noise <= LARGEST_NOISE:
         raise beyond_precision()

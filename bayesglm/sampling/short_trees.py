@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.sampling.kernel.kernel import Kernel
+from bayesglm.sampling.kernel.kernel import Native
 from bayesglm.sampling.nuts import Engine, Scheme
 from bayesglm.sampling.target import Density
 
@@ -46,7 +46,7 @@ class QuarterTurn:
         self.depth, self.step = depth, 2 * math.sin(math.pi / 2 ** (depth + 1))
         self.factor, self.true_density = 1 / (1 - self.step**2 / 4), density
         self.density: Density = (
-            density.with_gradient_scale(self.factor) if isinstance(density, Kernel) else self._scaled
+            density.changed(gradient_scale=self.factor) if isinstance(density, Native) else self._scaled
         )
 
     def _scaled(self, u: NDArray) -> tuple[float, NDArray]:

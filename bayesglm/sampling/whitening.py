@@ -38,6 +38,14 @@ class Whitening:
     root: Root
     funnel: Funnel | None = None
 
+    @classmethod
+    def of(cls, mode: Mode, root: Root) -> "Whitening":
+        """From a root of the inverse curvature, less the columns that belong to held parameters alone."""
+        if mode.objective.fixed_aux:
+            root = root.scaled(mode.objective.free)
+            root = Root(root.panel[:, root.panel.any(0)], root.scatter[:, abs(root.scatter).sum(0) > 0])
+        return cls(mode.parameters, root)
+
     def parameters(self, u: NDArray) -> NDArray:
         if self.funnel:
             dispersion, rate, shares, scores = self.funnel
@@ -56,10 +64,11 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
     curvature, size = mode.point.curvature, len(mode.parameters)
     if isinstance(curvature, Operator) or problem.dense_size > NEWTON_LIMIT:
         # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
-        return Whitening(mode.parameters, Root.diagonal(abs(curvature.diagonal) ** -0.5))
-    if problem.family.has_dispersion and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
+        return Whitening.of(mode, Root.diagonal(abs(curvature.diagonal) ** -0.5))
+    is_loose = problem.family.has_dispersion and not mode.objective.fixed_aux
+    if is_loose and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
         return _with_funnel(problem, mode)
-    return Whitening(mode.parameters, curvature.root)
+    return Whitening.of(mode, curvature.root)
 
 
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:

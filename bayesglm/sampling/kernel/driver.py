@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 BLOCK = 256  # rows; a block of the design stays in the first-level cache between its two products
 CACHE_LINE = 64  # bytes
 TINY_SLOPE = 1e-100  # stands for zero, which rounding can give, and at which nutpie's warm-up panics
+DENSE, CSR, INDEXED = range(3)  # the forms of a term; the last has one entry in each row, as a group's effect does
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 
 Doubles: TypeAlias = NDArray[np.float64]
@@ -55,12 +56,12 @@ class LinearMap(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A design, whose product with some of x is added to one linear predictor. It is dense or in CSR form."""
+    """A design, whose product with some of x is added to one linear predictor."""
 
     predictor: int
     first: int  # of its coefficients in x
     columns: int
-    is_sparse: int
+    form: int
     dense: Singles = NOTHING  # (blocks, columns, BLOCK)
     starts: Integers = NOTHING
     indices: Indices = NOTHING
@@ -184,7 +185,12 @@ def map_backward(matrix: LinearMap, dx: Doubles, dw: Doubles) -> None:
 @step
 def term_forward(term: Term, block: int, rows: int, coef: Doubles, eta: Singles) -> None:
     """η += X coef in one block. Four columns at a time spare loads and stores of η."""
-    if term.is_sparse:
+    if term.form == INDEXED:
+        indices, values = after(term.indices, block * BLOCK), after(term.dense, block * BLOCK)
+        for i in range(rows):
+            eta[i] += values[i] * float32(coef[indices[i]])
+        return
+    if term.form == CSR:
         starts = after(term.starts, block * BLOCK)
         for i in range(rows):
             change, entry = 0.0, starts[i]
@@ -208,7 +214,12 @@ def term_forward(term: Term, block: int, rows: int, coef: Doubles, eta: Singles)
 @step
 def term_backward(term: Term, block: int, rows: int, score: Singles, gradient: Doubles) -> None:
     """gradient += Xᵀ score in one block."""
-    if term.is_sparse:
+    if term.form == INDEXED:
+        indices, values = after(term.indices, block * BLOCK), after(term.dense, block * BLOCK)
+        for i in range(rows):
+            gradient[indices[i]] += values[i] * score[i]
+        return
+    if term.form == CSR:
         starts = after(term.starts, block * BLOCK)
         for i in range(rows):
             for entry in range(starts[i], starts[i + 1]):

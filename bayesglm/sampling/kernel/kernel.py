@@ -1,10 +1,9 @@
 """One model's data, laid out for the driver."""
 
-import copy
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,31 +53,19 @@ def row_loop(family: Family, statistics: int, scores: bool = True) -> Loop | Non
         return None
 
 
-class Kernel:
-    """The log density of some rows in whitened coordinates. With a `prior`, also that and the whitening's Jacobian.
+class Native:
+    """A compiled log density with its record. It holds `needed`, to which the record refers by address alone."""
 
-    η at the centre, each row's density and every sum are in double precision. Only the whitened design, which gives
-    the small change in η from the centre, is in single precision.
-    """
+    def __init__(self, address: int, record: Any, size: int, needed: object = None) -> None:
+        self.address, self.record, self.size, self._needed = address, record, size, needed
+        self.struct, self._call = Struct(record), PROTOTYPE(address)
 
-    def __init__(
-        self, family: Family, block: Block, whitening: Whitening, prior: PriorTerms | None, scores: bool = True
-    ) -> None:
-        layout, outputs = layout_of(family, block.X.shape[1]), _Outputs()
-        likelihood = _likelihood(layout, block, whitening, scores, outputs)
-        aux = _aux(layout, block, whitening, prior, outputs)
-        priors = _prior(prior, whitening, outputs) if prior else driver.Prior()
-        funnel = driver.Funnel()
-        if whitening.funnel:
-            funnel = driver.Funnel(len(whitening.funnel.shares), *whitening.funnel, float(prior is not None))
-        self.record = driver.Posterior(funnel, outputs.linear_map(), aux, likelihood, priors, scores)
-        self.size, self.struct, self.address = layout.size, Struct(self.record), compiled().log_density.address
-        self._call = PROTOTYPE(self.address)
+    @property
+    def record_address(self) -> int:
+        return self.struct.address
 
-    def with_gradient_scale(self, factor: float) -> "Kernel":
-        other = copy.copy(self)
-        other.struct = Struct(self.record._replace(gradient_scale=factor))
-        return other
+    def changed(self, **fields: float) -> "Native":
+        return Native(self.address, self.record._replace(**fields), self.size, self._needed)
 
     def __call__(self, u: NDArray) -> tuple[float, NDArray]:
         """The value and the gradient. The call releases the interpreter's lock."""
@@ -88,24 +75,88 @@ class Kernel:
         return -np.inf if failed else out[0], out[1:]
 
     def values(self, points: NDArray) -> NDArray:
-        points, values, unused = np.ascontiguousarray(points, float), np.empty(len(points)), np.empty(self.size)
-        point, value, gradient = (array.ctypes.data for array in (points, values, unused))
+        return self.fill(points, np.broadcast_to(np.empty(self.size), (len(points), self.size)))
+
+    def fill(self, points: NDArray, out: NDArray) -> NDArray:
+        """The value at each point. What else the function writes goes to the rows of `out`."""
+        points, values = np.ascontiguousarray(points, float), np.empty(len(points))
+        point, value, rest = (array.ctypes.data for array in (points, values, out))
         for i in range(len(points)):
             offset = i * values.itemsize
-            self._call(self.size, point + offset * self.size, gradient, value + offset, self.struct.address)
+            self._call(
+                self.size, point + offset * self.size, rest + i * out.strides[0], value + offset, self.struct.address
+            )
         return values
+
+
+class Callback:
+    """A Python function that compiled code can call as it would the driver."""
+
+    record_address = 0
+
+    def __init__(self, density: Callable[[NDArray], tuple[float, NDArray]], size: int) -> None:
+        def view(address: int, count: int) -> NDArray:
+            return np.frombuffer((ctypes.c_double * count).from_address(address))
+
+        def call(size: int, u: int, gradient: int, value: int, record: None) -> int:
+            view(value, 1)[0] = np.nan  # which stays if the function raises
+            view(value, 1)[0], view(gradient, size)[:] = density(view(u, size))
+            return 0
+
+        self.size, self._function = size, PROTOTYPE(call)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+
+
+class Indexed(NamedTuple):
+    """One effect of a grouping factor. Row i adds values[i] · effects[indices[i]] to one of its predictors."""
+
+    predictor: int
+    indices: NDArray
+    values: NDArray
+
+
+class Kernel(Native):
+    """The log density of some rows in whitened coordinates. With a `prior`, also that and the whitening's Jacobian.
+
+    A number of `effects` may follow those coordinates, which enter η through `columns` and have no prior here.
+
+    η at the centre, each row's density and every sum are in double precision. Only the whitened design, which gives
+    the small change in η from the centre, is in single precision.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        block: Block,
+        whitening: Whitening,
+        prior: PriorTerms | None,
+        scores: bool = True,
+        effects: int = 0,
+        columns: Sequence[Indexed] = (),
+    ) -> None:
+        layout, outputs = layout_of(family, block.X.shape[1]), _Outputs(whitening.root.size + effects)
+        likelihood = _likelihood(layout, block, whitening, scores, columns, outputs)
+        aux = _aux(layout, block, whitening, prior, outputs)
+        priors = _prior(prior, whitening, outputs) if prior else driver.Prior()
+        funnel = driver.Funnel()
+        if whitening.funnel:
+            funnel = driver.Funnel(len(whitening.funnel.shares), *whitening.funnel, float(prior is not None))
+        record = driver.Posterior(funnel, outputs.linear_map(), aux, likelihood, priors, scores)
+        super().__init__(compiled().log_density.address, record, outputs.columns)
 
 
 class _Outputs:
     """The linear map from w to x, to which each step adds the rows that it reads."""
 
-    def __init__(self) -> None:
+    def __init__(self, columns: int) -> None:
+        self.columns = columns
         self.parts: list[sparse.csr_array] = []
 
     def add(self, matrix: Matrix) -> int:
-        """Where these rows begin in x."""
+        """Where these rows begin in x. The matrix may leave out the last columns."""
         first = sum(part.shape[0] for part in self.parts)
-        self.parts.append(sparse.csr_array(matrix))
+        rows = sparse.csr_array(matrix)
+        self.parts.append(sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], self.columns)))
         return first
 
     def linear_map(self) -> driver.LinearMap:
@@ -118,7 +169,7 @@ class _Outputs:
 
 
 def _likelihood(
-    layout: Layout, block: Block, whitening: Whitening, scores: bool, outputs: _Outputs
+    layout: Layout, block: Block, whitening: Whitening, scores: bool, indexed: Sequence[Indexed], outputs: _Outputs
 ) -> driver.Likelihood:
     loop = row_loop(layout.family, len(block.y), scores)
     assert loop is not None
@@ -127,6 +178,13 @@ def _likelihood(
     unit = float(typical) if 0 < typical < np.inf else 1.0
     term, maps = _design(block.X, roots, unit)
     terms = [term._replace(predictor=k, first=outputs.add(matrix)) for k, matrix in enumerate(maps)]
+    known, padding = whitening.root.size, (0, -len(block) % BLOCK)
+    first = outputs.add(sparse.eye_array(outputs.columns - known, outputs.columns, k=known))
+    for predictor, indices, values in indexed:
+        entries = np.pad(values / unit, padding)
+        terms.append(
+            driver.Term(predictor, first, 1, driver.INDEXED, entries, indices=np.pad(indices, padding, "edge"))
+        )
     columns = _padded(block.y, block.weights, block.eta(layout.read("coef", whitening.centre)), multiple=BLOCK)
     table = driver.Table(loop.address, len(block) + -len(block) % PADDING, _blocked(columns))
     return driver.Likelihood(table, len(columns), len(roots), unit, len(terms), terms)
@@ -144,9 +202,14 @@ def _aux(layout: Layout, block: Block, whitening: Whitening, prior: PriorTerms |
     return driver.Aux(first, family.aux.size, whitening.centre[layout.aux], family.aux.logged, slope, normalizer)
 
 
+def prior_table(shapes: NDArray, centres: NDArray) -> driver.Table:
+    """A row for each prior, whose argument is its centre plus what the loop is given."""
+    columns = _padded(shapes, np.ones(len(centres)), centres, multiple=WIDTH)
+    return driver.Table(compile_loop(_prior_row, len(shapes), 1, 0, False).address, columns.shape[1], columns)
+
+
 def _prior(prior: PriorTerms, whitening: Whitening, outputs: _Outputs) -> driver.Prior:
-    columns = _padded(prior.shapes, np.ones(len(prior)), prior.linear @ whitening.centre, multiple=WIDTH)
-    table = driver.Table(compile_loop(_prior_row, len(prior.shapes), 1, 0, False).address, columns.shape[1], columns)
+    table = prior_table(prior.shapes, prior.linear @ whitening.centre)
     first, padding = outputs.add(whitening.root.mapped(prior.linear).as_sparse()), table.rows - len(prior)
     outputs.add(sparse.csr_array((padding, whitening.root.size)))
     exponentials = prior.exponential.shape[1] if prior.exponential.any() else 0
@@ -163,7 +226,7 @@ def _design(X: Matrix, roots: list[Root], unit: float) -> _Design:
     (n, p), root = X.shape, roots[0]
     if not isinstance(X, np.ndarray) and (X.nnz < SPARSE_DENSITY * n * p or not root.is_dense):
         starts, indices = np.pad(X.indptr.astype(np.int64), (0, BLOCK), mode="edge"), X.indices.astype(np.int32)
-        term = driver.Term(0, 0, p, True, starts=starts, indices=indices, entries=X.data / unit)
+        term = driver.Term(0, 0, p, driver.CSR, starts=starts, indices=indices, entries=X.data / unit)
         return _Design(term, [each.as_sparse() for each in roots])
     # Rounding to single precision is harmless only in columns that are nearly orthogonal under the posterior.
     if not root.is_dense:
@@ -175,7 +238,7 @@ def _design(X: Matrix, roots: list[Root], unit: float) -> _Design:
         R = triangle(*(each.panel.T / np.linalg.norm(each.panel) for each in roots)).T * np.linalg.norm(root.panel)
         Z, maps = X @ (R / unit), [np.linalg.solve(R, each.panel) for each in roots]
     columns = np.pad(dense(Z).astype(np.float32).T, ((0, 0), (0, -n % BLOCK)))
-    return _Design(driver.Term(0, 0, len(columns), False, _blocked(columns)), maps)
+    return _Design(driver.Term(0, 0, len(columns), driver.DENSE, _blocked(columns)), maps)
 
 
 def _padded(y: NDArray, weights: NDArray, *more: NDArray, multiple: int) -> NDArray:

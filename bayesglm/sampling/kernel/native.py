@@ -39,9 +39,9 @@ def _numba_type(kind: Any) -> types.Type:
 class Struct:
     """A record in memory, with the arrays that it points to. Every field takes eight bytes, so none is padded."""
 
-    def __init__(self, record: driver.Posterior) -> None:
+    def __init__(self, record: tuple) -> None:
         self._arrays: list[NDArray] = []
-        self.address = self._hold(np.frombuffer(self._bytes(driver.Posterior, record), np.int64))
+        self.address = self._hold(np.frombuffer(self._bytes(type(record), record), np.int64))
 
     def _hold(self, array: NDArray) -> int:
         self._arrays.append(array)
@@ -64,15 +64,15 @@ class Compiled(NamedTuple):
 
 
 def compiled() -> Compiled:
+    return Compiled(compile_function(driver.log_density), compile_function(driver.store_draw))
+
+
+def compile_function(function: Callable[..., int]) -> CFunc:
     with COMPILING:
-        return _compiled()
+        return _compile(function)
 
 
 @cache
-def _compiled() -> Compiled:
-    return Compiled(_compile(driver.log_density), _compile(driver.store_draw))
-
-
 def _compile(function: Callable[..., int]) -> CFunc:
     *arguments, result = map(_numba_type, function.__annotations__.values())
     try:
