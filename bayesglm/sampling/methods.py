@@ -32,14 +32,14 @@ def sample(
     require_room(int(chains) * int(draws), layout.size)
     require_proper(problem, data)
     warn_of_heavy_tails(problem)
-    return nuts.sample(_engine(data, problem, chains, engine), problem, layout, chains, draws, rng)
+    return nuts.sample(_engine(data, problem, chains, engine), problem, chains, draws, rng, layout)
 
 
 def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nuts.Engine:
     if name == "pymc":
         from bayesglm.sampling.pymc_engine import PyMCEngine
 
-        return PyMCEngine(data, problem, find_mode(problem, sampling=True))
+        return PyMCEngine(data, problem)
     from bayesglm.sampling.grouped_engine import GroupedEngine
     from bayesglm.sampling.native_engine import NativeEngine
 
@@ -50,6 +50,8 @@ def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nut
 
 def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:
     require_proper(problem, data)
+    if data.spec.groups:
+        raise BayesGLMError("approximate() does not serve group effects; use sample()")
     return importance.approximate(problem, find_mode(problem, sampling=True), draws, rng)
 
 

@@ -64,9 +64,10 @@ class Engine(Protocol):
 
 
 def sample(
-    engine: Engine, problem: Problem, layout: Layout, chains: int, draws: int, rng: np.random.Generator
+    engine: Engine, problem: Problem, chains: int, draws: int, rng: np.random.Generator, layout: Layout | None = None
 ) -> Draws:
-    """`layout` is that of the engine's draws."""
+    """`layout` is that of the engine's draws, where they have more than the prior's coefficients and `aux`."""
+    layout = layout or problem.prior.layout
 
     def run(scheme: Scheme, length: int) -> Chains:
         # Rounding error lowers the acceptance at any step size, and a target out of reach shrinks steps without end.
