@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bayesglm.api.results import Fit, Posterior
+from bayesglm.classical.fitting import fit_grouped, fit_plain, kind_of_errors, require_integration
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
-from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty
 from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
 from bayesglm.families import Family, FamilyLike
 from bayesglm.families.binomial import Shares
-from bayesglm.marginal.estimate import estimate
-from bayesglm.marginal.problem import prepare_groups
 from bayesglm.model import observations
+from bayesglm.model.layout import Layout
 from bayesglm.model.partitions import from_dask
-from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem, prepare
 from bayesglm.priors.joint import resolve
 from bayesglm.results.base import generator
@@ -30,14 +28,14 @@ from bayesglm.sampling.prior_draws import sample_prior
 
 
 class GLM:
-    """A generalized linear model: a family, a linear predictor η = Xθ, and a prior.
+    """A generalized linear model: a family, a linear predictor η = Xθ with any group effects, and a prior.
 
     A model never changes the caller's data, and later changes to an in-memory frame do not change the model.
 
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ x + g"``. It is parsed, never executed.
+        Such as ``"y ~ x + g"`` or, with lme4's group terms, ``"y ~ x + (x | g)"``. It is parsed, never executed.
     data : pandas, polars or Dask frame, or dict of columns
     family : str or Family subclass
         ``"normal"``, ``"bernoulli"``, ``"binomial"``, ``"categorical"``, ``"multinomial"``, ``"poisson"``,
@@ -46,8 +44,8 @@ class GLM:
     link : str, optional
         By default the family's canonical or customary link.
     priors : str, dict or Conjugate
-        ``"flat"``, ``"weak"`` or ``"jeffreys"``. A dict's keys are coefficients, terms, auxiliary parameters, or
-        ``"*"`` for the rest.
+        ``"flat"``, ``"weak"`` or ``"jeffreys"``. A dict's keys are coefficients, terms, auxiliary parameters,
+        a grouping factor's ``"sd_g"``, ``"sd_g[x]"`` and ``"corr_g"``, or ``"*"`` for the rest.
     trials : str, optional
         The column of binomial trials.
     offset : str, optional
@@ -160,6 +158,11 @@ class GLM:
     def _problem(self) -> Problem:
         return prepare(self._data, self._prior)
 
+    @property
+    def _size(self) -> int:
+        """The numbers in one draw."""
+        return Layout.of(self.family, self._data.spec).size
+
     def _trained(self) -> Trained:
         if len(aliased := self._problem.basis.aliased):
             names = listing(self._data.spec.predictors.names[j] for j in aliased)
@@ -169,6 +172,8 @@ class GLM:
     def fit(self, *, se: str = "model", cluster: Any = None, reml: bool = True, quadrature: int | None = None) -> Fit:
         """Find the posterior's mode by Newton's method. Under flat priors it is the maximum likelihood estimate.
 
+        Group effects are integrated out. `reml` and `quadrature` say how, and change nothing in a model without them.
+
         Parameters
         ----------
         se : {"model", "robust", "quasi"}
@@ -177,7 +182,12 @@ class GLM:
             binomial shares that are not whole.
         cluster : str or array, optional
             A column, or a label for each row of the data, within whose groups rows may be dependent. With G
-            groups, tests and intervals have G − 1 degrees of freedom.
+            groups, tests and intervals have G − 1 degrees of freedom. Neither this nor `se` is for group terms.
+        reml : bool
+            Whether a linear model's variances maximize the restricted likelihood. Other models always use ML.
+        quadrature : int, optional
+            The Gauss-Hermite nodes for each effect of the factor with the most levels; 1 is Laplace's approximation.
+            By default nodes are added until the log-likelihood settles. A linear model needs none.
 
         Raises
         ------
@@ -186,32 +196,18 @@ class GLM:
         BayesGLMError
             If the optimizer does not converge.
         """
-        require_choice("se", se, ("model", "robust", "quasi"))
-        if cluster is not None or "sampling_weights" in self._data.spec.plan.roles:
-            if se == "quasi":
-                raise BayesGLMError("clusters and sampling weights bring robust standard errors; leave out se='quasi'")
-            se = "robust"
-        if se != "model" and not self._prior.is_flat:
-            raise BayesGLMError(
-                f'{se} standard errors belong to the maximum likelihood estimate, so they need priors="flat"'
-            )
-        if se == "model":
+        data, kind = self._data, kind_of_errors(self._data, self._prior, se, cluster is not None)
+        require_integration(reml, quadrature)
+        if kind == "model":
             require_likelihood(self._why_no_likelihood, "a plain fit()")
-        if self._data.spec.groups:
-            found = estimate(prepare_groups(self._data, self._problem), reml, quadrature)
-            uncertainty = Uncertainty(found.root, se, np.inf, covariance_slopes=found.covariance_slopes)
-            figures = {"loglik": found.integration.loglik}
-            return Fit(self._trained(), found.parameters, uncertainty, found.limit, figures, "", found.integration)
-        groups = None if cluster is None else self._data.clusters(cluster)
-        mode = find_mode(self._problem)
-        with np.errstate(all="ignore"):
-            uncertainty = estimate_uncertainty(self._problem, mode, self._data, se, groups)
-        if mode.limit:
-            warn(mode.limit)
-        parameters = self._problem.basis.parameters(mode.parameters)
-        fit = Fit(self._trained(), parameters, uncertainty, mode.limit, _why_no_likelihood=self._why_no_likelihood)
-        if unseen := fit._unseen_note():
-            warn(unseen)
+        if data.spec.groups:
+            parameters, uncertainty, limit, integration = fit_grouped(data, self._problem, reml, quadrature)
+        else:
+            parameters, uncertainty, limit, integration = fit_plain(data, self._problem, kind, cluster)
+        trained, why = self._trained(), self._why_no_likelihood
+        fit = Fit(trained, parameters, uncertainty, limit, {}, why, integration, quadrature is None)
+        for warning in fit._warnings:
+            warn(warning)
         return fit
 
     def sample(self, draws: int = 1000, *, chains: int = 4, seed: Any = None, engine: str = "native") -> Posterior:
@@ -233,7 +229,7 @@ class GLM:
         require_count("draws", draws)
         require_count("chains", chains)
         require_choice("engine", engine, ("native", "pymc"))
-        methods.require_room(int(chains) * int(draws), self._prior.size)
+        methods.require_room(int(chains) * int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "sample()")
         self._data.local_table("sample()")
         result = methods.sample(self._data, self._problem, chains, draws, generator(seed), engine)
@@ -250,7 +246,7 @@ class GLM:
         seed : int, optional
         """
         require_count("draws", draws, 100)
-        methods.require_room(int(draws), self._prior.size)
+        methods.require_room(int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "approximate()")
         result = methods.approximate(self._data, self._problem, draws, generator(seed))
         return Posterior(self._trained(), *result)
@@ -264,7 +260,7 @@ class GLM:
         seed : int, optional
         """
         require_count("draws", draws)
-        methods.require_room(int(draws), self._prior.size)
+        methods.require_room(int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "sample_prior()")
         result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
         return Posterior(Trained.of(self._data, self._priors, self._prior, problem), *result)

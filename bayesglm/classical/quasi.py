@@ -15,7 +15,16 @@ from bayesglm.model.observations import Observations
 
 
 def why_no_likelihood(data: Observations) -> str:
-    """Names the first cell of the response that is not whole, if the family has let one pass."""
+    """Names the first cell of the response that is not whole, if the family has let one pass. Groups refuse it."""
+    if (why := _first_fraction(data)) and data.spec.groups:
+        raise BayesGLMError(
+            f"group effects need a likelihood: {why}; for amounts or shares use the gamma or beta family, or drop the "
+            "group terms and use fit(cluster=); for a rate, model the count with exposure="
+        )
+    return why
+
+
+def _first_fraction(data: Observations) -> str:
     spec, family = data.spec, data.family
     if not isinstance(family, Poisson | Binomial) or spec.labelled:
         return ""

@@ -1,5 +1,6 @@
 """Residuals and influence, as R computes them for a glm."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,12 +8,12 @@ from numpy.typing import NDArray
 
 from bayesglm.classical.sandwich import located_root
 from bayesglm.classical.uncertainty import internal_rows, precision
-from bayesglm.data.rows import Block
+from bayesglm.data.rows import Block, Rows
 from bayesglm.density import likelihood
 from bayesglm.density.rows import row_covariances
 from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Penalty
-from bayesglm.model.layout import layout_of
+from bayesglm.model.layout import Layout, layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
@@ -24,6 +25,18 @@ FULL_LEVERAGE = 1e-12  # one minus a leverage that is one but for rounding
 def _own_weights(data: Observations, block: Block) -> NDArray:
     """A frequency weight stands for copies of a row, each with its own residual; a sampling weight scales it."""
     return block.weights if "sampling_weights" in data.spec.plan.roles else block.sizes * np.ones(len(block))
+
+
+def conditional_rows(data: Observations, parameters: NDArray) -> Rows:
+    """The rows with any group effects in their offset."""
+    layout = Layout.of(data.family, data.spec)
+    effects = [layout.read(group.effects, parameters) for group in layout.groups]
+    return data.rows.transform(partial(_shifted, effects)) if effects else data.rows
+
+
+def _shifted(effects: list[NDArray], block: Block) -> Block:
+    shift = np.sum([membership.shift(own) for membership, own in zip(block.groups, effects)], axis=0)
+    return replace(block, offset=shift if block.offset is None else block.offset + shift, groups=())
 
 
 def residuals(data: Observations, parameters: NDArray, kind: str) -> NDArray:
@@ -46,7 +59,7 @@ def residuals(data: Observations, parameters: NDArray, kind: str) -> NDArray:
         # The step of Fisher scoring, which in an exponential family is (y − μ) dη/dμ
         return (family.value_and_score(block.y, eta, aux)[1][0] / family.information(block.y, eta, aux)[0][0])[None]
 
-    return np.hstack(list(data.rows.map(of_block)))
+    return np.hstack(list(conditional_rows(data, parameters).map(of_block)))
 
 
 def influence(problem: Problem, data: Observations, dispersion: float) -> NDArray:

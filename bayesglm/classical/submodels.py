@@ -13,13 +13,15 @@ from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.marginal.estimate import estimate
+from bayesglm.marginal.problem import prepare_groups
 from bayesglm.model.layout import layout_of
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.jeffreys import Penalized
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.newton import maximize
 from bayesglm.optimize.problem import Problem, prepare
-from bayesglm.priors.joint import resolve
+from bayesglm.priors.joint import JointPrior, resolve
 
 MOST_STEPS = 100  # of the search for one limit, which usually takes four
 MOST_FAILURES = 25  # each halves the step, so that these come within 1e-7 of the boundary of a link's domain
@@ -39,8 +41,10 @@ def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, 
 
 class Refit(NamedTuple):
     loglik: float
-    deviance: float
+    deviance: float  # NaN with group effects
     rank: int
+    variances: int = 0  # and correlations, that were estimated for group effects
+    effects: int = 0  # that one level of each factor has, in all
 
 
 def _select(columns: NDArray | None, block: Block) -> Block:
@@ -49,9 +53,9 @@ def _select(columns: NDArray | None, block: Block) -> Block:
     return replace(block, X=np.ones((len(block), int(columns is None))))
 
 
-def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = None) -> Refit:
-    """The maximum likelihood with only some columns (None for an intercept), and perhaps with `aux` held."""
-    family, full = data.family, data.spec.predictors
+def with_columns(data: Observations, columns: NDArray | None) -> Observations:
+    """The same rows with only some columns of the design, or with an intercept for None."""
+    full = data.spec.predictors
     if columns is None:
         predictors = MatrixPredictors(["Intercept"], False, np.ones(1), False, 8)
     else:
@@ -61,7 +65,24 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
             [full.names[j] for j in columns], False, constant, full.is_sparse and len(columns) > 0, full.bytes_per_row
         )
     rows = data.rows.transform(partial(_select, columns)).held(predictors.bytes_per_row)
-    smaller = replace(data, spec=replace(data.spec, predictors=predictors), rows=rows)
+    return replace(data, spec=replace(data.spec, predictors=predictors), rows=rows)
+
+
+def flat_problem(data: Observations, holding: JointPrior) -> Problem:
+    """Under flat priors, but for what another model's prior holds."""
+    flat = resolve("flat", replace(data, spec=replace(data.spec, groups=())))
+    return prepare(data, replace(flat, fixed_aux=holding.fixed_aux, groups=holding.groups))
+
+
+def marginal_loglik(data: Observations, problem: Problem, nodes: int) -> float:
+    """The maximum likelihood, not the restricted one, of a model with group effects."""
+    return estimate(prepare_groups(data, problem), False, nodes or None).integration.loglik
+
+
+def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = None) -> Refit:
+    """The maximum likelihood with only some columns (None for an intercept), and perhaps with `aux` held."""
+    smaller, family = with_columns(data, columns), data.family
+    predictors, rows = smaller.spec.predictors, smaller.rows
     parameters, rank = np.zeros(0) if aux is None else aux, 0
     if predictors.names or (family.aux.size and aux is None):
         problem = prepare(smaller, resolve("flat", smaller))
@@ -80,7 +101,9 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
 def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     """For each coefficient (2, coefficients), where its profile log posterior is `drop` below the maximum."""
     mode = find_mode(problem)
-    objective = replace(mode.objective, fixed_aux=hold_aux or bool(mode.limit)).with_explicit_hessian()
+    objective = replace(
+        mode.objective, fixed_aux=hold_aux or mode.objective.fixed_aux or bool(mode.limit)
+    ).with_explicit_hessian()
     function: Objective | Penalized = objective
     if problem.prior.jeffreys and not problem.family.quadratic:
         function = Penalized(objective, problem.layout.read("aux", mode.parameters), exact=True)

@@ -1,6 +1,6 @@
 """The covariance of an estimate: model-based, quasi-likelihood, or the sandwich."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,9 +13,11 @@ from bayesglm.errors import BayesGLMError, warn
 from bayesglm.families import Family
 from bayesglm.linalg.root import Root
 from bayesglm.model.layout import Layout, layout_of
+from bayesglm.model.model import Model
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
+from bayesglm.priors.distributions import Fixed
 
 UNSEEN_SHARE = 0.1  # of a variance; to miss more would leave the standard error over 5% too small
 
@@ -47,8 +49,8 @@ class Uncertainty:
         if self.covariance_slopes is None or self.root is None:
             return np.full(gradients.shape[1:], self.df)
         flat = gradients.reshape(len(gradients), -1)
-        root = self.root[: len(flat)]
-        variances = (flat * (root.apply(root.transposed(np.eye(len(flat))).T) @ flat)).sum(0)
+        panel = self.root.panel[: len(flat)]  # only effects have sparse columns
+        variances = (flat * (panel @ panel.T @ flat)).sum(0)
         noise = sum(((flat * (slope @ flat)).sum(0) ** 2 for slope in self.covariance_slopes), np.zeros(flat.shape[1]))
         df = np.divide(2 * variances**2, noise, out=np.full(len(noise), self.df), where=noise > 0)
         return df.reshape(gradients.shape[1:])
@@ -69,6 +71,17 @@ def residual_df(family: Family, nobs: float, rank: int) -> float:
 def has_free_scale(family: Family) -> bool:
     """Whether `aux` only scales the variance, so that R estimates it apart from the coefficients."""
     return family.has_dispersion or family.quadratic
+
+
+def held_parameters(model: Model) -> dict[str, Fixed]:
+    """The priors that hold `aux` or an sd, by their keys."""
+    given = model.priors if isinstance(model.priors, Mapping) else {}
+    aux = model.family.aux.name
+    return {key: prior for key, prior in {aux: given.get("*"), **given, "*": None}.items() if isinstance(prior, Fixed)}
+
+
+def holds_aux(model: Model) -> bool:
+    return model.family.aux.name in held_parameters(model)
 
 
 def precision(layout: Layout, parameters: NDArray) -> float:
@@ -97,7 +110,7 @@ def estimate_uncertainty(
     count = 0 if clusters is None else int(clusters.max()) + 1
     if count == 1:
         raise BayesGLMError("clustered standard errors need at least two clusters")
-    estimated = flat and (has_free_scale(family) or kind == "quasi")
+    estimated = flat and (kind == "quasi" or (has_free_scale(family) and not problem.prior.fixed_aux))
     df = count - 1.0 if count else problem.nobs - problem.rank if estimated else np.inf
     if mode.point is None:
         return Uncertainty(None, kind, df)
@@ -107,7 +120,7 @@ def estimate_uncertainty(
     expected = flat and family.errors_from_information
     root = mode.objective.information(mode.parameters).root if expected else mode.root(problem)
     assert root is not None
-    if mode.limit:
+    if mode.limit or problem.prior.fixed_aux:
         root = root.scaled(layout.located)
     if kind == "robust":
         sampled = "sampling_weights" in data.spec.plan.roles
@@ -130,7 +143,7 @@ def _inflation(problem: Problem, mode: Mode) -> float:
     family = problem.family
     if (spare := residual_df(family, problem.nobs, problem.rank)) <= 0:
         return np.nan
-    if family.quadratic:
+    if family.quadratic and not problem.prior.fixed_aux:
         return problem.nobs / (problem.nobs - problem.rank)
     statistic = problem.rows.reduce(partial(pearson, family, mode.parameters))
     return precision(problem.layout, mode.parameters) * statistic / spare

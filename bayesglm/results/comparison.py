@@ -6,14 +6,15 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bayesglm.classical.nested import Test, tabulate
+from bayesglm.classical.nested import Test, is_linear_mixed, nested_test, satterthwaite_test, tabulate
+from bayesglm.classical.submodels import Refit
 from bayesglm.errors import BayesGLMError, show, silenced, warn
-from bayesglm.linalg.matrices import dense, is_sparse
 from bayesglm.results.fit import BaseFit
+from bayesglm.results.nesting import correlated_effects, is_nested, restriction
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained
 
-SPANNED = 1e-7  # the relative residual that an ill-conditioned least squares can leave of an exact fit
+SETTLED_EFFECTS = 2  # for up to this many effects in a level, fit() can afford all the nodes that the integral needs
 
 
 def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.DataFrame:
@@ -29,6 +30,7 @@ def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.
     DataFrame
         The best first. For posteriors it is ArviZ's table. For fits, ``against`` names the largest of the others that
         is nested in the row's model, and ``statistic``, ``df`` and ``p_value`` test the row's model against it.
+        With group effects the figures are those of ML, not REML, and of one quadrature, so some fits may be repeated.
 
     Examples
     --------
@@ -75,54 +77,62 @@ def _compare_posteriors(posteriors: Mapping[str, BasePosterior]) -> pd.DataFrame
 def _compare_fits(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
     if any("sampling_weights" in fit.model.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
-    records = {
-        name: {"parameters": fit._size, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic} | _test(fit, fits)
-        for name, fit in fits.items()
-    }
+    records, nodes = {}, _common_nodes(fits)
+    goodness = {name: fit._goodness(fit._maximum_loglik(nodes.get(name))) for name, fit in fits.items()}
+    for name, fit in fits.items():
+        loglik, size = goodness[name].loglik, fit._size
+        criteria = {"aic": 2 * size - 2 * loglik, "bic": np.log(fit.model.nobs) * size - 2 * loglik}
+        records[name] = {"parameters": size, "loglik": loglik} | criteria | _test(name, fits, goodness)
     table = tabulate(records, ["parameters", "loglik", "aic", "bic", "against", *Test._fields]).sort_values("aic")
     table.insert(3, "aic_diff", table["aic"] - table["aic"].min())
     return table
 
 
-def _test(fit: BaseFit, fits: Mapping[str, BaseFit]) -> dict[str, object]:
-    """The test against the largest of the fits that is nested in this one."""
-    smaller = [name for name, other in fits.items() if other._size < fit._size and fit._uncertainty.kind != "robust"]
-    for name in sorted(smaller, key=lambda name: -fits[name]._size):
-        if _is_nested(fits[name].model, fit.model):
-            return {"against": name, **fit._test_against(fits[name])._asdict()}
-    return {"against": None}
+def _common_nodes(fits: Mapping[str, BaseFit]) -> dict[str, int]:
+    """The nodes for each fit whose integral is not exact, such that all of them integrate any one factor alike.
 
-
-def _is_nested(small: Trained, large: Trained) -> bool:
-    def kind(model: Trained) -> tuple[object, ...]:
-        family = model.family
-        order = family.outcomes if not family.predictors else None
-        return type(family), family.link.name, order, model.spec.plan.roles.get("variance_weights")
-
-    if not (small.is_flat and large.is_flat and kind(small) == kind(large)):
-        return False
-    if small.data is None or large.data is None or small.data.table is None or large.data.table is None:
-        shifts = [(model.spec.plan.offsets, model.spec.plan.roles.get("exposure")) for model in (small, large)]
-        return bool(small.spec.plan.formula) and set(small.columns) <= set(large.columns) and shifts[0] == shifts[1]
-    return _is_spanned(small, large)
-
-
-def _is_spanned(small: Trained, large: Trained) -> bool:
-    """Whether the large design reproduces a random linear predictor of the small one, offset included."""
-    from scipy.sparse.linalg import lsmr
-
-    inner, outer = (model.observations("").rows.gather() for model in (small, large))
-    if not np.array_equal(inner.weights, outer.weights):
-        return False
-    scale = [1 / np.sqrt(np.ones(len(block)) @ (block.X * block.X) + 1e-300) for block in (inner, outer)]
-    target = inner.X @ (np.random.default_rng(0).uniform(1, 2, len(scale[0])) * scale[0])
-    offsets = [np.zeros(len(block)) if block.offset is None else block.offset for block in (inner, outer)]
-    if not np.allclose(offsets[0], offsets[1], rtol=1e-9, atol=0):
-        target = target + (offsets[0] - offsets[1]) / np.linalg.norm(offsets[0] - offsets[1])
-    X = outer.X * scale[1]
-    if large.family.aux.is_location:
-        X = np.c_[dense(X), np.ones(len(outer))]
-    solution = (
-        lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0] if is_sparse(X) else np.linalg.lstsq(X, target)[0]
+    Only a model's largest factor gets nodes. If it is a lesser factor in another model, it gets Laplace's one in both.
+    """
+    integrals = {name: fit._integration for name, fit in fits.items() if fit._integration and fit._integration.nodes}
+    factors = {
+        name: sorted(fits[name].model.spec.groups, key=lambda group: (-group.size, -len(group.columns)))
+        for name in integrals
+    }
+    lesser = {frozenset(group.by) for own in factors.values() for group in own[1:]}
+    effects = {
+        name: len(own[0].columns) * fits[name].model.family.width
+        for name, own in factors.items()
+        if frozenset(own[0].by) not in lesser
+    }
+    # The model with the most effects in a level can afford the fewest nodes.
+    count = max(((k, integrals[name].nodes) for name, k in effects.items()), default=(0, 1))[1]
+    nodes = {name: count if name in effects else 1 for name in integrals}
+    if all(fits[name].model.data or nodes[name] == own.nodes for name, own in integrals.items()):
+        return nodes
+    # With no rows to fit again, integrals that have settled are one kind, whatever nodes each took.
+    if all(
+        fits[name]._adaptive and not own.doubt and effects.get(name, np.inf) <= SETTLED_EFFECTS
+        for name, own in integrals.items()
+    ):
+        return {}
+    raise BayesGLMError(
+        "these fits integrate their group effects in different ways, and one was saved without the rows to fit it "
+        "again; save it with include_data=True, or fit all with quadrature=1"
     )
-    return bool(np.linalg.norm(target - X @ solution) <= SPANNED * np.linalg.norm(target))
+
+
+def _test(name: str, fits: Mapping[str, BaseFit], goodness: Mapping[str, Refit]) -> dict[str, object]:
+    """The test against the largest of the fits that is nested in this one."""
+    fit, model, large = fits[name], fits[name].model, goodness[name]
+    smaller = [other for other in fits if fits[other]._size < fit._size and fit._uncertainty.kind != "robust"]
+    for other in sorted(smaller, key=lambda other: -fits[other]._size):
+        if not is_nested(inner := fits[other].model, model):
+            continue
+        if is_linear_mixed(model) and correlated_effects(inner) == correlated_effects(model):
+            df = large.rank - goodness[other].rank
+            test = satterthwaite_test(model, fit._parameters, fit._uncertainty, restriction(inner, model), df)
+        else:
+            with np.errstate(all="ignore"):
+                test = nested_test(model, fit._uncertainty, fit.dispersion, goodness[other], large)
+        return {"against": other, **test._asdict()}
+    return {"against": None}

@@ -1,5 +1,6 @@
 """The result of `GLM.fit`."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,24 +10,26 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.nested import Test, nested_test, single_term_deletions
+from bayesglm.classical.nested import Deletion, single_term_deletions
 from bayesglm.classical.quasi import require_likelihood
-from bayesglm.classical.residuals import RESIDUALS, influence, residuals
-from bayesglm.classical.submodels import Refit, goodness, profile_limits, refit
-from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, pearson, residual_df
+from bayesglm.classical.residuals import RESIDUALS, conditional_rows, influence, residuals
+from bayesglm.classical.submodels import Refit, goodness, marginal_loglik, profile_limits, refit
+from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, holds_aux, pearson, precision, residual_df
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
-from bayesglm.results.base import require_probability
+from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
-from bayesglm.results.notes import may_be_overdispersed, overdispersion
+from bayesglm.results.notes import boundaries, may_be_overdispersed, overdispersion
 from bayesglm.results.population import variables_of
+from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wald import SLOPE_STEP, WaldResult
 from bayesglm.results.wording import as_text, captions, heading, number, tails
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
+NO_DEVIANCE = "no saturated model compares with its marginal likelihood; use loglik, or compare() with a smaller model"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +43,7 @@ class BaseFit(WaldResult):
     _figures: dict[str, float] = field(default_factory=dict)  # each costs a pass over the rows, so waits to be asked
     _why_no_likelihood: str = ""  # the first cell of a count that is not whole, if there is one
     _integration: Integration | None = None  # of a model with group effects
+    _adaptive: bool = True  # whether the number of nodes was left to the fit
 
     @property
     def coef(self) -> pd.Series | pd.DataFrame:
@@ -61,7 +65,7 @@ class BaseFit(WaldResult):
 
     @property
     def aux(self) -> dict[str, float | pd.Series | pd.DataFrame]:
-        """The family's other parameters, on their natural scale, at the joint maximum."""
+        """The family's other parameters, on their natural scale, at the joint maximum, or that of REML."""
         aux, a = self.model.family.aux, self._aux
         if not aux.size:
             return {}
@@ -85,13 +89,23 @@ class BaseFit(WaldResult):
 
     # ---- goodness of fit
 
+    def _all_figures(self) -> dict[str, float]:
+        """What needs the rows, for a copy that will not have them."""
+        for name in FIGURES if self._integration is None else ("pearson",):
+            self._figure(name)
+        with suppress(BayesGLMError):  # compare() will say why
+            if self._integration:
+                self._maximum_loglik()
+        return self._figures
+
     def _figure(self, name: str) -> float:
         if name not in self._figures:
             data, family = self.model.observations(name), self.model.family
             if name == "null_deviance":
                 self._figures[name] = self._null_deviance()
             elif name == "pearson":
-                self._figures[name] = data.rows.reduce(partial(pearson, family, self._parameters))
+                rows = conditional_rows(data, self._parameters)
+                self._figures[name] = rows.reduce(partial(pearson, family, self._parameters))
             elif self._limit and not family.discrete:
                 self._figures.update(loglik=np.inf, deviance=0.0)
             else:
@@ -117,31 +131,50 @@ class BaseFit(WaldResult):
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood at the estimate, constants included."""
+        """The log-likelihood at the estimate, constants included.
+
+        With group effects it is the marginal one, and under REML the restricted one, as in lme4.
+        """
         require_likelihood(self._why_no_likelihood, "loglik")
-        return self._figure("loglik")
+        return self._integration.loglik if self._integration else self._figure("loglik")
+
+    def _maximum_loglik(self, nodes: int | None = None) -> float:
+        """That of ML, with the fit's own nodes unless others are given."""
+        own = self._integration
+        if own is None or not (own.reml or nodes not in (None, own.nodes)):
+            return self.loglik
+        if (name := f"loglik with {nodes} nodes" if nodes else "ml_loglik") not in self._figures:
+            data = self.model.observations("compare()")
+            self._figures[name] = marginal_loglik(data, self.model.problem(""), nodes or 0)
+        return self._figures[name]
+
+    def _refuse_groups(self, what: str, why: str) -> None:
+        if self._integration:
+            raise BayesGLMError(f"a model with group effects has no {what}, since {why}")
 
     @property
     def deviance(self) -> float:
-        """The unscaled residual deviance."""
+        """The unscaled residual deviance. A model with group effects has none."""
+        self._refuse_groups("deviance", NO_DEVIANCE)
         return self._figure("deviance")
 
     @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset."""
+        self._refuse_groups("null deviance", NO_DEVIANCE)
         return self._figure("null_deviance")
 
-    @property
-    def _goodness(self) -> Refit:
-        return Refit(self._figure("loglik"), self.deviance, self._rank)
-
-    def _test_against(self, smaller: "BaseFit") -> Test:
-        with np.errstate(all="ignore"):
-            return nested_test(self.model, self._uncertainty, self.dispersion, smaller._goodness, self._goodness)
+    def _goodness(self, loglik: float) -> Refit:
+        if self._integration is None:
+            return Refit(loglik, self.deviance, self._rank)
+        effects = sum(group.columns for group in self.model.layout.groups)
+        return Refit(loglik, np.nan, self._rank, self._integration.variances, effects)
 
     @property
     def _size(self) -> int:
-        return self._rank * self.model.family.width + self.model.family.aux.size
+        """The number of parameters that were estimated."""
+        family, variances = self.model.family, self._integration.variances if self._integration else 0
+        return self._rank * family.width + (0 if holds_aux(self.model) else family.aux.size) + variances
 
     @property
     def _pearson_ratio(self) -> float:
@@ -150,8 +183,15 @@ class BaseFit(WaldResult):
 
     @property
     def dispersion(self) -> float:
-        """Pearson's statistic over its degrees of freedom where the dispersion is estimated, and otherwise 1."""
-        return self._pearson_ratio if self.model.family.has_dispersion or self._uncertainty.kind == "quasi" else 1.0
+        """Pearson's statistic over its degrees of freedom where the dispersion is estimated, and otherwise 1.
+
+        With group effects, or a `Fixed` prior, it is the dispersion that `aux` gives, such as the square of sigma.
+        """
+        model = self.model
+        by_pearson = model.family.has_dispersion and not (self._integration or holds_aux(model))
+        if by_pearson or self._uncertainty.kind == "quasi":
+            return self._pearson_ratio
+        return float(1 / precision(model.layout, self._parameters))
 
     def _criterion(self, name: str, penalty: float) -> float:
         require_likelihood(self._why_no_likelihood, name)
@@ -159,7 +199,7 @@ class BaseFit(WaldResult):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, counting `aux`. It is NaN under sampling weights, which give no likelihood."""
+        """Akaike's criterion, from `loglik`, counting `aux` and the groups' variances. Sampling weights make it NaN."""
         return self._criterion("aic", 2.0)
 
     @property
@@ -184,7 +224,7 @@ class BaseFit(WaldResult):
         -------
         DataFrame
             ``estimate``, ``se``, ``statistic``, ``p_value``, ``lower`` and ``upper``. Under priors that are not flat
-            there is no statistic or p value.
+            there is no statistic or p value. A linear model with group effects has Satterthwaite's ``df`` too.
 
         Examples
         --------
@@ -195,13 +235,16 @@ class BaseFit(WaldResult):
         """
         require_choice("interval", interval, ("wald", "profile"))
         require_probability(prob)
-        model, df = self.model, self._uncertainty.df
+        model, uncertainty = self.model, self._uncertainty
         estimate, se = (np.ravel(np.asarray(part), "F") for part in (self.coef, self.se))
-        table, margin = {"estimate": estimate, "se": se}, self._critical(prob) * se
+        table, df = {"estimate": estimate, "se": se}, np.array(uncertainty.df)
+        if uncertainty.covariance_slopes is not None:
+            table["df"] = df = np.where(model.estimated, uncertainty.df_of(np.eye(len(estimate))), np.nan)
         with np.errstate(all="ignore"):
+            margin = np.where(df == np.inf, special.ndtri((1 + prob) / 2), special.stdtrit(df, (1 + prob) / 2)) * se
             if model.is_flat:
                 z = estimate / se
-                tail = special.ndtr(-abs(z)) if df == np.inf else special.stdtr(df, -abs(z))
+                tail = np.where(df == np.inf, special.ndtr(-abs(z)), special.stdtr(df, -abs(z)))
                 table |= {"statistic": z, "p_value": 2 * tail}
             ends = (estimate - margin, estimate + margin) if interval == "wald" else self._profile(prob)
             table |= dict(zip(("lower", "upper"), ends))
@@ -213,6 +256,7 @@ class BaseFit(WaldResult):
 
     def _profile(self, prob: float) -> NDArray:
         model, family, uncertainty = self.model, self.model.family, self._uncertainty
+        self._refuse_groups("profile interval", "each step would be a new fit; use interval='wald', or sample()")
         if uncertainty.kind == "robust" or uncertainty.root is None:
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
@@ -230,7 +274,7 @@ class BaseFit(WaldResult):
         return limits
 
     def residuals(self, kind: str = "deviance") -> pd.Series | pd.DataFrame:
-        """The residuals of the rows used, as R defines them.
+        """The residuals of the rows used, as R defines them. Each level's effects are at their estimate, as in lme4.
 
         Parameters
         ----------
@@ -259,8 +303,9 @@ class BaseFit(WaldResult):
         >>> int(fit.influence()["cooks_distance"].idxmax())
         137
         """
+        self._refuse_groups("influence()", "a row moves the variances too; use residuals(), or a posterior's loo()")
         model, index = self.model, self.model.table("influence()").index
-        dispersion = self._pearson_ratio if model.family.quadratic else self.dispersion
+        dispersion = self._pearson_ratio if model.family.quadratic and not holds_aux(model) else self.dispersion
         values = influence(model.problem(""), model.observations(""), dispersion)
         return pd.DataFrame(values.T, index, ["leverage", "cooks_distance"])
 
@@ -268,13 +313,13 @@ class BaseFit(WaldResult):
         """A test of each term that no interaction contains, as R's ``anova(small, large)`` without and with it.
 
         It is the F test where a dispersion is estimated, and otherwise the likelihood-ratio test. With robust standard
-        errors it is the Wald test.
+        errors it is the Wald test. A linear model with group effects has Satterthwaite's F, as lmerTest gives.
 
         Returns
         -------
         DataFrame
             ``df``, the ``deviance`` without the term, the ``statistic`` and its ``p_value``. The statistic is F if
-            there is a column ``df_denominator``, and otherwise χ².
+            there is a column ``df_denominator``, and otherwise χ². With group effects there is no deviance.
 
         Examples
         --------
@@ -287,35 +332,42 @@ class BaseFit(WaldResult):
             raise BayesGLMError(
                 'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
             )
-        if self._figure("loglik") == np.inf:
+        model, integration = self.model, self._integration
+        if (loglik := self.loglik if integration else self._figure("loglik")) == np.inf:
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
-        model, data, terms = self.model, self.model.observations("anova()"), _removable_terms(self.model)
+        data, terms = model.observations("anova()"), _removable_terms(model)
+        deletion = Deletion(model, data, self._parameters, self._uncertainty, self._goodness(loglik))
         with np.errstate(all="ignore"):
-            return single_term_deletions(
-                model, data, self._parameters, self._uncertainty, self.dispersion, self._goodness, terms
-            )
+            if integration is None:
+                return single_term_deletions(partial(deletion.plain, self.dispersion), terms)
+            without = partial(deletion.grouped, model.problem("").prior, integration.nodes)
+            return single_term_deletions(without, terms).drop(columns="deviance")
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         model, family, uncertainty = self.model, self.model.family, self._uncertainty
-        statistic = "z" if uncertainty.df == np.inf else "t"
+        statistic = "z" if uncertainty.df == np.inf and uncertainty.covariance_slopes is None else "t"
         headings = dict(zip(("statistic", "p_value", "lower", "upper"), (statistic, "p", *tails(prob))))
         table, lines = as_text(self.summary(prob=prob, **options)).rename(columns=headings), captions(options)
+        lines += describe_groups(self.groups)
         for name, value in self.aux.items():
             if isinstance(value, float):
-                lines.append(f"{name} {number(value)} (se {number(self.aux_se[name], 3)})")
+                remark = "fixed" if holds_aux(model) else f"se {number(self.aux_se[name], 3)}"
+                lines.append(f"{name} {number(value)} ({remark})")
             else:
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
-        # With cutpoints, a row counts once, as in MASS's polr.
-        spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
-        deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
-        lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
+        if self._integration is None:
+            # With cutpoints, a row counts once, as in MASS's polr.
+            spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
+            deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
+            lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
         if not self._why_no_likelihood:
             loglik, aic, bic = (number(figure, 6) for figure in (self.loglik, self.aic, self.bic))
-            lines.append(f"log-likelihood {loglik}, AIC {aic}, BIC {bic}")
+            criterion = f" ({_criterion_name(self._integration)})" if self._integration else ""
+            lines.append(f"log-likelihood {loglik}{criterion}, AIC {aic}, BIC {bic}")
         if uncertainty.kind == "quasi":
             lines.append(f"dispersion {number(self.dispersion)}, by quasi-likelihood")
-        elif family.has_dispersion:
+        elif family.has_dispersion and self._integration is None:
             lines.append(f"dispersion {number(self.dispersion)}")
         if uncertainty.kind == "robust":
             clustering = f", in {uncertainty.clusters:,} clusters" if uncertainty.clusters else ""
@@ -328,16 +380,22 @@ class BaseFit(WaldResult):
     @property
     def notes(self) -> list[str]:
         """What a reader of the estimates should know, such as that the data is over-dispersed."""
-        model, notes = self.model, [note for note in (self._limit, self._unseen_note()) if note]
+        model, uncertainty, notes = self.model, self._uncertainty, self._warnings
         # Robust errors, and those scaled by Pearson's dispersion, allow for the scatter already.
-        if notes or self._uncertainty.kind != "model" or self._scale_df < np.inf or not may_be_overdispersed(model):
-            return notes
-        return overdispersion(model, self._parameters, self._figure("pearson"))
+        if not notes and uncertainty.kind == "model" and uncertainty.df == np.inf and may_be_overdispersed(model):
+            notes = overdispersion(model, self._parameters, self._figure("pearson"))
+        return [*notes, *boundaries(model, self._parameters)]
+
+    @property
+    def _warnings(self) -> list[str]:
+        """The notes that cannot wait until the fit is printed."""
+        doubt = self._integration.doubt if self._integration else ""
+        return [note for note in (self._limit, doubt, self._unseen_note()) if note]
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no rows of a Dask frame, so what needs them is computed first."""
         if self.model.data is not None and self.model.data.table is None:
-            self._figures.update({name: self._figure(name) for name in FIGURES})
+            self._all_figures()
             self.model.known["signature"] = self.model.signature
         return self.__dict__
 
@@ -346,6 +404,12 @@ class BaseFit(WaldResult):
             return ""
         names = np.array(self.model.names)[np.isnan(np.ravel(self.se, "F")) & self.model.estimated]
         return f"no standard error for {listing(names, 6)}: {self._uncertainty.why_unseen}" if len(names) else ""
+
+
+def _criterion_name(integration: Integration) -> str:
+    if not integration.nodes:
+        return "REML" if integration.reml else "ML"
+    return "ML, Laplace" if integration.nodes == 1 else f"ML, quadrature with {integration.nodes} nodes"
 
 
 def _removable_terms(model: Trained) -> dict[str, list[int]]:

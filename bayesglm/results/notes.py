@@ -1,28 +1,34 @@
-"""What the reader of a fit or a posterior should know about how the data scatters."""
+"""What the reader of a fit or a posterior should know about how the data scatters, within and between groups."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.uncertainty import residual_df
+from bayesglm.classical.uncertainty import holds_aux, residual_df
+from bayesglm.errors import listing, show
 from bayesglm.model.model import Model
+from bayesglm.priors.groups import term_names
 
 MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too small
 MATERIAL_TAILS = 1.5  # higher, as skewed responses make Pearson's statistic vary more than χ² does
 LEVEL = 0.01  # of the χ² test, which keeps the chance scatter of small data from being noted
+SINGULAR = 1e-12  # a singular value of Λ with unit rows that is zero but for rounding
 
 
 def may_be_overdispersed(model: Model) -> bool:
-    """Whether the likelihood can misstate the variance. Under least squares it is Pearson's own."""
+    """Whether the likelihood can misstate the variance. Under least squares it is Pearson's own, unless it is held."""
     family = model.family
-    return bool(family.overdispersion_remedy) or (family.has_dispersion and not family.quadratic)
+    if family.has_dispersion:
+        return holds_aux(model) or not (family.quadratic or model.spec.groups)
+    return bool(family.overdispersion_remedy)
 
 
 def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[str]:
     """A note if Pearson's unscaled statistic is too large for the likelihood at `parameters`.
 
     It is for results whose uncertainty rests on the likelihood alone: not for errors that are robust, or that are
-    already scaled by Pearson's dispersion.
+    already scaled by Pearson's dispersion. Group effects must be in the statistic. Their degrees of freedom are not
+    counted, which makes the note cautious.
     """
     family = model.family
     spare = residual_df(family, model.nobs, len(model.columns) - len(model.aliased))
@@ -32,9 +38,35 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
     if family.has_dispersion:
         pearson *= np.exp(model.layout.read("aux", parameters).item() * family.aux.power)
         material, remedy = MATERIAL_TAILS, 'fit() with priors="flat" widens the errors to match, as does se="robust"'
+    if holds_aux(model):
+        remedy = f"let {show(family.aux.name)} be estimated, or add a group term with a level for each row"
+    elif model.spec.groups:
+        remedy = "add a group term with a level for each row" + (
+            ', or use family="negative_binomial"' if family.name == "poisson" else ""
+        )
     if not (pearson > material * spare and special.chdtrc(spare, pearson) < LEVEL):
         return []
     return [
         f"the data is over-dispersed (Pearson's statistic is {pearson / spare:.2f} times its degrees of freedom), so "
         f"these standard errors are too small; {remedy}"
     ]
+
+
+def boundaries(model: Model, parameters: NDArray) -> list[str]:
+    """Notes on the sds that a fit puts at zero, and on the correlations that it puts at ±1."""
+    notes = []
+    for group, shape in zip(model.spec.groups, model.layout.groups):
+        root, name = model.layout.read(shape.root, parameters), show(group.name)
+        sds, terms = np.linalg.norm(root, axis=1), np.array(term_names(group, model.family.predictors))
+        if (zero := sds <= SINGULAR * sds.max()).any():
+            notes.append(
+                f"the sd of {listing(terms[zero])} in {name} is estimated at zero, since the levels differ no more "
+                "than chance would make them; sample() shows how large it may be"
+            )
+        if np.linalg.matrix_rank(root[~zero] / sds[~zero, None], SINGULAR) < (~zero).sum():
+            found = "have a correlation of ±1" if (~zero).sum() == 2 else "have a singular correlation matrix"
+            notes.append(
+                f"the effects of {name} {found}, which is common where the data says little about it; "
+                "(x || g) leaves correlations out, and sample() averages over them"
+            )
+    return notes

@@ -1,5 +1,6 @@
 """A fit's estimate and uncertainty as plain data."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy import sparse
 from bayesglm.classical.sandwich import SandwichRoot
 from bayesglm.classical.uncertainty import Uncertainty
 from bayesglm.linalg.root import Root
-from bayesglm.results.fit import FIGURES, BaseFit
+from bayesglm.marginal.estimate import Integration
+from bayesglm.results.fit import BaseFit
 from bayesglm.results.trained import Trained
 from bayesglm.storage.netcdf import Arrays, Document, Variables, number
 
@@ -17,16 +19,20 @@ Restored = TypeVar("Restored", bound=BaseFit)
 
 def describe(fit: BaseFit) -> tuple[Document, Variables]:
     uncertainty = fit._uncertainty
-    document = {
+    document: Document = {
         "se": uncertainty.kind,
         "df": number(uncertainty.df),
         "inflation": number(uncertainty.inflation),
         "clusters": uncertainty.clusters,
         "limit": fit._limit,
         "no_likelihood": fit._why_no_likelihood,
-        "figures": {name: number(fit._figure(name)) for name in FIGURES},
+        "figures": {name: number(value) for name, value in fit._all_figures().items()},
     }
     variables: Variables = {"parameters": (("parameter",), fit._parameters)}
+    if fit._integration:
+        document["integration"] = fit._integration._asdict() | {"adaptive": fit._adaptive}
+    if uncertainty.covariance_slopes is not None:
+        variables["covariance_slopes"] = ("direction", "coefficient", "coefficient_2"), uncertainty.covariance_slopes
     for name, root in {"root": uncertainty.root, "unseen": uncertainty.unseen}.items():
         if root is not None:
             variables |= _describe_root(name, root)
@@ -36,10 +42,16 @@ def describe(fit: BaseFit) -> tuple[Document, Variables]:
 def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored]) -> Restored:
     root, unseen = _restore_root("root", arrays), _restore_root("unseen", arrays)
     df, inflation = float(saved["df"]), float(saved["inflation"])
-    uncertainty = Uncertainty(root, saved["se"], df, inflation, saved["clusters"], unseen)
+    uncertainty = Uncertainty(
+        root, saved["se"], df, inflation, saved["clusters"], unseen, arrays.get("fit/covariance_slopes")
+    )
     parameters = arrays["fit/parameters"].reshape(model.layout.size)
     figures = {name: float(value) for name, value in saved["figures"].items()}
-    return kind(model, parameters, uncertainty, saved["limit"], figures, saved.get("no_likelihood", ""))
+    fit = kind(model, parameters, uncertainty, saved["limit"], figures, saved.get("no_likelihood", ""))
+    if not model.spec.groups:
+        return fit
+    own = saved["integration"]
+    return replace(fit, _integration=Integration(*(own[key] for key in Integration._fields)), _adaptive=own["adaptive"])
 
 
 def _describe_root(name: str, root: Root) -> Variables:

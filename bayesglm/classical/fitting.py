@@ -1,0 +1,64 @@
+"""The steps of `GLM.fit`: which errors apply, the estimate, and its uncertainty."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty
+from bayesglm.errors import BayesGLMError, require_choice, require_count, show
+from bayesglm.marginal.estimate import Integration, estimate
+from bayesglm.marginal.problem import prepare_groups
+from bayesglm.model.observations import Observations
+from bayesglm.optimize.mode import find_mode
+from bayesglm.optimize.problem import Problem
+from bayesglm.priors.joint import JointPrior
+
+
+class Fitted(NamedTuple):
+    parameters: NDArray
+    uncertainty: Uncertainty
+    limit: str  # why `aux` is zero or infinite, if it is
+    integration: Integration | None = None
+
+
+def kind_of_errors(data: Observations, prior: JointPrior, se: str, clustered: bool) -> str:
+    """Clusters and sampling weights imply robust errors."""
+    require_choice("se", se, ("model", "robust", "quasi"))
+    sampled = "sampling_weights" in data.spec.plan.roles
+    if data.spec.groups and (clustered or sampled or se != "model"):
+        asked = "cluster=" if clustered else "sampling_weights=" if sampled else f"se={se!r}"
+        raise BayesGLMError(
+            f"{asked} is for models without group terms, since the errors of a model with them come from its "
+            f"likelihood; leave it out, or drop the group terms and use fit(cluster={show(data.spec.groups[0].name)})"
+        )
+    if clustered or sampled:
+        if se == "quasi":
+            raise BayesGLMError("clusters and sampling weights bring robust standard errors; leave out se='quasi'")
+        se = "robust"
+    if se != "model" and not prior.is_flat:
+        raise BayesGLMError(
+            f'{se} standard errors belong to the maximum likelihood estimate, so they need priors="flat"'
+        )
+    return se
+
+
+def require_integration(reml: object, quadrature: object) -> None:
+    if not isinstance(reml, bool | np.bool_):
+        raise BayesGLMError(f"reml must be True or False, not {show(reml)}")
+    if quadrature is not None:
+        require_count("quadrature", quadrature)
+
+
+def fit_plain(data: Observations, problem: Problem, kind: str, cluster: object) -> Fitted:
+    clusters, mode = None if cluster is None else data.clusters(cluster), find_mode(problem)
+    with np.errstate(all="ignore"):
+        uncertainty = estimate_uncertainty(problem, mode, data, kind, clusters)
+    return Fitted(problem.basis.parameters(mode.parameters), uncertainty, mode.limit)
+
+
+def fit_grouped(data: Observations, problem: Problem, reml: bool, quadrature: int | None) -> Fitted:
+    found = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature))
+    slopes = None if problem.prior.fixed_aux else found.covariance_slopes  # a known sigma gives z, as in metafor
+    uncertainty = Uncertainty(found.root, "model", np.inf, covariance_slopes=slopes)
+    return Fitted(found.parameters, uncertainty, found.limit, found.integration)
