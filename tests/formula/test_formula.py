@@ -137,7 +137,7 @@ def test_cbind_gives_successes_and_failures(response):
     [
         ("y ~ x^2", r"I\(x\^2\)"),
         ("y ~ x + x**2", r"I\(x\^2\)"),
-        ("y ~ x + (1 | g)", "group effects"),
+        ("y ~ x + 1 | g", "group term"),
         ("y | trials(k) ~ x", "trials="),
         ("p(y, k) ~ x", "trials="),
         ("y / k ~ x", "trials="),
