@@ -1,11 +1,12 @@
 """How often a fit's tests and intervals err on small, unbalanced data: python -m benchmarks.error_rates [--runs N]
 
 Each data set has 30 rows: a skewed predictor x that matters, and a factor g, with levels of 18, 8 and 4 rows, that does
-not. Data comes from NumPy and SciPy, never from bayesglm. For posteriors, see benchmarks/calibration.py.
+not. Grouped data sets, which --only groups chooses, have 70 rows in 8 unequal levels. Data comes from NumPy and SciPy,
+never from bayesglm. For posteriors, see benchmarks/calibration.py.
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ LEVELS, CLUSTERS = (18, 8, 4), (6, 5, 4, 3, 3, 3, 2, 2, 1, 1)
 SLOPE, TRIALS, NEW_X = 0.5, 5, 1.0
 PROFILE_EVERY = 3  # runs; a profile costs more than all the rest together
 COLUMNS = ["coefficient", "term", "profile", "mean", "effect", "observation", "refused"]
+GROUPS, GROUP_SD = (20, 15, 12, 8, 6, 4, 3, 2), 0.7
+GROUPED_COLUMNS = ["within", "between", "term", "variance", "level", "mean", "new mean", "observation"]
+GROUPED_COLUMNS += ["new observation", "refused"]
 
 Draw = Callable[[np.random.Generator, NDArray], NDArray]  # responses, from their means
 
@@ -30,6 +34,7 @@ class Case(NamedTuple):
     draw: Draw
     se: str = "model"
     clustered: bool = False  # whether the rows of a cluster share a part of η
+    varying: str = "1"  # what varies by level, in a grouped case
 
 
 def softmax(eta: NDArray) -> NDArray:
@@ -76,6 +81,12 @@ CASES = {
     "Poisson, robust": Case("poisson", "log", poisson, "robust"),
     "normal, 10 clusters": Case("normal", "identity", normal, clustered=True),
 }
+GROUPED_CASES = {
+    "normal": CASES["normal"],
+    "normal, with slopes": CASES["normal"]._replace(varying="x"),
+    "Bernoulli": CASES["Bernoulli"],
+    "Poisson": CASES["Poisson"],
+}
 
 
 def misses(interval: pd.DataFrame, truth: float) -> float:
@@ -117,17 +128,58 @@ def one_run(case: Case, rng: np.random.Generator, profile: bool) -> dict[str, fl
     return errors
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=700)
-    runs = parser.parse_args().runs
-    print(f"| Model | {' | '.join(map(str.capitalize, COLUMNS))} |\n|{' --- |' * (len(COLUMNS) + 1)}")
-    for seed, (name, case) in enumerate(CASES.items()):
+def grouped_run(case: Case, rng: np.random.Generator) -> dict[str, float]:
+    """Neither z, which half of the levels have, nor the crossed factor h matters. The last level is new."""
+    n, count = sum(GROUPS), len(GROUPS)
+    g = np.append(np.repeat(np.arange(count), GROUPS), [count - 1, count])
+    x, effects = np.append(rng.standard_normal(n), [NEW_X, NEW_X]), GROUP_SD * rng.standard_normal(count + 1)
+    slopes = SLOPE + (case.varying == "x") * GROUP_SD * rng.standard_normal(count + 1)
+    mean: Any = MEANS[case.link]
+    means = mean(effects[g] + slopes[g] * x)
+    data = pd.DataFrame({"y": case.draw(rng, means), "x": x, "z": g % 2, "g": g, "h": np.arange(n + 2) % 5})
+    formula = f"y ~ x + z + ({case.varying} | g)"
+    try:
+        fit, larger = (bg.GLM(own, data[:n], case.family).fit() for own in (formula, f"{formula} + (1 | h)"))
+        variance = bg.compare({"fit": fit, "larger": larger}).loc["larger", "p_value"]
+    except bg.BayesGLMError:
+        return {"refused": 1.0}
+    table, level = fit.summary(), fit.groups["g"].interval().loc[[count - 1]]
+    errors = {
+        "within": misses(table.loc[["x"]], SLOPE),
+        "between": misses(table.loc[["z"]], 0),
+        "term": float(fit.anova().loc["z", "p_value"] < 0.05),
+        "variance": float(variance < 0.05),
+        "level": misses(level, effects[count - 1]),
+        "refused": 0.0,
+    }
+    for prefix, row in (("", n), ("new ", n + 1)):
+        errors[f"{prefix}mean"] = misses(fit.interval(data[row : row + 1]), means[row])
+        errors[f"{prefix}observation"] = misses(fit.interval(data[row : row + 1], kind="observation"), data["y"][row])
+    return errors
+
+
+def report(
+    cases: Mapping[str, Case], columns: list[str], runs: int, run: Callable[[Case, np.random.Generator, int], object]
+) -> None:
+    print(f"| Model | {' | '.join(map(str.capitalize, columns))} |\n|{' --- |' * (len(columns) + 1)}")
+    for seed, (name, case) in enumerate(cases.items()):
         rng = np.random.default_rng(seed)
         with silenced():
-            found = [one_run(case, rng, run % PROFILE_EVERY == 0) for run in range(runs)]
-        rates = 100 * pd.DataFrame(found, columns=COLUMNS).mean()
+            found = [run(case, rng, number) for number in range(runs)]
+        rates = 100 * pd.DataFrame(found, columns=columns).mean()
         print(f"| {name} | {' | '.join('–' if np.isnan(rate) else f'{rate:.1f}' for rate in rates)} |", flush=True)
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=700, help="half as many for groups")
+    parser.add_argument("--only", choices=("plain", "groups"))
+    options = parser.parse_args()
+    if options.only != "groups":
+        report(CASES, COLUMNS, options.runs, lambda case, rng, run: one_run(case, rng, run % PROFILE_EVERY == 0))
+    if options.only != "plain":
+        report(GROUPED_CASES, GROUPED_COLUMNS, options.runs // 2, lambda case, rng, _: grouped_run(case, rng))
 
 
 if __name__ == "__main__":

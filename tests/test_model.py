@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-import numpy as np
+import pandas as pd
 import pytest
 import samples
 import statsmodels.api as sm
@@ -32,7 +32,7 @@ def test_clean_calls_print_nothing():
 @pytest.mark.parametrize("name", bg.datasets.NAMES)
 def test_embedded_data_equals_its_source(name):
     data, source = bg.datasets.load(name), getattr(sm.datasets, name).load_pandas().data
-    np.testing.assert_allclose(data, source[data.columns], rtol=1e-12)
+    pd.testing.assert_frame_equal(data, source[data.columns], check_dtype=False, rtol=1e-12, atol=0)
 
 
 @pytest.mark.parametrize(

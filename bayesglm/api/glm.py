@@ -184,7 +184,7 @@ class GLM:
             A column, or a label for each row of the data, within whose groups rows may be dependent. With G
             groups, tests and intervals have G − 1 degrees of freedom. Neither this nor `se` is for group terms.
         reml : bool
-            Whether a linear model's variances maximize the restricted likelihood. Other models always use ML.
+            Whether a linear model's variances maximize the restricted likelihood. It needs flat coefficients.
         quadrature : int, optional
             The Gauss-Hermite nodes for each effect of the factor with the most levels; 1 is Laplace's approximation.
             By default nodes are added until the log-likelihood settles. A linear model needs none.

@@ -233,7 +233,7 @@ def test_a_model_prints_the_priors_of_its_groups():
     text = str(
         bg.GLM("y ~ x + (x | g)", DATA, priors={"sd_g[x]": bg.priors.Exponential(2), "corr_g": bg.priors.LKJ(3)})
     )
-    assert all(part in text for part in ("sd_g[Intercept]", "Exponential(2)", "LKJ(3)"))
+    assert all(part in text for part in ("sd_g[Intercept]", "Exponential(rate=2)", "LKJ(eta=3)"))
 
 
 def test_a_saved_fit_keeps_its_tests_and_its_ml(tmp_path):
@@ -303,3 +303,17 @@ def test_a_known_theta_equals_glm():
     fit = bg.GLM("k ~ x + e", DATA, "negative_binomial", priors={"theta": Fixed(3)}).fit()
     assert_allclose([fit.se["x"], fit.aic, fit.anova().loc["e", "statistic"]], [0.08631424, 335.8822, 0.2950437], 1e-5)
     assert fit.aux_se == {"theta": 0}
+
+
+def test_a_known_precision_leaves_only_the_information_of_the_coefficients():
+    data = DATA.assign(y=special.expit(DATA["y"] - 2))
+    fit = bg.GLM("y ~ x", data, "beta", priors={"precision": Fixed(4)}).fit()
+    X, mean = np.c_[np.ones(90), DATA["x"]], fit.predict().to_numpy()
+    weights = (4 * mean * (1 - mean)) ** 2 * (special.polygamma(1, 4 * mean) + special.polygamma(1, 4 - 4 * mean))
+    assert_allclose(fit.cov, np.linalg.inv(X.T * weights @ X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("se", ["robust", "quasi"])
+def test_errors_from_the_residuals_do_not_depend_on_a_known_sigma(se):
+    free, held = (bg.GLM("y ~ x", DATA, priors=priors).fit(se=se) for priors in ("flat", {"sigma": Fixed(3)}))
+    assert_allclose(held.se, free.se)
