@@ -10,15 +10,14 @@ from bayesglm.results.base import Result
 from bayesglm.results.fit import BaseFit
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.storage import fit, netcdf, posterior, specification, training
-from bayesglm.storage.netcdf import Document, Variables
+from bayesglm.storage.netcdf import Document
 
 
 def save(result: Result, path: str | os.PathLike[str], include_data: bool) -> None:
     document: Document = {}
-    groups: dict[str, Variables] = {}
+    document["model"], groups = specification.describe(result.model)
     if include_data:
         document["data"], groups["data"] = training.describe(result.model)
-    document["model"], groups["collinearity"] = specification.describe(result.model)
     if isinstance(result, BaseFit):
         document["fit"], groups["fit"] = fit.describe(result)
     elif isinstance(result, BasePosterior):

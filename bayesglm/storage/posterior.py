@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from bayesglm.results.posterior import BasePosterior
+from bayesglm.results.trace import group_names
 from bayesglm.results.trained import Trained
 from bayesglm.sampling.diagnostics import Diagnostics
 from bayesglm.storage import netcdf
@@ -29,13 +30,22 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
         "memory_order": netcdf.memory_order(posterior._parameters),
         "sample_stats": list(posterior._statistics),
     }
+    if diagnostics.effects_rhat is not None:
+        document["effects_rhat"] = number(diagnostics.effects_rhat)
     groups = {
         group: {name: (variable.dims, variable.values) for name, variable in dataset.variables.items()}
         for group, dataset in posterior._groups().items()
     }
     # The way back from the natural scale would round, and a loaded result should agree to the last digit.
-    if (aux := posterior._parameters[..., posterior.model.layout.aux]).size:
-        groups["unconstrained"] = {"aux": (("chain", "draw", "component"), aux)}
+    layout, exact = posterior.model.layout, Variables()
+    if (aux := posterior._parameters[..., layout.aux]).size:
+        exact["aux"] = ("chain", "draw", "component"), aux
+    for j, group in enumerate(layout.groups):
+        exact[f"root_{j}"] = (
+            ("chain", "draw", f"row_{j}", f"column_{j}"),
+            layout.read(group.root, posterior._parameters),
+        )
+    groups["unconstrained"] = exact
     return document, groups
 
 
@@ -46,7 +56,11 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
     parameters[..., np.flatnonzero(model.estimated)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
     if model.family.aux.size:
         parameters[..., layout.aux] = arrays["unconstrained/aux"]
-    rhat, k_hat = (None if saved[name] is None else float(saved[name]) for name in ("rhat", "k_hat"))
+    for j, (group, names) in enumerate(zip(layout.groups, group_names(model))):
+        for section, path in {group.root: f"unconstrained/root_{j}", group.effects: f"posterior/{names.coef}"}.items():
+            parameters[..., layout.slices[section]] = arrays[path].reshape(chains, draws, -1)
+    figures = (saved.get(name) for name in ("rhat", "k_hat", "effects_rhat"))
+    rhat, k_hat, effects_rhat = (None if figure is None else float(figure) for figure in figures)
     diagnostics = Diagnostics(
         method=saved["method"],
         draws=chains * draws,
@@ -58,6 +72,7 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
         rerun=saved["rerun"],
         scheme=saved.get("scheme"),  # format 1 has neither of these
         lengthened=saved.get("lengthened", False),
+        effects_rhat=effects_rhat,
     )
     model.known["pearson"] = float(saved.get("pearson", np.nan))
     statistics = {name: arrays[f"sample_stats/{name}"] for name in saved["sample_stats"]}

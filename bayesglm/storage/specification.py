@@ -20,12 +20,13 @@ from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.observations import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior
 from bayesglm.results.trained import Trained
+from bayesglm.storage import groups
 from bayesglm.storage.netcdf import Arrays, Document, Variables
 
 
-def describe(model: Trained) -> tuple[Document, Variables]:
+def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
     family, selection = model.family, model.selection
-    document = {
+    document: Document = {
         "family": {
             "name": family.name,
             "link": family.link.name,
@@ -45,18 +46,21 @@ def describe(model: Trained) -> tuple[Document, Variables]:
             "signature": model.signature,
         },
     }
-    if (null := model.null) is None:
-        return document, {}
-    return document, {
-        "vectors": (("term", "aliased"), null.vectors),
-        "level": (("aliased",), null.level),
-        "typical": (("aliased",), null.typical),
-    }
+    variables: dict[str, Variables] = {}
+    if model.spec.groups:
+        document["design"]["groups"], variables["groups"] = groups.describe(model.spec.groups)
+    if (null := model.null) is not None:
+        variables["collinearity"] = {
+            "vectors": (("term", "aliased"), null.vectors),
+            "level": (("aliased",), null.level),
+            "typical": (("aliased",), null.typical),
+        }
+    return document, variables
 
 
 def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None, version: int) -> Trained:
     kind, given, rows = _family(document["family"], own_family), document["priors"], document["rows"]
-    spec = _restore_design(document["design"], document["terms"], tuple(document["outcomes"]), kind)
+    spec = _restore_design(document["design"], arrays, document["terms"], tuple(document["outcomes"]), kind)
     aliased, vectors = np.array(document["aliased"], int), arrays.get("collinearity/vectors")
     null = None if vectors is None else NullSpace(vectors, arrays["collinearity/level"], arrays["collinearity/typical"])
     priors = _restore_priors(given["given"])
@@ -98,6 +102,13 @@ def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
     return kind
 
 
+def learned_factors(spec: Spec) -> list[Factor]:
+    """Those of a formula's fixed part and of its group terms. One that occurs in several is coded alike in all."""
+    assert isinstance(spec.predictors, FormulaPredictors)
+    designs = [spec.predictors, *(part.predictors for group in spec.groups for part in group.parts)]
+    return [factor for design in designs for factor in design.factors.values()]
+
+
 def _describe_design(spec: Spec) -> Document:
     plan, predictors = spec.plan, spec.predictors
     # The trials of cbind(successes, failures) are no column, and follow from the formula.
@@ -112,7 +123,7 @@ def _describe_design(spec: Spec) -> Document:
             "constant": predictors.constant,
         }
     assert plan.formula is not None
-    factors = predictors.factors.values()
+    factors = learned_factors(spec)
     return {
         "formula": plan.formula.text,
         "columns": plan.header,
@@ -123,7 +134,9 @@ def _describe_design(spec: Spec) -> Document:
     }
 
 
-def _restore_design(design: Document, terms: list[str], outcomes: tuple[Any, ...], kind: type[Family]) -> Spec:
+def _restore_design(
+    design: Document, arrays: Arrays, terms: list[str], outcomes: tuple[Any, ...], kind: type[Family]
+) -> Spec:
     labelled = kind.response == "labels"
     keywords = {key: name for key in KEYWORDS if (name := design["keywords"].get(key)) is not None}
     if "formula" not in design:
@@ -136,11 +149,12 @@ def _restore_design(design: Document, terms: list[str], outcomes: tuple[Any, ...
     assert plan.formula is not None
     levels, bases = ({name: tuple(items) for name, items in design[key].items()} for key in ("levels", "bases"))
     factors = {factor: Factor(factor, levels.get(factor.name), bases.get(factor.name)) for factor in plan.factors}
-    predictors = FormulaPredictors(plan.formula.terms, factors, drop_intercept=kind.needs_order)
+    predictors = groups.predictors_of(plan.formula.terms, factors, drop_intercept=kind.needs_order)
     if sum(predictors.widths) != len(terms) or predictors.names != terms:
         raise ValueError("the formula does not give the stored coefficients")
     state = {call: dict(learned) for call, learned in design["transforms"].items()}
-    return Spec(plan, predictors, outcomes, labelled, state)
+    groupings = groups.restore(design.get("groups", []), arrays, plan, factors)
+    return Spec(plan, predictors, outcomes, labelled, state, groupings)
 
 
 def _describe_priors(given: Any) -> Any:
