@@ -27,11 +27,13 @@ EXAMPLES = """examples:
 FIT_EXAMPLES = """examples:
   bayesglm fit trial.csv 'cured ~ dose + sex' --family bernoulli --exponentiate
   bayesglm fit claims.xlsx 'claims ~ age + C(zone)' --family poisson --exposure years --se quasi
+  bayesglm fit pupils.csv 'score ~ hours + (hours | school)' --prior 'corr_school=LKJ(2)' --sample
   bayesglm fit survey.csv 'rating ~ .' --family ordinal --levels rating=low,medium,high
   bayesglm fit data.csv 'y ~ x + g' --priors weak --prior 'x=Normal(0, 1)' --sample --report fit.html
   cat data.csv | bayesglm fit - 'y ~ log(x)' --format json"""
 PREDICT_EXAMPLES = """examples:
   bayesglm predict model.nc new.csv
+  bayesglm predict model.nc new.csv --groups average
   bayesglm predict model.nc new.csv --keep id --interval observation --prob 0.9 --output predictions.csv"""
 
 
@@ -60,7 +62,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _fit(parser: Parser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_argument("formula", metavar="FORMULA", help="in single quotes, such as 'y ~ x + C(g)' or 'y ~ .'")
+    parser.add_argument("formula", metavar="FORMULA", help="in single quotes, such as 'y ~ x + (1 | g)' or 'y ~ .'")
 
     add = parser.add_argument_group("model").add_argument
     add(
@@ -77,7 +79,7 @@ def _fit(parser: Parser) -> None:
         default=[],
         metavar="P",
         help="flat (default), weak, jeffreys or 'Conjugate(mean, weight)' for the whole model; or, as often as "
-        "needed, one such as 'x=Normal(0, 1)' for a coefficient, a term or a parameter like sigma",
+        "needed, one such as 'x=Normal(0, 1)' for a coefficient, a term or a parameter like sigma or sd_g",
     )
     add("--levels", action="append", default=[], metavar="COLUMN=A,B", help="the order of a column's labels")
     for role, meaning in ROLES.items():
@@ -88,6 +90,8 @@ def _fit(parser: Parser) -> None:
     add("--se", choices=("model", "robust", "quasi"), help="the mode's standard errors (default: model)")
     add("--cluster", metavar="COLUMN", help="groups of dependent rows, for robust standard errors")
     add("--interval", choices=("wald", "profile"), help="the mode's intervals (default: wald)")
+    add("--ml", action="store_true", default=None, help="maximum likelihood for a linear mixed model (default: REML)")
+    add("--quadrature", type=int, metavar="N", help="nodes for each group effect; 1 is Laplace (default: as needed)")
     method("--sample", action="store_true", help="draw from the posterior by NUTS")
     method("--approximate", action="store_true", help="draw by importance-corrected Laplace, for large data")
     add("--draws", type=int, metavar="N", help="1000 in each chain by default, or 4000 with --approximate")
@@ -110,6 +114,12 @@ def _predict(parser: Parser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--scale", choices=("response", "link"), default="response", help="the mean (default), or the linear predictor")
     add("--interval", choices=("mean", "observation"), help="add bounds for the mean, or for a new observation")
+    add(
+        "--groups",
+        choices=("fitted", "average", "zero"),
+        default="fitted",
+        help="group effects: each row's own level's (default), averaged over the population, or set to zero",
+    )
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy a column of DATA, such as an identifier")
     add("--output", metavar="FILE", help="write here, not to standard output")
     _shared(parser, add)

@@ -48,7 +48,7 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
 
 def _refuse_idle_options(options: Namespace) -> None:
     drawing = options.sample or options.approximate
-    if drawing and (given := _given(options, "se", "cluster", "interval")):
+    if drawing and (given := _given(options, "se", "cluster", "interval", "ml", "quadrature")):
         raise BayesGLMError(f"--{next(iter(given))} is for the mode, so it cannot go with --sample or --approximate")
     if options.draws is not None and not drawing:
         raise BayesGLMError("--draws needs --sample or --approximate")
@@ -78,7 +78,7 @@ def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
         return model.sample(**_given(options, "draws", "chains", "seed"))
     if options.approximate:
         return model.approximate(**_given(options, "draws", "seed"))
-    return model.fit(**_given(options, "se", "cluster"))
+    return model.fit(**_given(options, "se", "cluster", "quadrature"), **({"reml": False} if options.ml else {}))
 
 
 def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.terminal import in_command_terms
 from bayesglm.errors import BayesGLMError
+from bayesglm.results.groups import GroupEffects
 from bayesglm.results.wording import as_plain_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
@@ -53,14 +54,20 @@ def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponen
         record |= {name: _figure(result, name) for name in FIGURES}
     else:
         record["diagnostics"] = vars(result.diagnostics)
+    if result.groups:
+        record["groups"] = {name: _group(group, prob) for name, group in result.groups.items()}
     record |= {"prob": prob, "exponentiated": exponentiated, "summary": summary}
     return json.dumps(_plain(record), indent=2, allow_nan=False)
+
+
+def _group(group: GroupEffects, prob: float) -> dict[str, Any]:
+    return {"levels": len(group.coef), "sd": group.sd, "corr": group.corr, "summary": group.summary(prob)}
 
 
 def _figure(fit: Fit, name: str) -> float | None:
     try:
         return getattr(fit, name)
-    except BayesGLMError:  # a quasi-likelihood fit has no likelihood
+    except BayesGLMError:  # a quasi-likelihood fit has no likelihood, and one with group effects no deviance
         return None
 
 

@@ -10,12 +10,13 @@ from bayesglm.cli.destinations import check_destinations, write_text
 from bayesglm.cli.formats import as_csv
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
-from bayesglm.cli.wanted import Wanted, copy_of, is_declared_factor, label_columns
+from bayesglm.cli.wanted import Wanted, copy_of, label_columns, labelled_column
 from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.results.base import Result
 from bayesglm.results.trained import Trained
+from bayesglm.storage.specification import learned_factors
 
 
 def run(options: Namespace) -> None:
@@ -36,9 +37,10 @@ def _wanted(model: Trained, options: Namespace) -> Wanted:
     if not isinstance(predictors, FormulaPredictors):
         raise BayesGLMError("this model was fitted to arrays, not with a formula; predict from it with bayesglm.load")
     labels = label_columns(plan)
-    for expression, factor in predictors.factors.items():
-        if factor.levels and (expression.columns == (expression.name,) or is_declared_factor(expression)):
-            labels[expression.columns[0]] = factor.levels
+    known = [(factor.expression, factor.levels) for factor in learned_factors(model.spec)]
+    for expression, levels in (*known, *(pair for group in model.spec.groups for pair in zip(group.by, group.labels))):
+        if levels and (name := labelled_column(expression)):
+            labels[name] = levels
     sizes = []  # what tells how large a new observation is
     if options.interval == "observation" and (size := plan.roles.get(family.size_keyword or "")):
         sizes = [size]
@@ -46,24 +48,26 @@ def _wanted(model: Trained, options: Namespace) -> Wanted:
         sizes = list(plan.response)
     columns = [name for size in sizes for name in size.columns]
     needed, optional = (columns, []) if family.discrete else ([], columns)
-    return Wanted(
-        [*plan.columns(training=False), *needed], labels, aligned=True, copied=options.keep, optional=optional
-    )
+    return Wanted([*_inputs(model, options), *needed], labels, aligned=True, copied=options.keep, optional=optional)
+
+
+def _inputs(model: Trained, options: Namespace) -> list[str]:
+    return model.spec.plan.columns(training=False, grouping=options.groups == "fitted")
 
 
 def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame:
     if is_dask(frame):
         return pd.concat(_predictions(result, part.compute(), options) for part in frame.partitions)
-    mean = result.predict(frame, scale=options.scale)
+    mean = result.predict(frame, scale=options.scale, groups=options.groups)
     parts = [mean.to_frame("prediction") if mean.ndim == 1 else mean.add_prefix("prediction[").add_suffix("]")]
     if options.interval:
-        bounds = result.interval(frame, kind=options.interval, prob=options.prob)
+        bounds = result.interval(frame, kind=options.interval, prob=options.prob, groups=options.groups)
         parts.append(bounds.set_axis([n if isinstance(n, str) else f"{n[0]}[{n[1]}]" for n in bounds.columns], axis=1))
     table = pd.concat(parts, axis=1)
     for name in reversed(dict.fromkeys(options.keep)):
         if name in table:
             raise BayesGLMError(f"--keep {name} would repeat a column of the output; rename it in the data")
         table.insert(0, name, frame[copy_of(name)].array)
-    if gaps := frame[result.model.spec.plan.columns(training=False)].isna().any(axis=1).sum():
+    if gaps := frame[_inputs(result.model, options)].isna().any(axis=1).sum():
         warn(f"{gaps:,} of {len(frame):,} rows miss a value that the model needs, so their predictions are empty")
     return table

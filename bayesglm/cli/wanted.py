@@ -53,7 +53,16 @@ def label_columns(plan: Plan) -> dict[str, Sequence[Label]]:
         ]
         if texts or is_declared_factor(expression):
             labels[name] = (*labels.get(name, ()), *texts)
-    return labels
+    # A column that is also a predictor, as in year + (1 | year), is read as that predictor needs it.
+    measured = plan.measured_columns
+    grouping = [name for term in plan.groups for variable in term.by if (name := labelled_column(variable))]
+    return {name: () for name in grouping if name not in measured} | labels
+
+
+def labelled_column(expression: Expression) -> str | None:
+    """The column whose own values are a factor's labels, if there is one."""
+    is_column = expression.columns == (expression.name,) or is_declared_factor(expression)
+    return expression.columns[0] if is_column else None
 
 
 def is_declared_factor(expression: Expression) -> bool:
