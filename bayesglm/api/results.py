@@ -21,11 +21,12 @@ class Presentable(Result):
 
         Parameters
         ----------
-        kind : {"forest", "posterior", "trace", "rank", "energy", "predictive", "residuals", "effect"}
+        kind : {"forest", "posterior", "trace", "rank", "energy", "predictive", "residuals", "effect", "groups"}
             ``"trace"``, ``"rank"`` and ``"energy"`` are for draws from `sample`.
         **options
             ``terms=`` chooses the coefficients, ``prob=`` the intervals' probability, and ``exponentiate=`` a forest
-            of ratios. ``"effect"`` takes ``term=`` and ``by=``.
+            of ratios. ``"effect"`` takes ``term=``, ``by=`` and the ``groups=`` of `predict`. ``"groups"`` shows the
+            levels' effects of the grouping factor ``term=``.
 
         Returns
         -------
@@ -52,6 +53,8 @@ class Presentable(Result):
 
     def save(self, path: str | os.PathLike[str], *, include_data: bool = False) -> None:
         """Write one netCDF file, which `bayesglm.load` reads.
+
+        With group effects, it holds each level's label and effect.
 
         Parameters
         ----------

@@ -11,6 +11,7 @@ from bayesglm.errors import BayesGLMError, listing, require_choice, silenced
 from bayesglm.plots.chains import energy, rank, trace
 from bayesglm.plots.effect import effect
 from bayesglm.plots.estimates import forest, posterior
+from bayesglm.plots.groups import groups
 from bayesglm.plots.predictive import predictive
 from bayesglm.plots.residuals import residuals
 from bayesglm.results.base import Result
@@ -25,6 +26,7 @@ KINDS: dict[str, Callable[..., Figure]] = {
     "ppc": predictive,
     "residuals": residuals,
     "effect": effect,
+    "groups": groups,
 }
 
 

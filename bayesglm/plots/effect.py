@@ -38,6 +38,11 @@ from bayesglm.results.wording import number, percent
 GRID = 41
 MOST_LEVELS = 40
 MOST_POINTS = 5000
+OF_GROUPS = {
+    "fitted": "Each row has its own level's effects.",
+    "average": "Group effects are averaged over the population.",
+    "zero": "Group effects are set to zero.",
+}
 
 
 @dataclass(frozen=True)
@@ -54,18 +59,21 @@ class Sweep:
         return np.array(self.values) if self.is_curve else np.arange(len(self.values))
 
 
-def effect(result: Result, term: str | None = None, by: str | None = None, prob: float = 0.95) -> Figure:
+def effect(
+    result: Result, term: str | None = None, by: str | None = None, prob: float = 0.95, groups: str = "fitted"
+) -> Figure:
     require_probability(prob)
     model = result.model
-    family, cases = model.family, training_cases(model, "effect")
+    family, cases = model.family, training_cases(model, "effect", groups)
+    cases.require_mean()
     term = _term(cases, term, by)
-    sweep, (keys, groups) = _sweep(cases, term), _groups(cases, by)
+    sweep, (keys, subsets) = _sweep(cases, term), _groups(cases, by)
     exposure = exposure_of(cases, term)
     per = np.ones(model.n) if exposure is None else exposure
     # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
     weights = per * of_rows(model, lambda block: block.weights if family.discrete else block.counts)
     observed = of_rows(model, lambda block: family.observed(block.y)[:MOST_OUTCOMES]) / per
-    population = Population(cases, [{}] * len(keys), groups, weights / np.bincount(groups, weights)[groups])
+    population = Population(cases, [{}] * len(keys), subsets, weights / np.bincount(subsets, weights)[subsets])
     found = standardized_means(result, population, term, sweep.values, 1 / per, prob, MOST_OUTCOMES)
     gaps = np.isnan(found.estimate)
     if gaps.mean() > 0.9:
@@ -78,6 +86,7 @@ def effect(result: Result, term: str | None = None, by: str | None = None, prob:
         f"Expected {short(model.spec.plan.response_name, 30)} by {short(term, 30)}",
         f"The average prediction{' in each group' if by else ''} with {short(term)} set to each value,",
         "which has no interval." if why_no_intervals(result) else f"and its {percent(prob)} interval.",
+        OF_GROUPS[groups] if model.spec.groups else "",
         "The line is the prior's median." if is_prior(result) else "",
         f"There are gaps where {cases.why_undefined()}." if gaps.any() else "",
         "Dots: the shares observed." if labelled else "Dots: the data.",
@@ -87,7 +96,7 @@ def effect(result: Result, term: str | None = None, by: str | None = None, prob:
     )
     for k, (panel, y) in enumerate(zip(axes, observed)):
         for g in range(len(keys)):
-            own = np.flatnonzero((groups == g) & ~np.isnan(sweep.rows))
+            own = np.flatnonzero((subsets == g) & ~np.isnan(sweep.rows))
             room = 0 if sweep.is_curve else 0.7 / len(keys)
             shift, colour = room * (g + 0.5 - len(keys) / 2), COLOURS[g] if by else DOTS
             if labelled:

@@ -1,8 +1,10 @@
 """The parameters with their uncertainty. ArviZ draws a posterior's densities, and a fit gives its Wald one."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
@@ -21,12 +23,22 @@ from bayesglm.results.wording import number, percent
 MOST_ROWS = 150
 
 
+class Rows(NamedTuple):
+    """The rows of a forest that share an axis."""
+
+    names: list[str]
+    outer: Estimate
+    inner: Estimate
+    null: float | None  # the value that means no effect
+    is_ratio: bool
+
+
 def _inner(prob: float) -> float:
     """The probability of a forest's thick interval."""
     return 0.5 if prob > 0.6 else prob / 2
 
 
-def _centre(result: Result, exponentiate: bool = False) -> str:
+def centre_name(result: Result, exponentiate: bool = False) -> str:
     if not isinstance(result, BasePosterior):
         return "Estimates"
     return f"{'Prior' if is_prior(result) else 'Posterior'} {'medians' if exponentiate else 'means'}"
@@ -40,35 +52,57 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     if exponentiate:
         result.model.require_ratios()
     # An intercept is seldom on the slopes' scale, so each role has its own axis.
-    groups = [chosen[chosen.roles == role] for role in dict.fromkeys(chosen.roles)]
-    heights = [len(group) + 0.4 for group in groups]
+    parts = [_parameters(chosen[chosen.roles == role], prob, exponentiate) for role in dict.fromkeys(chosen.roles)]
+    if terms is None and result.groups:
+        parts += _spreads(result, prob)
+        note += " The groups' sds keep the scale of the link." if exponentiate else ""
+    heights = [len(part.names) + 0.4 for part in parts]
     intervals = f"{percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals"
-    reading = f"{_centre(result, exponentiate)} with {intervals}."
+    reading = f"{centre_name(result, exponentiate)} with {intervals}."
     if why := why_no_intervals(result):
         reading = f"There are no intervals, as {why}."
     title = f"Coefficients for {short(result.model.spec.plan.response_name)}{', exponentiated' if exponentiate else ''}"
-    figure = sheet((0.26 if len(chosen) < 40 else 0.18) * sum(heights) + 0.45 * len(groups), title, reading, note)
-    for axes, group in zip(figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0], groups):
-        _forest_panel(tidy(axes), group, prob, exponentiate)
+    figure = sheet(
+        (0.26 if len(chosen) < 40 else 0.18) * sum(heights) + 0.45 * len(parts), title, reading, note.strip()
+    )
+    for axes, part in zip(figure.subplots(len(parts), squeeze=False, height_ratios=heights)[:, 0], parts):
+        _forest_panel(tidy(axes), part)
     return figure
 
 
-def _forest_panel(axes: Axes, group: Parameters, prob: float, exponentiate: bool) -> None:
-    (outer, inner), rows = (group.summarize(p, exponentiate) for p in (prob, _inner(prob))), np.arange(len(group))
+def _parameters(chosen: Parameters, prob: float, exponentiate: bool) -> Rows:
+    outer, inner = (chosen.summarize(p, exponentiate) for p in (prob, _inner(prob)))
+    role = chosen.roles[0]
+    return Rows(
+        chosen.names, outer, inner, int(exponentiate) if role == "slope" else None, exponentiate and role != "aux"
+    )
+
+
+def _spreads(result: Result, prob: float) -> Iterator[Rows]:
+    """The sds of all grouping factors, and then their correlations."""
+    tables = [pd.concat(group.summary(p) for group in result.groups.values()) for p in (prob, _inner(prob))]
+    for kind in ("sd_", "corr_"):
+        outer, inner = (table[table.index.str.startswith(kind)][:MOST_ROWS] for table in tables)
+        if len(outer):
+            yield Rows(outer.index.tolist(), Estimate(*outer.to_numpy().T), Estimate(*inner.to_numpy().T), 0, False)
+
+
+def _forest_panel(axes: Axes, part: Rows) -> None:
+    outer, inner, rows = part.outer, part.inner, np.arange(len(part.names))
     axes.hlines(rows, outer.lower, outer.upper, INK, linewidth=0.8)
     axes.hlines(rows, inner.lower, inner.upper, INK, linewidth=2.2)
     axes.plot(outer.estimate, rows, "o", color=INK, markerfacecolor="white")
-    if group.roles[0] == "slope":
-        axes.axvline(int(exponentiate), color=GREY, linewidth=0.8, linestyle="--", zorder=0)
-    if exponentiate and group.roles[0] != "aux":
+    if part.null is not None:
+        axes.axvline(part.null, color=GREY, linewidth=0.8, linestyle="--", zorder=0)
+    if part.is_ratio:
         _ratio_scale(axes)
-    axes.set_yticks(rows, [short(name, 38) for name in group.names], **plain(9))
-    axes.set_ylim(len(group) - 0.3, -0.7)
+    axes.set_yticks(rows, [short(name, 38) for name in part.names], **plain(9))
+    axes.set_ylim(len(rows) - 0.3, -0.7)
     axes.grid(axis="y", color=PALE, linewidth=0.4)
     axes.set_axisbelow(True)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    for row in range(len(group)):
+    for row in range(len(rows)):
         place: Any = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points", "va": "center"}
         axes.annotate(_in_figures(outer, row), (1, row), (6, 0), color=GREY, **place, **plain(8.5))
 
@@ -102,7 +136,7 @@ def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
     if not (np.isfinite(found.se) & (found.se > 0)).all():
         raise BayesGLMError("this result has no finite spread, and so no density to plot; use plot('forest')")
     title = "Prior" if is_prior(result) else "Posterior" if sampled else "Approximate (Wald)"
-    reading = f"{_centre(result)} with {percent(prob)} intervals."
+    reading = f"{centre_name(result)} with {percent(prob)} intervals."
     low, high = np.quantile(values, [0.025, 0.975], axis=0)
     far = sampled & (abs(values - (low + high) / 2) > 1.5 * (high - low))  # they would squeeze the rest into a spike
     share = far.mean(0).max()

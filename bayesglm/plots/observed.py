@@ -11,7 +11,7 @@ from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import left_out
 from bayesglm.results.base import Result
-from bayesglm.results.cases import Cases, cases_for
+from bayesglm.results.cases import Cases, cases_for, draw_response
 from bayesglm.results.figures import simulated, why_no_replicates
 from bayesglm.results.trained import Trained
 
@@ -20,9 +20,9 @@ MOST_OBSERVATIONS = 30_000
 REPLICATES = 200
 
 
-def training_cases(model: Trained, kind: str) -> Cases:
+def training_cases(model: Trained, kind: str, groups: str = "fitted") -> Cases:
     model.table(f"plot({kind!r})")
-    return cases_for(model, None, {}, "", sized=True)
+    return cases_for(model, None, {}, "", sized=True, groups=groups)
 
 
 def of_rows(model: Trained, function: Callable[[Block], NDArray]) -> NDArray:
@@ -56,8 +56,11 @@ class Replicates:
     note: str
 
 
-def replicate(result: Result, kind: str) -> Replicates:
-    """Simulate the data again. Frequency weights repeat their rows, and large data is checked on a random part."""
+def replicate(result: Result, kind: str, at: NDArray | None = None) -> Replicates:
+    """Simulate the data again, with the parameters' uncertainty or else `at` one value of them.
+
+    Frequency weights repeat their rows, and large data is checked on a random part.
+    """
     model, rng = result.model, np.random.default_rng(0)
     cases, family = training_cases(model, kind), model.family
     if why := why_no_replicates(result):
@@ -68,7 +71,14 @@ def replicate(result: Result, kind: str) -> Replicates:
     picked = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
     rows = np.searchsorted(ends, picked, side="right")
     observed = of_rows(model, lambda block: np.atleast_2d(family.recorded(block.y, block.sizes).T)[:MOST_OUTCOMES])
-    drawn = simulated(result, cases.take(rows), REPLICATES, MOST_OUTCOMES, rng)
+    cases = cases.take(rows)
+    drawn = simulated(result, cases, REPLICATES, MOST_OUTCOMES, rng) if at is None else _simulated_at(cases, at)
     weights = counts[rows] / counts[rows].mean() if surveyed else np.ones(len(rows))
     note = left_out(len(rows), total, "observations", ", chosen at random")
     return Replicates(observed[:, rows], drawn, weights, note)
+
+
+def _simulated_at(cases: Cases, parameters: NDArray) -> NDArray:
+    points = np.broadcast_to(parameters, (REPLICATES, len(parameters)))
+    parts = cases.map(lambda coded: draw_response(cases.model, points, coded, 0)[:MOST_OUTCOMES], REPLICATES)
+    return np.concatenate(parts, axis=-1, dtype=float)

@@ -18,11 +18,16 @@ KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distri
 def residuals(result: Result) -> Figure:
     if is_prior(result):
         raise BayesGLMError("draws from the prior fit nothing, so they have no residuals; use plot('predictive')")
-    model, parameters = result.model, point_estimate(result)
+    model = result.model
     model.table("plot('residuals')")
+    # Estimated effects are shrunk, and have bent to their own rows, so their residuals have a trend and too little
+    # spread. Under the model, those of one draw are distributed as the true errors are.
+    drawn = result._draw_parameters(1, np.random.default_rng(0))[0] if model.spec.groups else None
+    parameters = point_estimate(result) if drawn is None else drawn
     family, response = model.family, model.spec.plan.response_name
     coef, aux = model.layout.split(parameters)
-    fitted = of_rows(model, lambda block: family.expected(block.eta(coef), aux)[:MOST_OUTCOMES])
+    rows = classical.conditional_rows(model.observations(""), parameters)
+    fitted = np.hstack(list(rows.map(lambda block: family.expected(block.eta(coef), aux)[:MOST_OUTCOMES])))
     pearson = classical.residuals(model.observations(""), parameters, "pearson")
     counts = of_rows(model, lambda block: block.counts)
     if "sampling_weights" in model.spec.plan.roles:
@@ -30,11 +35,13 @@ def residuals(result: Result) -> Figure:
     names, omitted = outcomes_shown(family.means)
     # A label's residual takes two values, and its quantile residual is almost all noise: only the means tell.
     labelled = family.response == "labels"
-    data = None if labelled or why_no_replicates(result) else replicate(result, "residuals")
+    data = None if labelled or why_no_replicates(result) else replicate(result, "residuals", drawn)
     notes = ["Blue: the mean residual of rows with like fitted values, ± 2 standard errors. Most should reach zero."]
     if data:
         sampled = f" (of {len(data.weights):,} observations chosen at random)" if data.note else ""
         notes.append(f"Quantile residuals{sampled} should stay within the band.")
+    if drawn is not None:
+        notes.append("The parameters are one random draw, since estimated group effects would give a false trend.")
     titles = [*names, "all outcomes" if family.means else ""] if data else names
     figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, omitted, height=2.7)
     for panel, x, y in zip(axes, fitted, pearson[:MOST_OUTCOMES]):

@@ -159,6 +159,7 @@ def _absent(reason: str) -> str:
 
 def _plots(result: Result, prob: float, exponentiate: bool) -> Iterator[str]:
     yield _plot(result, "forest", prob=prob, exponentiate=exponentiate)
+    yield from (_plot(result, "groups", term=name, prob=prob) for name in result.groups)
     if has_rows(result):
         terms = variables_of(result.model)
         yield from (_plot(result, "effect", term=term, prob=prob) for term in terms[:MOST_EFFECTS])

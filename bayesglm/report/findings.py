@@ -8,10 +8,12 @@ import numpy as np
 from bayesglm.errors import listing
 from bayesglm.plots.observed import Replicates, replicate
 from bayesglm.results.base import Result
-from bayesglm.results.figures import has_robust_errors, why_no_replicates
+from bayesglm.results.figures import has_robust_errors, point_estimate, why_no_replicates
+from bayesglm.results.fit import BaseFit
+from bayesglm.results.notes import boundaries
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained
-from bayesglm.sampling.diagnostics import LARGEST_RHAT, SMALLEST_ESS_SHARE, Diagnostics
+from bayesglm.sampling.diagnostics import LARGEST_EFFECTS_RHAT, LARGEST_RHAT, Diagnostics
 
 MATERIAL = 1.2  # the ratio of observed to simulated under which a misfit is not worth a reader's time
 MATERIAL_SHARE = 0.02  # the same for a difference of shares
@@ -32,11 +34,13 @@ def findings(result: Result) -> list[Finding]:
         found = [_importance(result.diagnostics)]
     else:
         found = list(_chains(result.diagnostics))
-    found += [Finding("poor", f"{note[0].upper()}{note[1:]}.") for note in notes]
+    # A variance on its boundary is an ordinary estimate.
+    ordinary = boundaries(model, point_estimate(result)) if isinstance(result, BaseFit) else []
+    found += [Finding("note" if note in ordinary else "poor", f"{note[0].upper()}{note[1:]}.") for note in notes]
     found += _left_out(model)
     if not has_rows(result):
         return [*found, Finding("note", "The rows are not at hand, so the model was not checked against them.")]
-    return [*found, *_misfit(result, bool(notes))]
+    return [*found, *_misfit(result, len(notes) > len(ordinary))]
 
 
 def has_rows(result: Result) -> bool:
@@ -59,9 +63,16 @@ def _chains(run: Diagnostics) -> Iterator[Finding]:
         f"The chains agree: the largest R-hat is {rhat:.3f}, and up to {LARGEST_RHAT} is fine.",
         f"The chains disagree: the largest R-hat is {rhat:.3f}, above {LARGEST_RHAT}. Sample for longer.",
     )
+    if run.effects_rhat is not None:
+        largest = f"on the levels' effects: their largest R-hat is {run.effects_rhat:.3f}"
+        yield _graded(
+            run.effects_rhat <= LARGEST_EFFECTS_RHAT,
+            f"The chains agree {largest}, and up to {LARGEST_EFFECTS_RHAT} is fine.",
+            f"The chains disagree {largest}, above {LARGEST_EFFECTS_RHAT}. Sample for longer.",
+        )
     worth = f"For every parameter, the {run.draws:,} draws are worth at least {run.ess:,.0f} independent ones."
     yield _graded(
-        run.ess >= max(SMALLEST_ESS_SHARE * run.draws, 100),
+        run.ess >= max(run.required_ess, 100),
         worth,
         f"The {run.draws:,} draws are worth as few as {run.ess:,.0f} independent ones. Sample for longer.",
     )
@@ -125,7 +136,9 @@ def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
         return
     ratio = observed / np.median(simulated)
     # The fit has bent towards the data, whose scatter is therefore expected to fall short of a replicate's.
-    leverage = min(len(model.columns) / model.nobs, 1)
+    # A group effect counts as a whole coefficient, which is the most that it can be worth.
+    effects = sum(group.levels * group.columns for group in model.layout.groups)
+    leverage = min((len(model.columns) + effects) / model.nobs, 1)
     too_little = observed < (1 - leverage) / (1 + leverage) * min(*simulated, np.median(simulated) / MATERIAL)
     if not (too_little or (observed > max(simulated) and ratio > MATERIAL)):
         yield Finding("good", "The data scatters about the fitted values as much as data simulated from the model.")
@@ -136,7 +149,7 @@ def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
         yield Finding("note", f"{found} The robust standard errors allow for that, but predictive intervals do not.")
     else:
         advice = "see the predictive check and the residuals"
-        remedy = advice if too_little else model.family.overdispersion_remedy or advice
+        remedy = advice if too_little or model.spec.groups else model.family.overdispersion_remedy or advice
         yield Finding("poor", f"{found} The intervals may be too {'wide' if too_little else 'narrow'}; {remedy}.")
 
 
