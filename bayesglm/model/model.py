@@ -95,6 +95,12 @@ class Model:
     def layout(self) -> Layout:
         return Layout.of(self.family, self.spec)
 
+    @property
+    def before_effects(self) -> slice:
+        """The parameters but for the levels' own effects."""
+        layout = self.layout
+        return slice(0, layout.slices[layout.groups[0].effects].start if layout.groups else layout.size)
+
     @cached_property
     def predictive_spec(self) -> Spec:
         """The same specification, in which an offset or an exposure has its role however it was written."""

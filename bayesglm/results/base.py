@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from bayesglm.classical.quasi import require_likelihood
 from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count
-from bayesglm.results.cases import Cases, Coded, cases_for, draw_response, expected_response, linear_predictor
+from bayesglm.results.cases import Cases, Coded, cases_for, expected_response, linear_predictor
 from bayesglm.results.contrast import contrast_weights
+from bayesglm.results.draws import Draws
 from bayesglm.results.effects import Intervention, Quantity, effects_table
 from bayesglm.results.groups import GroupEffects
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
@@ -36,7 +37,10 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 class Result(ABC):
-    """The methods of both `Fit` and `Posterior`."""
+    """The methods of both `Fit` and `Posterior`.
+
+    A quantity is evaluated at *points*: a posterior's draws, or a fit's estimate and small steps from it.
+    """
 
     model: Trained
     _why_no_likelihood = ""  # the first cell of a count that is not whole, which only a fit allows
@@ -46,18 +50,13 @@ class Result(ABC):
     def _centre(self) -> NDArray:
         """The parameter values (points, size) over which a prediction is averaged."""
 
-    @property
-    @abstractmethod
-    def _points(self) -> NDArray:
-        """The parameter values at which a quantity is evaluated for `_summarize`."""
-
     @abstractmethod
     def _combine(self, weights: NDArray) -> NDArray:
-        """A linear combination of the coefficients at `_points` (points, 1)."""
+        """A linear combination of the coefficients at the points (points, 1)."""
 
     @abstractmethod
     def _average(self, population: Population) -> NDArray:
-        """Each group's expected response at `_points` (points, components, groups)."""
+        """Each group's expected response at the points (points, components, groups)."""
 
     @abstractmethod
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
@@ -65,13 +64,16 @@ class Result(ABC):
 
     @abstractmethod
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
-        """From values at `_points`, along the first axis. `scale` names the link on which they are nearly normal."""
+        """From values at the points, along the first axis. `scale` names the link on which they are nearly normal."""
 
     def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
         return self._summarize(values, prob, "log")
 
     @abstractmethod
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray: ...
+
+    def _draws(self, count: int, rng: np.random.Generator) -> Draws:
+        return Draws(self.model, self._draw_parameters(count, rng))
 
     @abstractmethod
     def _group(self, position: int) -> GroupEffects: ...
@@ -179,6 +181,8 @@ class Result(ABC):
             return lazy
         model, family, points = self.model, self.model.family, self._centre
         cases = cases_for(model, new, given, "predict()", groups=groups)
+        if scale == "response":
+            cases.require_mean()
         if scale == "link" or family.quadratic:
             points = points.mean(0, keepdims=True)
         labels = family.predictors if scale == "link" else family.means
@@ -241,25 +245,27 @@ class Result(ABC):
         if one_label and not family.needs_order:
             raise BayesGLMError("unordered labels have no interval; predict() gives the probability of each")
         cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation", groups=groups)
+        if kind == "mean":
+            cases.require_mean()
         labels = () if one_label else family.means
         parts = self._mean_bounds(cases, prob) if kind == "mean" else self._observation_bounds(cases, prob)
         bounds = cases.in_place(parts, (2, len(labels) or 1), self._why_no_interval)
         return as_interval(labels_of(family, bounds) if one_label else bounds, labels, cases.index)
 
     def _observation_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        points = self._draw_parameters(OBSERVATION_DRAWS, np.random.default_rng(0))
-        tail = int((1 - prob) / 2 * (len(points) + 1))
+        draws = self._draws(OBSERVATION_DRAWS, np.random.default_rng(0))
+        tail = int((1 - prob) / 2 * (len(draws) + 1))
         if not tail:
-            raise BayesGLMError(f"prob={prob} reaches past {len(points):,} draws; take quantiles of simulate() instead")
+            raise BayesGLMError(f"prob={prob} reaches past {len(draws):,} draws; take quantiles of simulate() instead")
 
         def bounds(coded: Coded) -> NDArray:
-            drawn = np.sort(np.ascontiguousarray(self._draw_observations(points, coded).swapaxes(1, 2), float))
+            drawn = np.sort(np.ascontiguousarray(self._draw_observations(draws, coded).swapaxes(1, 2), float))
             return np.where(np.isnan(drawn[..., -1]), np.nan, np.moveaxis(drawn[..., [tail - 1, -tail]], -1, 0))
 
-        return cases.map(bounds, len(points))
+        return cases.map(bounds, len(draws))
 
-    def _draw_observations(self, points: NDArray, coded: Coded, seed: int = 0) -> NDArray:
-        return draw_response(self.model, points, coded, seed)
+    def _draw_observations(self, draws: Draws, coded: Coded, seed: int = 0) -> NDArray:
+        return draws.response(coded, seed)
 
     def simulate(
         self,
@@ -309,8 +315,8 @@ class Result(ABC):
         cases = cases_for(model, new, given, "simulate()", sized=True, groups=groups)
         labels = family.means if family.response == "columns" else ()
         require_room(draws, cases, labels)
-        points = self._draw_parameters(draws, rng)
-        parts = cases.map(partial(self._draw_observations, points, seed=int(rng.integers(2**62))), draws)
+        drawn = self._draws(draws, rng)
+        parts = cases.map(partial(self._draw_observations, drawn, seed=int(rng.integers(2**62))), draws)
         values = cases.in_place(parts, (len(labels) or 1, draws), self._without_uncertainty)
         is_label = family.response == "labels" and family.means
         return as_draws(model, labels_of(family, values) if is_label else values, labels, cases.index)
@@ -366,6 +372,7 @@ class Result(ABC):
         require_choice("scale", scale, ("difference", "ratio", "slope"))
         require_probability(prob)
         cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()", groups=groups)
+        cases.require_mean()
         if not len(cases.table):
             raise BayesGLMError("effects() has no complete row to average over")
 

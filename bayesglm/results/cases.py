@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
 from bayesglm.data.columns import Column
-from bayesglm.data.rows import Membership
+from bayesglm.data.rows import Block, Membership
 from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, require_choice, show, warn
 from bayesglm.families import Family
@@ -46,6 +46,12 @@ class Coded:
     groups: tuple[Membership, ...] = ()  # for each factor, or none if the effects are zero
     keys: tuple[NDArray, ...] = ()  # for each factor, those of `Levels`
 
+    @classmethod
+    def of(cls, block: Block, groups: bool = True) -> "Coded":
+        """Training rows, with or without their effects."""
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        return cls(block.X, offset, block.sizes, slice(0), block.groups if groups else ())
+
 
 class Tangent(NamedTuple):
     """A step for each row along the derivative of its design in one column."""
@@ -73,8 +79,9 @@ class Cases:
         return [Levels.strangers(len(self.table)) for _ in self.spec.groups if self.groups == "average"]
 
     @property
-    def has_new_levels(self) -> bool:
-        return any((own.codes == UNSEEN).any() for own in self.levels)
+    def is_new(self) -> NDArray:
+        """Which rows have a level that training did not."""
+        return np.any([own.codes == UNSEEN for own in self.levels], axis=0)
 
     def report_unseen(self) -> None:
         for grouping, levels in zip(self.spec.groups, self.levels if self.groups == "fitted" else []):
@@ -139,7 +146,7 @@ class Cases:
         if model.null is not None:
             causes.append("not estimable, because of collinear columns")
         of_eta = f"η is {' or '.join(causes) or 'too large'}"
-        if self.has_new_levels and (why := why_no_average(model.family)):
+        if self.is_new.any() and (why := why_no_average(model.family)):
             of_eta = f"{of_eta}, or {why}"
         if beyond := self.spec.beyond_range(self.table):
             return f"{of_eta}, or {beyond}" if causes else beyond
@@ -157,9 +164,9 @@ class Cases:
         return full
 
     def take(self, rows: NDArray) -> "Cases":
-        """Some of the training rows, perhaps repeated."""
+        """Some of the complete rows, perhaps repeated."""
         size = None if self.size is None else self.size[rows]
-        return replace(self, table=self.table[rows], index=self.index[rows], size=size)
+        return replace(self, table=self.table[rows], index=self.table.index[rows], complete=None, size=size)
 
     def with_column(self, name: str, values: Column) -> "Cases":
         table = self.table
@@ -176,8 +183,11 @@ class Cases:
 
 
 def factors_of(model: Trained) -> list[Factor]:
-    predictors = model.spec.predictors
-    return [] if isinstance(predictors, MatrixPredictors) else list(predictors.factors.values())
+    """What the columns are made from, those whose effects vary between levels included."""
+    if isinstance(model.spec.predictors, MatrixPredictors):
+        return []
+    designs = [model.spec.predictors, *(part.predictors for grouping in model.spec.groups for part in grouping.parts)]
+    return [factor for predictors in designs for factor in predictors.factors.values()]
 
 
 def cases_for(
@@ -281,25 +291,36 @@ def linear_predictor(model: Trained, points: NDArray, coded: Coded) -> tuple[NDA
     return eta + known_shift(model.layout, points, coded.groups) if coded.groups else eta, aux[..., None]
 
 
-def drawn_predictor(model: Trained, points: NDArray, coded: Coded, seed: int) -> tuple[NDArray, NDArray]:
-    """The same with effects for the new levels, drawn at each point."""
-    eta, aux = linear_predictor(model, points, coded)
-    return eta + new_shift(model.layout, points, coded.groups, coded.keys, seed) if coded.groups else eta, aux
-
-
 def expected_response(model: Trained, points: NDArray, coded: Coded) -> NDArray:
     """(components, points, rows), averaged over the effects of new levels."""
     covariance = new_covariance(model.layout, points, coded.groups)
     return averaged(model.family, *linear_predictor(model, points, coded), covariance)
 
 
-def draw_response(model: Trained, points: NDArray, coded: Coded, seed: int, centre: NDArray | None = None) -> NDArray:
+def drawn_predictor(
+    model: Trained, points: NDArray, coded: Coded, seed: int, known: NDArray | None = None
+) -> tuple[NDArray, NDArray]:
+    """`linear_predictor` with drawn effects for the new levels. `known` stands in for what the others add to η."""
+    eta, aux = linear_predictor(model, points, coded if known is None else replace(coded, groups=()))
+    if coded.groups:
+        eta += new_shift(model.layout, points, coded.groups, coded.keys, seed)
+    return eta if known is None else eta + known, aux
+
+
+def draw_response(
+    model: Trained,
+    points: NDArray,
+    coded: Coded,
+    seed: int,
+    centre: NDArray | None = None,
+    known: NDArray | None = None,
+) -> NDArray:
     """One response for each point and row, with the rows last. Each run of rows has a seed, so threads do not matter.
 
     Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
     """
     family, (low, high) = model.family, model.family.domain
-    eta, aux = drawn_predictor(model, points, coded, seed)
+    eta, aux = drawn_predictor(model, points, coded, seed, known)
     if centre is not None and family.bounded:
         eta = np.where(family.margin(linear_predictor(model, centre, coded)[0]) > 0, _reflected(eta, low, high), np.nan)
     valid = (family.margin(eta) > 0 if family.bounded else ~np.isnan(eta)).all(0)

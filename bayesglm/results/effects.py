@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from bayesglm.data.columns import Column, Labels, as_numbers, plain_labels
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
 from bayesglm.families import Family
-from bayesglm.formula.derivative import design_slopes
+from bayesglm.formula.derivative import design_slopes, group_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import function_of
-from bayesglm.linalg.matrices import Matrix
 from bayesglm.model.model import has_natural_zero
 from bayesglm.results.cases import Cases, Coded, Tangent, cases_for, factors_of, linear_predictor
-from bayesglm.results.population import Population, column_of, factor_of, variables_of
+from bayesglm.results.levels import new_covariance
+from bayesglm.results.population import Population, column_of, factor_of, grouping_columns, variables_of
 from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 
@@ -50,6 +50,8 @@ class Intervention:
     def mean(self, values: Column, factors: NDArray | float = 1.0, tangent: Tangent | None = None) -> NDArray:
         """The average of `factors` times the expected response."""
         cases = replace(self.population.cases.with_column(self.name, values), tangent=tangent)
+        if self.name in grouping_columns(cases.model) and not tangent:
+            cases.report_unseen()
         mean = self.average(replace(self.population, cases=cases, shares=self.population.shares * factors))
         if np.isnan(mean[0]).any():
             self.causes.append(cases.why_undefined())
@@ -116,17 +118,30 @@ class Intervention:
 def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> NDArray:
     """For each row, the change in the column that moves η by a small step. It is zero if η's slope is infinite."""
     model, family = cases.model, cases.model.family
-    X, offset = design_slopes(cases.spec, cases.table[coded.rows], name)
+    table, largest = cases.table[coded.rows], abs(points).max(0, keepdims=True)
+    X, offset = design_slopes(cases.spec, table, name)
+    groups = tuple(
+        own._replace(columns=group_slopes(grouping, table, cases.spec.state, name))
+        for grouping, own in zip(cases.spec.groups, coded.groups)
+    )
+    slope = replace(coded, X=X, offset=offset, groups=groups)
 
-    def eta_of(X: Matrix, offset: NDArray, points: NDArray) -> NDArray:
-        return linear_predictor(model, points, replace(coded, X=X, offset=offset))[0].reshape(-1, len(offset))
+    def size_of(coded: Coded, points: NDArray) -> NDArray:
+        """The largest |η|, with an sd of what new levels add."""
+        size = abs(linear_predictor(model, points, coded)[0]).max(0)
+        covariance = new_covariance(model.layout, points, coded.groups)
+        return (size if covariance is None else size + np.sqrt(np.trace(covariance))).max(0)
 
-    largest, eta = abs(points).max(0, keepdims=True), eta_of(coded.X, coded.offset, points)
-    terms, slope_terms = (eta_of(abs(A), abs(b), largest).max(0) for A, b in ((coded.X, coded.offset), (X, offset)))
+    def unsigned(coded: Coded) -> Coded:
+        groups = tuple(own._replace(columns=abs(own.columns)) for own in coded.groups)
+        return replace(coded, X=abs(coded.X), offset=abs(coded.offset), groups=groups)
+
+    eta = linear_predictor(model, points, coded)[0].reshape(-1, len(offset))
+    terms, slope_terms = size_of(unsigned(coded), largest), size_of(unsigned(slope), largest)
     room = abs(eta).min(0) if family.link.has_units else np.ones(len(offset))
     if family.bounded:
         room = np.minimum(room, family.margin(eta).min(0))
-    rate = np.maximum(abs(eta_of(X, offset, points)).max(0), SMALLEST_STEP / STEP * slope_terms)
+    rate = np.maximum(size_of(slope, points), SMALLEST_STEP / STEP * slope_terms)
     steps = np.maximum(STEP * room, SMALLEST_STEP * terms) / rate
     return np.where(np.isfinite(slope_terms), np.where(np.isfinite(steps) & (steps > 0), steps, 1.0), 0.0)
 
@@ -185,6 +200,11 @@ def effects_table(
 
 def _terms(model: Trained, term: str | None, values: Sequence[Any] | None, scale: str) -> list[str]:
     variables = variables_of(model)
+    if isinstance(term, str) and term in grouping_columns(model) and term not in variables:
+        raise BayesGLMError(
+            f"{show(term)} only groups the rows; result.groups gives its levels' effects, and by={show(term)} the "
+            "effects of another column within them"
+        )
     if not variables:
         raise BayesGLMError("the model has no predictor, and so no effects")
     if term is not None and not (isinstance(term, str) and term in variables):

@@ -59,6 +59,6 @@ def why_no_replicates(result: Result) -> str:
 
 def simulated(result: Result, cases: Cases, draws: int, most: int, rng: np.random.Generator) -> NDArray:
     """Responses for the rows (outcomes, draws, rows), for `most` outcomes."""
-    points = result._draw_parameters(draws, rng)
-    parts = cases.map(lambda coded: result._draw_observations(points, coded)[:most].astype(float), draws)
+    drawn = result._draws(draws, rng)
+    parts = cases.map(lambda coded: result._draw_observations(drawn, coded)[:most].astype(float), draws)
     return np.concatenate(parts, axis=-1)

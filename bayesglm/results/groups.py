@@ -102,6 +102,10 @@ class GroupEffects(ABC):
         return self._grouping.levels.rename(self._shape.name)
 
     @property
+    def _heading(self) -> str:
+        return f"{self._shape.name}: {self._shape.levels:,} {'level' if self._shape.levels == 1 else 'levels'}"
+
+    @property
     def sd(self) -> pd.Series:
         """The standard deviation of each term's effects in the population of levels."""
         return pd.Series(self._sds.mean(0), self._terms, name="sd")
@@ -135,7 +139,7 @@ class GroupEffects(ABC):
     def __repr__(self) -> str:
         """The number of levels, and a line for each term with its sd and its correlations with those above it."""
         sds, corr = [number(sd) for sd in self.sd], self.corr.to_numpy()
-        lines = [f"{self._shape.name}: {self._shape.levels:,} {'level' if self._shape.levels == 1 else 'levels'}"]
+        lines = [self._heading]
         for k, (term, sd) in enumerate(zip(self._terms, sds)):
             partners = ", ".join(f"{corr[i, j]:.3f} with {self._terms[i]}" for i, j in self._pairs.T if j == k)
             line = f"  {term:<{max(map(len, self._terms))}}  sd {sd:<{max(map(len, sds))}}"

@@ -1,6 +1,6 @@
 """Leave-one-out cross-validation by ArviZ, a block of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from bayesglm import limits
 from bayesglm.data.rows import Block
-from bayesglm.errors import BayesGLMError, silenced, warn
+from bayesglm.errors import BayesGLMError, listing, require_choice, silenced, warn
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
+from bayesglm.results.integrated import level_log_likelihoods
 from bayesglm.results.labelling import row_coordinate
-from bayesglm.results.trace import dataset, tree
+from bayesglm.results.trace import dataset, group_names, tree
 from bayesglm.results.trained import Trained
 from bayesglm.threads import quietly
 
@@ -26,9 +27,7 @@ def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> I
     step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
     def of_part(part: Block) -> NDArray:
-        offset = np.zeros(len(part)) if part.offset is None else part.offset
-        coded = Coded(part.X, offset, part.sizes, slice(0), part.groups)
-        eta, aux = linear_predictor(model, points, coded)
+        eta, aux = linear_predictor(model, points, Coded.of(part))
         return family.log_density(part.y, part.sizes, eta, aux)
 
     for block in map(rows.load, rows.sources):
@@ -43,7 +42,21 @@ def repeats(model: Trained) -> NDArray:
     return np.arange(model.n).repeat(np.rint(counts).astype(int) if model.nobs != model.n else 1)
 
 
-def leave_one_out(model: Trained, parameters: NDArray, efficiency: float) -> Any:
+def require_only_factor(model: Trained, by: object) -> None:
+    names = [grouping.name for grouping in model.spec.groups]
+    if not names:
+        raise BayesGLMError(
+            "loo(by=) leaves out a level of a grouping factor, and the model has no term such as (1 | g)"
+        )
+    require_choice("grouping factor", by, names)
+    if len(names) > 1:
+        raise BayesGLMError(
+            f"loo(by=) integrates out a level's effects, which needs a model with one grouping factor, not "
+            f"{listing(names)}; use loo(), or fit again without each level"
+        )
+
+
+def leave_one_out(model: Trained, parameters: NDArray, efficiency: float, by_level: bool = False) -> Any:
     """`efficiency` is the draws' effective sample size over their number."""
     import arviz_stats
     import xarray
@@ -52,22 +65,26 @@ def leave_one_out(model: Trained, parameters: NDArray, efficiency: float) -> Any
     points = parameters.reshape(-1, parameters.shape[-1])
     if len(points) < FEWEST_DRAWS or np.isnan(efficiency):
         raise BayesGLMError(f"loo() needs longer chains, with {FEWEST_DRAWS} draws at least; ask sample() for more")
-    blocks = pointwise_log_likelihood(model, points, "loo()")
+    index, dim, units = model.table("loo()").index, "row", "rows"
+    blocks: Iterable[NDArray] = pointwise_log_likelihood(model, points, "loo()")
+    if by_level:
+        index, dim, units = model.spec.groups[0].levels, group_names(model)[0].level, "levels"
+        blocks = np.array_split(level_log_likelihoods(model, points), len(index) * len(points) // CELLS + 1, axis=1)
+    counted = slice(None) if by_level else repeats(model)
     with silenced():
-        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, repeats(model)]
+        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, counted]
         # ArviZ's record differs between versions, so ArviZ makes one, from a stand-in with as many draws.
         stand_in = np.linspace([-1.0, -2.0], 0.0, len(points)).reshape(*parameters.shape[:2], 2)
         groups = {"log_likelihood": dataset({"y": (("row",), stand_in)}, {})}
         record = arviz_stats.loo(tree(groups), pointwise=True, reff=efficiency)
     if poor := int((~(k <= record.good_k)).sum()):
         warn(
-            f"LOO is unreliable for {poor:,} of {len(k):,} rows, whose Pareto k is above {record.good_k:.2f}; "
+            f"LOO is unreliable for {poor:,} of {len(k):,} {units}, whose Pareto k is above {record.good_k:.2f}; "
             "its pareto_k shows which"
         )
-    index = model.table("").index
-    coords = {"row": row_coordinate(index) if len(k) == len(index) and index.is_unique else np.arange(len(k))}
+    coords = {dim: row_coordinate(index).rename(dim) if len(k) == len(index) and index.is_unique else np.arange(len(k))}
     totals = dict(zip(("elpd", "se", "p"), map(float, array_stats.loo_summary(elpd, lppd - elpd))))
-    pointwise = {"elpd_i": xarray.DataArray(elpd, coords, "row"), "pareto_k": xarray.DataArray(k, coords, "row")}
+    pointwise = {"elpd_i": xarray.DataArray(elpd, coords, dim), "pareto_k": xarray.DataArray(k, coords, dim)}
     return replace(record, **totals, **pointwise, n_data_points=len(k), warning=bool(poor), log_weights=None)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.results.base import Result
 from bayesglm.results.posterior import BasePosterior
-from bayesglm.results.summary import Estimate
+from bayesglm.results.summary import Estimate, is_held
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def _auxiliary(posterior: BasePosterior) -> dict[str, NDArray]:
     variables.pop("coef", None)
     for name, (dims, draws) in variables.items():
         for index in np.ndindex(draws.shape[2:]):
-            if list(index) == sorted(index):  # a covariance matrix is symmetric
+            # A covariance matrix is symmetric, and a held parameter has nothing to draw.
+            if list(index) == sorted(index) and not is_held(draws[(..., *index)]):
                 labels = ", ".join(str(coords[dim][i]) for dim, i in zip(dims, index))
                 found[f"{name}[{labels}]" if index else name] = draws[(..., *index)].ravel()
     return found
@@ -88,8 +89,8 @@ def _positions(result: Result, names: list[str], terms: Any) -> NDArray:
     keys = {name: model.layout.positions("coef")[:, own].ravel().tolist() for name, own in columns.items()}
     for i, name in enumerate(names):
         keys.setdefault(name, [i])
-        if i >= len(model.names) and "[" in name:
-            keys.setdefault(name.partition("[")[0], []).append(i)
+        if i >= len(model.names) and "[" in name and (vector := name.partition("[")[0]) not in columns:
+            keys.setdefault(vector, []).append(i)
     positions = []
     for term in terms if pd.api.types.is_list_like(terms) else [terms]:
         if not isinstance(term, str) or term not in keys:

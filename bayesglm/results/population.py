@@ -66,9 +66,14 @@ def variables_of(model: Trained) -> list[str]:
     """The columns that the predictors are made from."""
     predictors = model.spec.predictors
     if model.spec.plan.formula:
-        return predictors.variables
+        return list(dict.fromkeys(name for factor in factors_of(model) for name in factor.expression.columns))
     constant = np.zeros(len(predictors.names)) if predictors.constant is None else predictors.constant
     return list(compress(predictors.names, constant == 0))
+
+
+def grouping_columns(model: Trained) -> set[str]:
+    """The columns that give a row's levels."""
+    return {name for grouping in model.spec.groups for variable in grouping.by for name in variable.columns}
 
 
 def factor_of(model: Trained, name: str) -> Factor | None:

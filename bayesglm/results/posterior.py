@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.classical.residuals import conditional_rows
 from bayesglm.classical.uncertainty import pearson
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.results import checks, loo
 from bayesglm.results.base import Result, generator, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
+from bayesglm.results.draws import Draws
 from bayesglm.results.groups import SampledGroup
 from bayesglm.results.labelling import as_draws, require_room
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
@@ -24,6 +26,7 @@ from bayesglm.results.summary import (
     by_moments,
     equal_tails,
     flattened,
+    is_held,
     size_for_mean,
     summary_table,
 )
@@ -103,7 +106,8 @@ class BasePosterior(Result):
         model, known = self.model, self.model.known
         needed = may_be_overdispersed(model) and self.diagnostics.method != "prior"
         if needed and model.data and np.isnan(known.get("pearson", np.nan)):
-            known["pearson"] = model.data.rows.reduce(partial(pearson, model.family, self._points.mean(0)))
+            mean = self._points.mean(0)
+            known["pearson"] = conditional_rows(model.data, mean).reduce(partial(pearson, model.family, mean))
         return float(known.get("pearson", np.nan))
 
     @property
@@ -129,19 +133,24 @@ class BasePosterior(Result):
     def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
         return by_medians(values, prob)
 
+    def _mean_draws(self, cases: Cases, seed: int = 0) -> Callable[[Coded], NDArray]:
+        """Of the average over the population, or else of each level's own mean (components, draws, rows)."""
+        if cases.groups == "average":
+            return partial(expected_response, self.model, self._points)
+        return partial(Draws(self.model, self._points).mean, seed=seed)
+
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        model, points = self.model, self._points
-
-        def bounds(coded: Coded) -> NDArray:
-            return equal_tails(expected_response(model, points, coded).swapaxes(0, 1), prob)
-
-        return cases.map(bounds, len(points))
+        means = self._mean_draws(cases)
+        return cases.map(lambda coded: equal_tails(means(coded).swapaxes(0, 1), prob), len(self._points))
 
     def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray:
         return self._points[np.resize(rng.permutation(len(self._points)), draws)]
 
     def _reported_variables(self, exponentiate: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What summaries and plots show: a parameter with no mean gives way to one derived from it."""
+        """What summaries and plots show: a parameter with no mean gives way to one derived from it.
+
+        Each factor's sds and correlations follow, one by one, and never its levels' effects.
+        """
         model, aux = self.model, self.model.family.aux
         variables, coords = parameter_variables(model, self._parameters)
         if aux.derived(np.ones(1)) and model.prior_lines.get(aux.name, "").startswith("flat"):
@@ -151,10 +160,15 @@ class BasePosterior(Result):
             variables["coef"] = (variables["coef"][0], np.exp(variables["coef"][1]))
         if not len(coords["term"]):
             del variables["coef"], coords["term"]
+        for group in self.groups.values():
+            spreads = group._spreads.reshape(*self._parameters.shape[:2], -1)
+            variables |= {label: ((), spreads[..., j]) for j, label in enumerate(group._labels)}
         return variables, coords
 
     def summary(self, *, prob: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """ArviZ's summary, unrounded, with a row for each parameter and an equal-tailed interval.
+
+        With group effects, each factor's sds and correlations come last. The levels' own effects are in `groups`.
 
         Parameters
         ----------
@@ -175,8 +189,12 @@ class BasePosterior(Result):
         rows = [f"coef[{column}{outcome}]" for column in model.columns for outcome in outcomes]
         return table.reindex([*rows, *table.index.difference(rows, sort=False)])
 
-    def predict_draws(self, new: Any = None, *, offset: Any = None, exposure: Any = None) -> "xarray.DataArray":
+    def predict_draws(
+        self, new: Any = None, *, groups: str = "fitted", seed: Any = None, offset: Any = None, exposure: Any = None
+    ) -> "xarray.DataArray":
         """Draws of the expected response, for quantities of your own. The arguments are those of `predict`.
+
+        In each draw, the rows of an unseen level share one effect, which `seed` governs.
 
         Returns
         -------
@@ -191,14 +209,21 @@ class BasePosterior(Result):
         (4000, 2)
         """
         model, points = self.model, self._points
-        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict_draws()")
+        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict_draws()", groups=groups)
+        cases.require_mean()
         labels = model.family.means
         require_room(len(points), cases, labels)
-        parts = cases.map(lambda coded: expected_response(model, points, coded), len(points))
+        parts = cases.map(self._mean_draws(cases, int(generator(seed).integers(2**62))), len(points))
         return as_draws(model, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
 
-    def loo(self) -> Any:
+    def loo(self, *, by: str | None = None) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it.
+
+        Parameters
+        ----------
+        by : str, optional
+            The model's only grouping factor. A whole level is then left out at a time, with its effects integrated
+            out, which scores predictions for new levels. By default one row is, and its level keeps its other rows.
 
         Examples
         --------
@@ -209,12 +234,15 @@ class BasePosterior(Result):
         """
         if self.diagnostics.method == "prior":
             raise BayesGLMError("loo() needs draws from the posterior, not from the prior; use sample()")
-        if "loo" not in self._cache:
+        if by is not None:
+            loo.require_only_factor(self.model, by)
+        if (key := "loo" if by is None else "loo by level") not in self._cache:
             size = self.diagnostics.ess
             if self.diagnostics.method == "nuts":
-                size = float(size_for_mean(flattened(*self._reported_variables())[1]).mean())
-            self._cache["loo"] = loo.leave_one_out(self.model, self._parameters, size / len(self._points))
-        return self._cache["loo"]
+                draws = flattened(*self._reported_variables())[1]
+                size = float(size_for_mean(draws[..., ~is_held(draws)]).mean())
+            self._cache[key] = loo.leave_one_out(self.model, self._parameters, size / len(self._points), by is not None)
+        return self._cache[key]
 
     def check(
         self,
@@ -261,5 +289,8 @@ class BasePosterior(Result):
         table = self.summary(prob=prob, **options).drop(
             columns=["mcse_mean", "mcse_sd", "ess", "k_hat"], errors="ignore"
         )
+        held = table.index[table.iloc[:, 1] == 0]
         table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
-        return heading(self.model), table, [*captions(options), str(self.diagnostics), *self._alerts]
+        table.loc[held, table.columns[1:]] = ["held", *[""] * (table.shape[1] - 2)]
+        sizes = [group._heading for group in self.groups.values()]
+        return heading(self.model), table, [*sizes, *captions(options), str(self.diagnostics), *self._alerts]

@@ -12,6 +12,7 @@ from bayesglm.errors import BayesGLMError, show
 from bayesglm.sampling.diagnostics import chain_statistics, effective_size
 
 MAD_TO_SD = 1.482602218505602  # 1 / Φ⁻¹(3/4), which makes the median absolute deviation of a normal its sd
+ROUNDING = 1e-14  # relative; a held sd is computed anew from each draw's Λ
 
 
 class Estimate(NamedTuple):
@@ -61,6 +62,11 @@ def flattened(variables: Mapping[str, Any], coords: Mapping[str, Any]) -> tuple[
     return labels, np.concatenate([values.reshape(*values.shape[:2], -1) for _, values in variables.values()], axis=2)
 
 
+def is_held(draws: NDArray) -> NDArray:
+    """Which parameters have one value in all draws (chains, draws, ...), as under `Fixed`."""
+    return (np.ptp(draws, axis=(0, 1)) <= ROUNDING * abs(draws[0, 0])) & (draws.shape[1] > 1)
+
+
 def size_for_mean(draws: NDArray) -> NDArray:
     """The effective sample size of each parameter's mean, from draws (chains, draws, parameters)."""
     half, chains = draws.shape[1] // 2, np.moveaxis(draws, 2, 0)
@@ -80,4 +86,6 @@ def summary_table(labels: list[str], draws: NDArray, prob: float, chained: bool,
         squares = (draws - found.estimate) ** 2
         columns["mcse_mean"] = found.se / np.sqrt(size_for_mean(draws))
         columns["mcse_sd"] = np.sqrt(squares.var((0, 1)) / size_for_mean(squares) / squares.mean((0, 1)) / 4)
-    return pd.DataFrame(columns, labels)
+    table, held = pd.DataFrame(columns, labels), is_held(draws)
+    table.iloc[held, 1], table.iloc[held, len(found) :] = 0.0, np.nan
+    return table

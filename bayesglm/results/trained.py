@@ -52,6 +52,7 @@ class Trained(Model):
         return self.observations(purpose).local_table(purpose)
 
     def problem(self, purpose: str) -> Problem:
+        """Of the coefficients and `aux` alone, to which `prepare_groups` adds any group effects."""
         if "problem" not in self.known:
             data = self.observations(purpose)
             self.known["problem"] = prepare(data, resolve(self.priors, data))

@@ -1,0 +1,75 @@
+"""Draws of the parameters, and from them draws of each row's η, mean and response."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayesglm.linalg.root import Root
+from bayesglm.results.averaging import symmetric_root
+from bayesglm.results.cases import Coded, draw_response, drawn_predictor
+from bayesglm.results.gradients import effect_gradients
+from bayesglm.results.levels import keyed_normals, known_shift
+from bayesglm.results.trained import Trained
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The methods take a `seed`, from which every run of rows makes its own, so that threads do not matter."""
+
+    model: Trained
+    points: NDArray  # (draws, size)
+    centre: NDArray | None = None  # the estimate (1, size), if the points are drawn about one
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def _known(self, coded: Coded, seed: int) -> NDArray | None:
+        """What the levels that training had add to η, if the points do not hold their effects."""
+        return None
+
+    def mean(self, coded: Coded, seed: int = 0) -> NDArray:
+        """(components, draws, rows)."""
+        known = self._known(coded, seed)
+        return self.model.family.expected(*drawn_predictor(self.model, self.points, coded, seed, known))
+
+    def response(self, coded: Coded, seed: int = 0) -> NDArray:
+        """(components, draws, rows)."""
+        return draw_response(self.model, self.points, coded, seed, self.centre, self._known(coded, seed))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupedFitDraws(Draws):
+    """Normal draws about a fit with group effects. `points` end before the effects, of which a run draws its own."""
+
+    centre: NDArray
+    root: Root
+    normals: NDArray  # (draws, columns of the root's panel)
+
+    @classmethod
+    def of(cls, model: Trained, centre: NDArray, root: Root, count: int, rng: np.random.Generator) -> "GroupedFitDraws":
+        """Where a variance is nearly zero, the standard errors of its root and its logarithm grow without bound.
+
+        That of the variance itself stays finite, so the draws grow no faster than linearly in it.
+        """
+        layout, normals = model.layout, rng.standard_normal((count, root.panel.shape[1]))
+        leading = model.before_effects
+        steps = normals @ root.panel[leading].T
+        points = centre[:, leading] + np.where(layout.logged[leading], np.arcsinh(steps), steps)
+        for shape in layout.groups:
+            (estimate,), step = layout.read(shape.root, centre), layout.read(shape.root, steps)
+            # Λ (I + E + Eᵀ) Λᵀ is the first-order change of Λ Λᵀ under the step Λ E, whatever the columns' units.
+            relative = np.linalg.pinv(estimate) @ step
+            drawn = estimate @ symmetric_root(np.eye(len(estimate)) + relative + relative.swapaxes(1, 2))
+            points[:, layout.slices[shape.root]] = drawn.reshape(count, -1)
+        return cls(model, points, centre=centre, root=root, normals=normals)
+
+    def _known(self, coded: Coded, seed: int) -> NDArray:
+        layout, errors = self.model.layout, []
+        for outcome in np.eye(layout.family.width):
+            own = self.root.mapped(effect_gradients(layout, coded, np.outer(outcome, np.ones(len(coded.offset)))))
+            used = np.unique(own.scatter.indices)
+            normals = keyed_normals(np.random.default_rng([seed, 0, 2]), (len(self),), pd.util.hash_array(used))
+            errors.append(Root(own.panel, own.scatter[:, used]).apply(np.hstack([self.normals, normals])))
+        return known_shift(layout, self.centre, coded.groups) + np.stack(errors)
