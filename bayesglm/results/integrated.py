@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bayesglm.data.rows import Block, Membership
 from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.families.base import Curvature
 from bayesglm.formula.groups import UNSEEN
 from bayesglm.marginal.nodes import Nodes
 from bayesglm.results.cases import Coded, linear_predictor
@@ -89,6 +90,17 @@ class Integrand:
         values = self._by_level(self.block.sizes * self.model.family.value_and_score(self.block.y, *self._at(v))[0])
         return np.where(np.isnan(values), -np.inf, values) - (v * v).sum(-1) / 2
 
+    def _derivatives(self, v: NDArray) -> tuple[NDArray, Curvature]:
+        """Each row's score and curvature in η."""
+        family, y, (eta, aux) = self.model.family, self.block.y, self._at(v)
+        if not family.quadratic:
+            _, score, curvature = family.expand(y, eta, aux)
+            return np.array(score[: family.width]), curvature
+        # The score is linear, so differences over one sd are exact, and they serve many values of `aux` at once.
+        steps = np.eye(1 + family.width, family.width, -1)[..., None, None] * aux[: family.width]
+        here, *moved = (np.array(family.value_and_score(y, eta + step, aux)[1][: family.width]) for step in steps)
+        return here, [list((here - own) / sd) for own, sd in zip(moved, aux)]
+
     def _peak(self) -> Peak:
         """Newton's method from each draw's own effects. A step that does not rise is shortened for the next try."""
         layout, family, A = self.model.layout, self.model.family, self._loadings
@@ -97,8 +109,8 @@ class Integrand:
         v = effects @ np.linalg.pinv(layout.read(shape.root, self.points)).swapaxes(1, 2)
         height, length, weighted = self._log(v), np.ones(v.shape[:2]), A * self.block.sizes
         for _ in range(ITERATIONS):
-            _, score, curvature = family.expand(self.block.y, *self._at(v))
-            gradient = self._by_level(np.einsum("akpn,apn->pnk", weighted, np.array(score[:width]))) - v
+            score, curvature = self._derivatives(v)
+            gradient = self._by_level(np.einsum("akpn,apn->pnk", weighted, score)) - v
             pulled = [sum(curvature[max(a, b)][min(a, b)] * A[b] for b in range(width)) for a in range(width)]
             values, vectors = np.linalg.eigh(self._by_level(np.einsum("aipn,ajpn->pnij", weighted, np.array(pulled))))
             root = vectors / np.sqrt(1 + np.maximum(values, 0))[..., None, :]

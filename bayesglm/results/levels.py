@@ -35,7 +35,7 @@ class Levels(NamedTuple):
         codes = grouping.codes(evaluate)
         keys, new = np.zeros(len(codes), np.uint64), codes == UNSEEN
         for labels in (labels_of(variable, evaluate) for variable in grouping.by if new.any()):
-            hashes = pd.util.hash_array(np.array([str(level) for level in labels.levels], object))
+            hashes = pd.util.hash_array(np.array([str(_whole(level)) for level in labels.levels], object))
             keys[new] = pd.util.hash_array(keys[new] + hashes[labels.codes[new]])
         return cls(codes, keys)
 
@@ -45,12 +45,17 @@ class Levels(NamedTuple):
         return cls(np.full(n, UNSEEN), pd.util.hash_array(np.arange(n)))
 
 
+def _whole(label: object) -> object:
+    """A missing value in another row makes floats of a column's integers."""
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
 def report_unseen(grouping: Grouping, levels: Levels, evaluate: Evaluator) -> None:
     if not len(new := np.flatnonzero(levels.codes == UNSEEN)):
         return
     first = new[np.sort(np.unique(levels.keys[new], return_index=True)[1])]
     variables = [labels_of(variable, evaluate) for variable in grouping.by]
-    members = zip(*([labels.levels[code] for code in labels.codes[first]] for labels in variables))
+    members = zip(*([_whole(labels.levels[code]) for code in labels.codes[first]] for labels in variables))
     names = [member[0] if len(member) == 1 else ":".join(map(str, member)) for member in members]
     warn(
         f"{show(grouping.name)} has levels that training did not, in {len(new):,} of the rows: "

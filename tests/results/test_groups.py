@@ -7,6 +7,7 @@ import grouped
 import numpy as np
 import pandas as pd
 import pytest
+import samples
 from scipy import special, stats
 
 import bayesglm as bg
@@ -110,10 +111,11 @@ def test_leaving_out_a_level_of_a_linear_model_has_a_closed_form():
     assert found.elpd_i.dims == ("level_j",) and found.n_data_points == 24 and posterior.loo().n_data_points == 240
 
 
-@pytest.mark.parametrize("family", ["binomial", "negative_binomial", "ordinal", "categorical", "multivariate_normal"])
+@pytest.mark.parametrize("family", samples.FAMILIES)
 def test_the_levels_integrals_add_up_to_the_marginal_likelihood(family):
-    fit = grouped.model(family, "x + (1 | j)", frequency_weights="w").fit()
-    assert level_log_likelihoods(fit.model, fit._centre).sum() == pytest.approx(fit.loglik, abs=0.03)
+    fit = grouped.model(family, "x + (1 | j)", frequency_weights="w").fit(reml=False)
+    totals = level_log_likelihoods(fit.model, fit._centre.repeat(3, axis=0)).sum(1)
+    np.testing.assert_allclose(totals, fit.loglik, atol=0.03)
 
 
 def test_levels_of_a_few_binary_rows_are_integrated_accurately():
