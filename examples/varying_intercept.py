@@ -1,22 +1,24 @@
-"""Extend the PyMC model: give each party group an intercept, and let the groups share a distribution."""
+"""Give each party group an intercept from a shared distribution, and then extend that model in PyMC."""
 
 import pandas as pd
 import pymc as pm
 
 import bayesglm as bg
 
-# Without a common intercept, each of the seven groups gets a coefficient of its own, with a flat prior.
-model = bg.GLM("vote ~ 0 + C(PID) + center(selfLR)", bg.datasets.load("anes96"), family="bernoulli")
-separate = model.fit().coef.filter(like="PID")
+voters = bg.datasets.load("anes96")
+separate = bg.GLM("vote ~ 0 + C(PID) + center(selfLR)", voters, family="bernoulli").fit().coef.filter(like="PID")
 
+model = bg.GLM("vote ~ center(selfLR) + (1 | PID)", voters, family="bernoulli")
+posterior = model.sample(seed=1)
+party = posterior.groups["PID"]
+pooled = posterior.coef["Intercept"] + party.coef["Intercept"]
+
+# Suppose that another poll put the log odds for independents, the group 3, at 0.2 with a standard error of 0.25.
 with model.to_pymc() as extended:
-    intercepts = extended["coef"][[extended.coords["term"].index(name) for name in separate.index]]
-    centre = pm.Normal("centre", 0, 2.5)
-    spread = pm.HalfNormal("spread", 2.5)
-    # A density added to a flat prior becomes the prior.
-    pm.Potential("pooling", pm.logp(pm.Normal.dist(centre, spread), intercepts))
-    trace = pm.sample(500, tune=500, chains=2, cores=1, random_seed=1, progressbar=False)
+    log_odds = pm.Deterministic("log_odds", extended["coef"][0] + extended["coef_PID"][:, 0], dims="level_PID")
+    pm.Normal("other_poll", log_odds[3], 0.25, observed=0.2)
+    trace = pm.sample(500, tune=500, chains=2, cores=1, target_accept=0.95, random_seed=1, progressbar=False)
 
-means = trace.posterior["coef"].mean(["chain", "draw"]).to_series()
-print(pd.DataFrame({"separate": separate, "partly pooled": means[separate.index]}).round(2))
-print(f"Standard deviation between groups: {float(trace.posterior['spread'].mean()):.2f}")
+with_poll = trace.posterior["log_odds"].mean(["chain", "draw"]).to_numpy()
+print(pd.DataFrame({"separate": separate.to_numpy(), "partly pooled": pooled, "with the poll": with_poll}).round(2))
+print(f"Standard deviation between groups: {party.sd['Intercept']:.2f}")

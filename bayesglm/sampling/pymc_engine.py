@@ -4,7 +4,6 @@ import logging
 import multiprocessing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,23 +13,19 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialFull
 
 from bayesglm.density.pymc_model import translate
 from bayesglm.errors import BayesGLMError, silenced
-from bayesglm.linalg.cholesky import Cholesky
-from bayesglm.marginal import search
-from bayesglm.marginal.laplace import Laplace
-from bayesglm.marginal.linear import Linear
-from bayesglm.marginal.mode import Effects, effects_given, sampling_mode
-from bayesglm.marginal.pattern import ByFactor
-from bayesglm.marginal.problem import GroupedProblem, prepare_groups
+from bayesglm.marginal.problem import prepare_groups
+from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
-from bayesglm.optimize.mode import Mode, find_mode
+from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import ROOT_LIMIT, Problem
 from bayesglm.sampling import probes
+from bayesglm.sampling.grouped_engine import GroupedEngine
 from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import cores
 
-MARGINAL_STEP = 0.1  # standard errors; small enough for a slope, and large beside the error of the effects' mode
-LEAST_CURVATURE = 0.1  # of the marginal, in its own scales, so that a flat direction gets a finite mass
+STEP = 0.5  # standard deviations, over which the free variables' slopes in u are taken
+NONCENTRED_ACCEPT = 0.95  # non-centred effects make a funnel with their sd, which longer steps diverge in
 
 # PyMC's names, and those that ArviZ expects
 STATISTICS = {
@@ -65,76 +60,42 @@ def _quiet() -> Iterator[None]:
 
 
 class _Approximation(NamedTuple):
-    """A normal approximation to the posterior: the parameters at any point u, which is standard normal under it."""
+    """Coordinates u in which the posterior is nearly a standard normal. They give only a start and a mass matrix."""
 
-    parameters: Callable[[NDArray], NDArray]
-    size: int  # of u
-    step: float  # in u, over which the free variables follow it linearly
+    parameters: Callable[[NDArray], NDArray]  # for each row of u
+    size: int
     noise: float  # the rounding error of the log density
 
 
-def _too_large() -> BayesGLMError:
-    return BayesGLMError("the model has too many coefficients or effects for engine='pymc'; use the native engine")
-
-
-def _at_mode(problem: Problem, mode: Mode) -> _Approximation:
+def _approximate(data: Observations, problem: Problem) -> _Approximation:
+    too_large = BayesGLMError("the model has too many coefficients or effects for engine='pymc'; use the native engine")
+    if data.spec.groups:
+        if Layout.of(data.family, data.spec).size ** 2 > ROOT_LIMIT:
+            raise too_large
+        native = GroupedEngine(prepare_groups(data, problem))
+        return _Approximation(native.rescaling.parameters, native.size, native.noise)
+    mode = find_mode(problem, sampling=True)
     if (root := mode.root(problem)) is None:
-        raise _too_large()
-    whitening, free = Whitening(mode.parameters, root), root.variances > 0
+        raise too_large
+    whitening = Whitening(mode.parameters, root)
     points = whitening.parameters(probes.rounding_probes(root.size))
-    values = np.array([mode.objective.gradient(x)[0] for x in points])
-    noise = probes.require_precision(values, Whitening(mode.parameters[free], root[free]))
-    return _Approximation(lambda u: problem.basis.parameters(whitening.parameters(u)), root.size, 1.0, noise)
-
-
-def _at_marginal_mode(problem: GroupedProblem) -> _Approximation:
-    """u moves the marginal's parameters, then any coefficients that it integrates out, and then the effects."""
-    if problem.layout.size**2 > ROOT_LIMIT:
-        raise _too_large()
-    marginal, summit, _ = sampling_mode(problem)
-    integrator, coef = marginal.integrator, problem.plain.layout.coef
-    assert isinstance(integrator, Linear | Laplace)
-    values, vectors, scales = search.spectrum(marginal, summit)
-    spread = scales[:, None] * vectors / np.sqrt(np.maximum(values, LEAST_CURVATURE))
-    ends = len(spread) + np.array([0, coef.stop * isinstance(integrator, Linear)])
-
-    @lru_cache(maxsize=1)
-    def given(u: tuple[float, ...]) -> tuple[NDArray, ByFactor, Effects]:
-        common, roots = marginal.arguments(summit.x + spread @ u)
-        effects = effects_given(problem, integrator, common, roots)
-        if isinstance(integrator, Linear) and integrator.solution:
-            common[coef] = integrator.solution.coef
-        return common, roots, effects
-
-    def parameters(u: NDArray) -> NDArray:
-        on_marginal, on_coef, on_effects = np.split(u, ends)
-        (common, roots, effects), move = given(tuple(on_marginal)), problem.plain.layout.pack()
-        if on_coef.any():
-            move[coef] = Cholesky(effects.information[coef, coef]).root.apply(on_coef)
-        v = problem.pattern.split(effects.v + effects.response @ move + effects.factor.root.apply(on_effects))
-        return problem.parameters(common + move, roots, {f: roots[f] @ v[f] for f in roots})
-
-    return _Approximation(parameters, ends[-1] + problem.pattern.size, MARGINAL_STEP, 0.0)
+    noise = probes.require_precision(np.array([mode.objective.gradient(x)[0] for x in points]), whitening)
+    return _Approximation(lambda u: problem.basis.parameters(whitening.parameters(u)), root.size, noise)
 
 
 class PyMCEngine:
-    """A model with group effects has no joint `mode`, and starts from that of its marginal."""
-
-    def __init__(self, data: Observations, problem: Problem, mode: Mode | None = None) -> None:
-        if problem.prior.groups:
-            near = _at_marginal_mode(prepare_groups(data, problem))
-        else:
-            near = _at_mode(problem, mode or find_mode(problem, sampling=True))
-        self.data, self.noise, self.centre = data, near.noise, near.parameters(np.zeros(near.size))
+    def __init__(self, data: Observations, problem: Problem) -> None:
+        near = _approximate(data, problem)
+        self.data, self.noise, self.centre = data, near.noise, near.parameters(np.zeros((1, near.size)))[0]
         self.translation = translate(data, problem.prior, problem.basis.aliased, self.centre)
         self.model, self.start = self.translation.model, self.translation.point(self.centre)
         self.names = [variable.name for variable in self.model.value_vars]
-        points = (self.translation.point(near.parameters(u)) for u in near.step * np.eye(near.size))
+        points = map(self.translation.point, near.parameters(STEP * np.eye(near.size)))
         moves = np.array([np.hstack([(own[name] - self.start[name]).ravel() for name in self.names]) for own in points])
-        self.covariance = moves.T @ moves / near.step**2
+        self.covariance = moves.T @ moves / STEP**2
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
-        return ordinary
+        return ordinary._replace(target_accept=NONCENTRED_ACCEPT) if self.data.spec.groups else ordinary
 
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains:
         # PyMC runs chains in processes, which a pool's worker may not start.

@@ -4,7 +4,7 @@ import numpy as np
 import samples
 
 import bayesglm as bg
-from benchmarks.calibration import ALARM, FAMILIES, ROWS, p_values, ranks
+from benchmarks.calibration import ALARM, FAMILIES, HIERARCHIES, ROWS, grouped_ranks, p_values, ranks
 
 
 def test_ranks_are_uniform_in_every_family():
@@ -26,3 +26,13 @@ def test_a_sampler_that_ignores_the_data_is_caught(monkeypatch):
     monkeypatch.setattr(bg.GLM, "sample", prior_only)
     *parameters, with_data = p_values(ranks("binomial", "logit", ROWS, runs=60))
     assert with_data < 1e-4 < min(parameters)
+
+
+def test_ranks_are_uniform_with_group_effects():
+    # Every model has the two coefficients first, and the quantities of its effects and data last.
+    pooled = np.concatenate([grouped_ranks(name, runs=6, seed=1)[0][:, [0, 1, -3, -2, -1]] for name in HIERARCHIES])
+    assert p_values(pooled).min() > ALARM / 5
+
+
+def test_a_wrong_prior_on_an_sd_is_caught():
+    assert p_values(grouped_ranks("counts, sd near zero", runs=20, sd_factor=5)[0]).min() < 1e-4

@@ -15,7 +15,7 @@ from scipy import sparse, stats
 import bayesglm as bg
 from bayesglm.density.pymc_model import translate
 from bayesglm.optimize.mode import find_mode
-from bayesglm.priors import Cauchy, Conjugate, Exponential, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
+from bayesglm.priors import Cauchy, Conjugate, Exponential, Fixed, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
 from bayesglm.sampling import pymc_engine
 from bayesglm.sampling.kernel.kernel import Kernel
 from bayesglm.sampling.nutpie_bridge import _lib
@@ -55,7 +55,7 @@ def assert_same_density(model):
     def log_volume(u):
         return np.linalg.slogdet(jacobian(u))[1]
 
-    steps, gaps = 1e-4 * np.eye(len(mode.parameters)), []
+    steps, gaps = 1e-4 * np.eye(whitening.root.size), []
     for u in 0.7 * np.random.default_rng(1).standard_normal((4, len(steps))):
         value, gradient = kernel(u)
         expected, *slopes = evaluate(*sampled(u))
@@ -107,6 +107,8 @@ MIXED = {"x": Normal(0.2, 0.5), "g": StudentT(4, 0, 1), "u": Cauchy(0, 2)}
         ("normal", {"*": Normal(1, 3), "sigma": HalfCauchy(1)}),
         ("normal", {"x": Normal(0, 1), "*": "weak", "sigma": Normal(0.5, 0.3)}),
         ("normal", {"sigma": Flat()}),
+        ("normal", {"sigma": Fixed(2)}),
+        ("negative_binomial", {"*": "weak", "theta": Fixed(3)}),
         ("gamma", {**MIXED, "shape": Gamma(3, 0.5)}),
         ("inverse_gaussian", {"lambda": StudentT(5, 8, 4)}),
         ("beta", {"Intercept": "weak", "precision": Exponential(0.1)}),
@@ -258,6 +260,16 @@ def test_both_engines_give_one_posterior(family, priors):
     other = model.sample(400, chains=1, seed=1, engine="pymc").summary()
     assert (abs(other["mean"] - native["mean"]) < 0.25 * native["sd"]).all()
     np.testing.assert_allclose(other["sd"], native["sd"], rtol=0.2)
+
+
+def test_the_pymc_engine_holds_a_fixed_sigma():
+    data = samples.small_table()
+    draws = (
+        bg.GLM("z ~ 1", data, priors={"sigma": Fixed(2)}).sample(600, chains=1, seed=1, engine="pymc").trace.posterior
+    )
+    np.testing.assert_allclose(draws["sigma"], 2)
+    assert draws["coef"].mean() == pytest.approx(data["z"].mean(), abs=0.15)
+    assert draws["coef"].std() == pytest.approx(2 / np.sqrt(len(data)), rel=0.15)
 
 
 def test_the_pymc_engine_in_a_worker_reports_as_the_native_one(monkeypatch):

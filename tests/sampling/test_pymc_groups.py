@@ -10,7 +10,10 @@ from scipy import stats
 
 import bayesglm as bg
 from bayesglm.density.pymc_model import translate
-from bayesglm.priors import LKJ, Fixed, Gamma, HalfNormal, Normal, StudentT
+from bayesglm.marginal.problem import prepare_groups
+from bayesglm.priors import LKJ, Cauchy, Exponential, Fixed, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
+from bayesglm.sampling.kernel.kernel import Kernel
+from bayesglm.sampling.rescaling import Rescaling
 
 INTERPRETED = Mode(linker="py", optimizer=None)
 ROWS = 72
@@ -70,6 +73,80 @@ def test_the_density_is_the_textbooks(eta):
         assert sd[3] == 0.1
         gaps.append(logp - log_volume(stated, x) - expected)
     assert np.ptp(gaps) < 1e-6
+
+
+def assert_same_density(family, link=None, **options):
+    glm = samples.model(family, link, data=table(family, link), **options)
+    problem, rescaling = glm._problem, Rescaling(prepare_groups(glm._data, glm._problem))
+    assert isinstance(rescaling.inner, Kernel)
+    translation = translate(glm._data, glm._prior, problem.basis.aliased, problem.basis.parameters(problem.start))
+    evaluate, _ = evaluator(translation.model, translation.model.logp())
+
+    def free(u):
+        point = translation.point(rescaling.parameters(u[None])[0])
+        return np.hstack([point[variable.name].ravel() for variable in translation.model.value_vars])
+
+    def expected(u):
+        return evaluate(free(u)) + log_volume(free, u)
+
+    reach = 0.15 if glm.family.bounded else 0.5  # further out, a bounded link has no density
+    u, other, direction = reach * np.random.default_rng(1).standard_normal((3, rescaling.size))
+    (value, gradient), high, low = rescaling.target(u), expected(u + 3e-4 * direction), expected(u - 3e-4 * direction)
+    # The kernel holds the design in single precision.
+    assert value - rescaling.target(other)[0] == pytest.approx((high + low) / 2 - expected(other), abs=3e-5)
+    assert gradient @ direction == pytest.approx((high - low) / 6e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(("family", "link"), samples.FAMILY_LINKS)
+def test_kernel_equals_pymc_for_every_link(family, link):
+    assert_same_density(family, link, terms="x + (x | h) + (1 | g)", priors="weak")
+
+
+@pytest.mark.parametrize("family", samples.FAMILIES)
+def test_kernel_equals_pymc_with_default_priors_nesting_and_frequency_weights(family):
+    assert_same_density(family, terms="x + u + (1 | h/k)", frequency_weights="w")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("normal", {"terms": "x + (x + u || h)", "variance_weights": "m", "frequency_weights": "w", "offset": "u"}),
+        ("normal", {"terms": "x + I(2 * x) + (I(x + 2000) + u | h)"}),
+        ("gamma", {"terms": "x + (0 + g | h)", "link": "log", "variance_weights": "m"}),
+        ("poisson", {"terms": "x + (1 | h) + (0 + x + u | h) + (x | k) + (1 | g)", "exposure": "m"}),
+        ("bernoulli", {"terms": "x * g + (g || h) + (x | h:k)"}),
+        ("ordinal", {"terms": "1 + (x | h)"}),
+    ],
+)
+def test_kernel_equals_pymc_with_other_terms_and_weights(family, options):
+    assert_same_density(family, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "priors"),
+    [
+        ("normal", {"sd_h": HalfNormal(2), "corr_h": LKJ(3), "sd_g": Flat(), "sigma": HalfCauchy(1)}),
+        ("normal", {"sd_h[x]": Fixed(0.3), "sd_h[u]": Gamma(3, 4), "sd_g": Fixed(1), "sigma": Fixed(0.5)}),
+        ("normal", {"sd_h": Fixed(0.3), "sd_g": Normal(0.5, 0.3), "*": Normal(1, 3), "sigma": Flat()}),
+        ("binomial", {"sd_h[Intercept]": Exponential(2), "sd_h[x]": Cauchy(1, 1), "corr_h": LKJ(0.7)}),
+        ("negative_binomial", {"sd_h": StudentT(4, 0.2, 1), "sd_g": HalfCauchy(1), "theta": Fixed(2), "*": "weak"}),
+        ("categorical", {"sd_h[a:x]": HalfNormal(0.5), "corr_g": LKJ(2), "x": Normal(0, 1)}),
+    ],
+)
+def test_kernel_equals_pymc_for_every_prior(family, priors):
+    assert_same_density(family, terms="x + (x + u | h) + (1 | g)", priors=priors)
+
+
+def test_both_engines_give_one_posterior():
+    priors = {"sd_h": Gamma(20, 50), "corr_h": LKJ(4), "sigma": Fixed(1.5)}
+    model = bg.GLM("y ~ 1 + (x | h)", table(), priors=priors)
+    native = model.sample(seed=1).trace.posterior
+    other = model.sample(500, chains=1, seed=1, engine="pymc").trace.posterior
+    assert set(other) == set(native) == {"coef", "sigma", "sd_h", "corr_h", "coef_h"}
+    for name in native:
+        mean, sd = native[name].mean(("chain", "draw")), native[name].std(("chain", "draw"))
+        assert (abs(other[name].mean(("chain", "draw")) - mean) < 0.3 * sd + 1e-12).all()
+        np.testing.assert_allclose(other[name].std(("chain", "draw")), sd, rtol=0.25, atol=1e-12)
 
 
 def test_the_default_prior_is_on_centred_columns_and_the_variables_are_on_raw_ones():
