@@ -111,7 +111,8 @@ def simulated(n: int, levels: int, family: str, crossed: int = 300) -> pd.DataFr
 def large(n: int, family: str, options: dict[str, int]) -> str:
     data = simulated(n, n // 10, family)
     seconds, _ = once(lambda: bg.GLM("y ~ x + (1 | g) + (1 | h)", data, family).fit(**options))
-    return f"{family}, {n:,} rows, {n // 10:,} x 300 levels, fit({options or ''}): {seconds:.3g} s, {peak_memory() / 1e9:.2f} GB"
+    what = f"{family}, {n:,} rows, {n // 10:,} x 300 levels, fit({options or ''})"
+    return f"{what}: {seconds:.3g} s, {peak_memory() / 1e9:.2f} GB"
 
 
 def main() -> int:
