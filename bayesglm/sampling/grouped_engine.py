@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.marginal.problem import GroupedProblem
-from bayesglm.sampling import probes
+from bayesglm.sampling import short_trees
 from bayesglm.sampling.native_engine import NativeEngine
 from bayesglm.sampling.nuts import NEAR_BOUNDARY, Scheme
 from bayesglm.sampling.rescaling import Rescaling
@@ -15,11 +15,14 @@ class GroupedEngine(NativeEngine):
         with np.errstate(all="ignore"):
             self.problem, self.rescaling = problem.plain, Rescaling(problem)
         self.whitening, self.target, self.size = self.rescaling.whitening, self.rescaling.target, self.rescaling.size
-        values = self._values(probes.rounding_probes(self.size))
-        self.top, self.noise = values[0], probes.require_precision(values, self.whitening)
+        self.top, self.noise = self.target(np.zeros(self.size))[0], self.rescaling.require_precision()
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
-        return ordinary
+        if self.size < short_trees.MANY_EFFECTS:
+            return ordinary
+        with np.errstate(all="ignore"):
+            drop = self.top - self._values(np.vstack(self.rescaling.tail_probes())).max()
+        return short_trees.choose(self, short_trees.AMONG_EFFECTS, drop, rng) or ordinary
 
     def _parameters(self, u: NDArray) -> NDArray:
         return self.rescaling.parameters(u)

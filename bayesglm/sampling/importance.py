@@ -9,12 +9,13 @@ from bayesglm.data.rows import Block, Rows
 from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
+from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.sampling import probes
 from bayesglm.sampling.diagnostics import Diagnostics, Draws
 from bayesglm.sampling.whitening import Whitening
-from bayesglm.threads import in_parallel
+from bayesglm.threads import cores, in_parallel
 
 LARGEST_K_HAT = 0.7
 SMALLEST_ESS_SHARE = 0.1
@@ -28,19 +29,45 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     root = mode.root(problem)
     if root is None:
         raise BayesGLMError("the model has too many coefficients for a Laplace approximation; use sample()")
-    # From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap.
-    scored = max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n))
     whitening = Whitening.of(mode, root)
-    u = rng.standard_normal((scored, whitening.root.size))
     with np.errstate(all="ignore"):
-        points = [probes.rounding_probes(whitening.root.size), *probes.tail_probes(problem, whitening), u]
-        values = _log_posterior(mode, whitening, np.vstack(points))
-        central, along_parameters, along_rows, at_draws = np.split(
-            values, np.cumsum([len(part) for part in points[:-1]])
-        )
+        points = [probes.rounding_probes(whitening.root.size), *probes.tail_probes(problem, whitening)]
+        u = _proposals(problem, whitening.root.size, draws, rng)
+        values = _log_posterior(mode, whitening, np.vstack([*points, u]))
+        central, *along, at_draws = np.split(values, np.cumsum([len(part) for part in points]))
         probes.require_precision(central, whitening)
-        weights, k_hat = smooth(at_draws - central[0] + (u * u).sum(1) / 2)
-    heavy = (central[0] - along_parameters < PROBE_DROP).any() or (central[0] - along_rows < ROW_DROP).any()
+    kept, diagnostics = _correct(u, at_draws - central[0], [central[0] - own for own in along], draws, rng)
+    return Draws(problem.basis.parameters(whitening.parameters(kept))[None], {}, diagnostics)
+
+
+def approximate_grouped(problem: GroupedProblem, draws: int, rng: np.random.Generator) -> Draws:
+    """The proposal is normal in the rescaled coordinates, so that its effects follow its variances."""
+    from bayesglm.sampling.rescaling import Rescaling
+
+    with np.errstate(all="ignore"):
+        rescaling = Rescaling(problem)
+        rescaling.require_precision()
+        target, u = rescaling.target, _proposals(problem.plain, rescaling.size, draws, rng)
+        top = target(np.zeros(rescaling.size))[0]
+        values = np.concatenate(list(in_parallel(target.values, np.array_split(u, cores()), blas=False)))
+        drops = [top - target.values(points) for points in rescaling.tail_probes()]
+    kept, diagnostics = _correct(u, np.where(np.isfinite(values), values - top, -np.inf), drops, draws, rng)
+    return Draws(rescaling.parameters(kept)[None], {}, diagnostics)
+
+
+def _proposals(problem: Problem, size: int, draws: int, rng: np.random.Generator) -> NDArray:
+    """From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap."""
+    return rng.standard_normal((max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n)), size))
+
+
+def _correct(
+    u: NDArray, values: NDArray, drops: list[NDArray], draws: int, rng: np.random.Generator
+) -> tuple[NDArray, Diagnostics]:
+    """Resample standard normal draws by the log density's `values`, or refuse. `drops` are those at the tail probes."""
+    with np.errstate(all="ignore"):
+        weights, k_hat = smooth(values + (u * u).sum(1) / 2)
+    along_parameters, along_rows = drops
+    heavy = (along_parameters < PROBE_DROP).any() or (along_rows < ROW_DROP).any()
     counts = resample(weights, draws, rng)
     # Taken from the counts, it includes the noise that resampling adds.
     ess = draws**2 / float(counts @ counts)
@@ -52,8 +79,7 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     if any(reasons.values()):
         found = " and ".join(reason for reason, holds in reasons.items() if holds)
         raise BayesGLMError(f"the Laplace approximation cannot be corrected reliably here ({found}); use sample()")
-    parameters = problem.basis.parameters(whitening.parameters(rng.permutation(u.repeat(counts, axis=0))))
-    return Draws(parameters[None], {}, Diagnostics("importance", draws, ess, k_hat=k_hat))
+    return rng.permutation(u.repeat(counts, axis=0)), Diagnostics("importance", draws, ess, k_hat=k_hat)
 
 
 def smooth(log_weights: NDArray) -> tuple[NDArray, float]:

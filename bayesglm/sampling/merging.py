@@ -1,4 +1,6 @@
-"""Rows with the same predictors become one, where the family's density is linear in its statistics."""
+"""Rows with the same predictors and levels become one, where the family's density is linear in its statistics."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ def merge_equal_rows(family: Family, block: Block) -> Block:
     X, n = block.X, len(block)
     key = X @ (rng.uniform(1, 2, X.shape[1]) / np.sqrt(np.ones(n) @ (X * X) / n + 1e-300))
     others = [*([] if block.offset is None else [block.offset]), *([] if family.mergeable else block.y)]
+    others += [line for codes, columns in block.groups for line in (codes, *columns)]
     for column in others:
         key += column * (rng.uniform(1, 2) / (abs(column).max() + 1e-300))
     group, distinct = pd.factorize(key.round(11))
@@ -34,4 +37,4 @@ def merge_equal_rows(family: Family, block: Block) -> Block:
         if family.mergeable
         else block.y[:, first]
     )
-    return Block(X[first], y, weight, None, None if block.offset is None else block.offset[first], block.tally)
+    return replace(block.take(first), y=y, size=weight, count=None, tally=block.tally)

@@ -49,9 +49,15 @@ def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nut
 
 
 def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:
+    require_room(int(draws), Layout.of(data.family, data.spec).size)
+    if data.spec.groups and data.table is None:
+        raise BayesGLMError(
+            "a posterior with group effects needs the rows in one process, since each draw moves every level's effect, "
+            "and a Dask frame is never gathered; use fit(), or build the model on frame.compute()"
+        )
     require_proper(problem, data)
     if data.spec.groups:
-        raise BayesGLMError("approximate() does not serve group effects; use sample()")
+        return importance.approximate_grouped(prepare_groups(data, problem), draws, rng)
     return importance.approximate(problem, find_mode(problem, sampling=True), draws, rng)
 
 

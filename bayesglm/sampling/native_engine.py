@@ -37,7 +37,7 @@ class NativeEngine:
         if self.problem.rows.n * (self.size + 10) < short_trees.WORTHWHILE_FROM or self.whitening.is_diagonal:
             return ordinary
         drop = self.top - self._values(np.vstack(probes.tail_probes(self.problem, self.whitening))).max()
-        return short_trees.choose(self, drop, rng) or ordinary
+        return short_trees.choose(self, short_trees.REQUIREMENTS, drop, rng) or ordinary
 
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains:
         tune = scheme.tune * (DIAGONAL_TUNING if self.whitening.is_diagonal else 1)

@@ -35,10 +35,10 @@ def tail_probes(problem: Problem, whitening: Whitening) -> TailProbes:
     inflation = (layout.read("coef", root.variances) * problem.squares).ravel()
     chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[:PROBED]], layout.positions("aux")]
     rows = problem.rows.reduce(partial(_loose_rows, layout, whitening), _loosest_of)
-    return TailProbes(_far_along(root[chosen].dense()), _far_along(root.mapped(rows.loadings).dense()))
+    return TailProbes(far_along(root[chosen].dense()), far_along(root.mapped(rows.loadings).dense()))
 
 
-def _far_along(directions: NDArray) -> NDArray:
+def far_along(directions: NDArray) -> NDArray:
     directions = directions[directions.any(1)]  # a held parameter has none
     directions = directions * (DISTANCE / np.linalg.norm(directions, axis=1, keepdims=True))
     return np.vstack([directions, -directions])

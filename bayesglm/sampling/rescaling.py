@@ -5,6 +5,7 @@ effects and coefficients are sampled relative to their normal approximation give
 u holds θ, whitened by the curvature of its marginal, and then the noise of `kernel.sweep`.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesglm.data.rows import Block, add, concatenate
+from bayesglm.data.rows import Block, Membership, add, concatenate
 from bayesglm.density import likelihood
 from bayesglm.density.objective import PriorTerms
+from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense, gram
 from bayesglm.linalg.root import Root
@@ -27,11 +29,14 @@ from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.rows import GroupedBlock
+from bayesglm.marginal.search import Summit
 from bayesglm.model.layout import Layout
 from bayesglm.priors.distributions import Shape
+from bayesglm.sampling import probes
 from bayesglm.sampling.kernel import sweep
 from bayesglm.sampling.kernel.kernel import Callback, Indexed, Kernel, Native, prior_table, row_loop
 from bayesglm.sampling.kernel.native import compile_function
+from bayesglm.sampling.merging import merge_equal_rows
 from bayesglm.sampling.stages import Unknowns, as_record, eliminate
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import quietly
@@ -39,7 +44,10 @@ from bayesglm.threads import quietly
 FILL_PER_ROW, FREE_FILL = 2, 20_000  # products that a crossed factor may add to a sweep
 WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm
 SHEAR_PAIRS, SHEAR_STEP = 8, 0.5
+SKEW_DISTANCE, MOST_SKEW = 2.0, 0.6  # the logarithm of a half-normal needs a skew of 0.5
+ON_BOUNDARY, INWARDS = 0.01, 0.2  # shares: of the rows' mean margin, and of the way from a response to the mean
 DISPERSION_STEP = 0.01
+PIECE = 2_000_000  # values of the draws that are transformed at once
 
 
 class Centre(NamedTuple):
@@ -52,6 +60,7 @@ class Centre(NamedTuple):
     effects: ByFactor  # b
     is_theta: NDArray  # for the common parameters and φ
     theta_root: NDArray
+    skews: NDArray  # of the marginal, along the columns of that root
 
     @classmethod
     def of(cls, problem: GroupedProblem) -> "Centre":
@@ -65,7 +74,36 @@ class Centre(NamedTuple):
         own, logged = is_theta[marginal.free], np.r_[layout.logged, np.ones(len(phi), bool)][marginal.free]
         curvature = summit.curvature + np.diag(logged * np.maximum(WIDEST**-2 - np.diag(summit.curvature), 0))
         root = Cholesky(curvature).root.panel[own]
-        return cls(marginal, common, phi, roots, effects, is_theta, np.linalg.cholesky(root @ root.T))
+        covariance = Cholesky(curvature).root.panel @ root.T
+        theta_root = np.linalg.cholesky(covariance[own])
+        skews = [_skew(marginal, summit, axis) for axis in np.linalg.solve(theta_root, covariance.T)]
+        return cls(marginal, common, phi, roots, effects, is_theta, theta_root, np.array(skews))
+
+
+def _inner_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
+    """The centre, with the problem that it is of. Where a link's boundary holds the mode, that has nearby data.
+
+    Any point in the posterior's bulk will do, but the curvature on the boundary says nothing of the scale.
+    """
+    family, mean = problem.family, problem.plain.centre[:, None]
+    if not (family.bounded and family.discrete):
+        return problem, Centre.of(problem)
+    with suppress(BayesGLMError):
+        centre = Centre.of(problem)
+        at = RowsAt(family, *problem.plain.layout.split(centre.common))
+        margins = np.hstack(problem.reduce(lambda block: [family.margin(at.eta(centre.effects, block))]))
+        if margins.min() > ON_BOUNDARY * margins.mean():
+            return problem, centre
+    nearby = replace(
+        problem, rows=problem.rows.transform(lambda block: replace(block, y=block.y + INWARDS * (mean - block.y)))
+    )
+    return nearby, Centre.of(nearby)
+
+
+def _skew(marginal: Marginal, summit: Summit, axis: NDArray) -> float:
+    """The `sweep.Warp` that evens out the marginal's falls on the two sides of its mode."""
+    up, down = (summit.value - marginal.gradient(summit.x + sign * SKEW_DISTANCE * axis)[0] for sign in (1, -1))
+    return float(np.clip(np.nan_to_num(np.log(up / down) / (2 * SKEW_DISTANCE)), -MOST_SKEW, MOST_SKEW))
 
 
 class Point(NamedTuple):
@@ -80,13 +118,14 @@ class Rescaling:
     """w holds the changes from the centre: the common parameters' in `whitening`, and then the effects'."""
 
     def __init__(self, problem: GroupedProblem) -> None:
-        self.problem, self.centre = problem, (centre := Centre.of(problem))
+        nearby, centre = _inner_centre(problem)
+        self.problem, self.centre = problem, centre
         layout, pattern = problem.plain.layout, problem.pattern
         sizes = [*(k for k, _ in pattern.shapes.values()), 1]  # the coefficients' Λ is a constant, 1
         self.cells = np.cumsum([0, *np.square(sizes)])
         self.rows = _Rows.of(problem, centre)
         budget = max(FILL_PER_ROW * problem.rows.n, FREE_FILL)
-        stages, located_root = eliminate(_precision(problem, centre), *_unknowns(problem, centre, self.cells), budget)
+        stages, located_root = eliminate(_precision(nearby, centre), *_unknowns(problem, centre, self.cells), budget)
         root = np.eye(layout.size)
         root[np.ix_(layout.located, layout.located)] = located_root
         self.whitening = Whitening(centre.common, Root.of(root))
@@ -94,12 +133,15 @@ class Rescaling:
         variances, cell_of_phi = _variances(problem, centre, sizes, self.cells)
         self.thetas, noises = len(centre.theta_root), pattern.size + len(located_root)
         self.size, before_noise = self.thetas + noises, self.inner.size + variances.cells
+        own = [stage.first + np.arange(stage.levels) for stage in reversed(stages) if not stage.prior]
+        self._coefficients = self.thetas + np.concatenate(own)  # their noise, in u
         placed = np.r_[np.arange(layout.size), self.inner.size + cell_of_phi][centre.is_theta]
         to_theta = sparse.eye_array(before_noise, format="csc")[:, placed] @ sparse.csr_array(centre.theta_root)
 
         def target(shear: NDArray) -> Native:
             linear_map = sparse.block_array([[to_theta, None], [sparse.csr_array(shear), sparse.eye_array(noises)]])
             record = sweep.Sweep(
+                sweep.Warp(self.thetas, centre.skews),
                 as_record(linear_map),
                 variances,
                 dispersion,
@@ -126,17 +168,41 @@ class Rescaling:
 
     def parameters(self, u: NDArray) -> NDArray:
         """The result's parameters, for each row of u."""
+        parameters, step = np.empty((len(u), self.problem.layout.size)), PIECE // self.size + 1
+        for start in range(0, len(u), step):
+            self._fill(parameters[start : start + step], u[start : start + step])
+        return parameters
+
+    def _fill(self, parameters: NDArray, u: NDArray) -> None:
         problem, layout, (w, roots, _) = self.problem, self.problem.layout, self.point(u)
         common, changes = np.split(w, [problem.plain.layout.size], axis=1)
         changes += problem.pattern.join(self.centre.effects)
-        parameters = np.empty((len(u), layout.size))
         parameters[:, layout.common] = problem.plain.basis.parameters(self.whitening.parameters(common))
         for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
             group, own = layout.groups[i], problem.pattern.positions[f]
             effects = changes[:, own.min() : own.max() + 1].reshape(-1, len(own)) @ prior.basis.T
             parameters[:, layout.slices[group.root]] = (prior.basis @ roots[f]).reshape(len(u), -1)
             parameters[:, layout.slices[group.effects]] = effects.reshape(len(u), -1)
-        return parameters
+
+    def tail_probes(self) -> probes.TailProbes:
+        """Far out along each element of θ, and along the coefficients as in a model without groups."""
+        plain = self.problem.plain
+
+        def as_noise(points: NDArray) -> NDArray:
+            u = np.zeros((len(points), self.size))
+            u[:, self._coefficients] = points[:, plain.layout.located]
+            return u[u.any(1)]
+
+        of_parameters, of_rows = map(as_noise, probes.tail_probes(plain, self.whitening))
+        return probes.TailProbes(np.vstack([probes.far_along(np.eye(self.thetas, self.size)), of_parameters]), of_rows)
+
+    def require_precision(self) -> float:
+        """The density's rounding error. It is measured off the centre, where effects and coefficients cancel in η."""
+        typical = np.random.default_rng(0).standard_normal(self.size)
+        typical[: self.thetas] = 0
+        while not np.isfinite(self.target(typical)[0]) and typical.any():  # outside a link's domain
+            typical /= 2
+        return probes.require_precision(self.target.values(typical + probes.rounding_probes(self.size)), self.whitening)
 
     def eta(self, w: NDArray) -> NDArray:
         size = self.whitening.root.size
@@ -153,13 +219,11 @@ class _Rows(NamedTuple):
 
     @classmethod
     def of(cls, problem: GroupedProblem, centre: Centre) -> "_Rows":
-        blocks: list[GroupedBlock] = problem.reduce(lambda block: [block])
-        columns = []
-        for f, positions in problem.pattern.positions.items():
-            codes = np.concatenate([block.index[f, f] for block in blocks])
-            design = np.concatenate([block.designs[f] for block in blocks], axis=-1)
+        block, columns = merge_equal_rows(problem.family, concatenate(problem.reduce(_with_internal_groups))), []
+        for positions, (codes, lines) in zip(problem.pattern.positions.values(), block.groups):
+            design = lines.reshape(problem.family.width, len(positions), -1)
             columns += [Indexed(a, positions[c, codes], design[a, c]) for a, c in np.argwhere(design.any(-1))]
-        rows = cls(problem.plain.layout, concatenate(blocks), columns)
+        rows = cls(problem.plain.layout, block, columns)
         return rows._replace(block=rows.moved(problem.pattern.join(centre.effects)))
 
     def moved(self, effects: NDArray) -> Block:
@@ -200,6 +264,11 @@ class _Rows(NamedTuple):
         return sweep.Dispersion(
             layout.aux.start, family.aux.size, family.aux.power, shares[layout.aux] / max(shares.sum(), 1)
         )
+
+
+def _with_internal_groups(block: GroupedBlock) -> list[Block]:
+    groups = (Membership(block.index[f, f], own.reshape(-1, len(block))) for f, own in enumerate(block.designs))
+    return [replace(block, groups=tuple(groups))]
 
 
 def _precision(problem: GroupedProblem, centre: Centre) -> sparse.csr_array:

@@ -28,11 +28,17 @@ class Requirement(NamedTuple):
 
 # By depth. The logarithm of a Poisson rate reaches these drops with 70, 25 and 15 events.
 REQUIREMENTS = {1: Requirement(0.85, 10.3), 2: Requirement(0.9, 9.2), 3: Requirement(0.93, 8.5)}
+# A log sd has an exponential tail, and reaches this drop with about ten levels. Among many effects, NUTS itself needs
+# twice the steps, and the energy's error is spread over them all, so a lower acceptance hides no one direction's.
+AMONG_EFFECTS = {2: Requirement(0.8, 5.0), 3: Requirement(0.9, 5.0)}
+MANY_EFFECTS = 200
 
 
-def choose(engine: Engine, drop: float, rng: np.random.Generator) -> Scheme | None:
+def choose(
+    engine: Engine, requirements: dict[int, Requirement], drop: float, rng: np.random.Generator
+) -> Scheme | None:
     """The shortest trees that a posterior allows, given its least `drop` at a tail probe."""
-    for depth, required in REQUIREMENTS.items():
+    for depth, required in requirements.items():
         if drop >= required.drop:
             scheme = Scheme("short trees", TUNE, required.acceptance, depth=depth)
             trial = engine.run(scheme, TRIAL_CHAINS, TRIAL_DRAWS, int(rng.integers(2**31))).statistics

@@ -1,8 +1,8 @@
 """The step that group effects put before the driver's chain, and the same step backwards for the gradient.
 
-    u ──linear map──▶ aux ──▶ τ ─────┐
-                 ├──▶ φ ──▶ each Λ ──┼──stages──▶ w ──▶ the density of the rows and of the common priors
-                 └──▶ noise ─────────┘
+    u ──warp──▶ z ──linear map──▶ aux ──▶ τ ─────┐
+                             ├──▶ φ ──▶ each Λ ──┼──stages──▶ w ──▶ the density of the rows and the common priors
+                             └──▶ noise ─────────┘
 
 τ is the rows' precision relative to the centre's, and w holds the changes from the centre. In a stage, each level has
 the data's precision D, and a pull t that is linear in what earlier stages put into w. Its effects are Λ v, where
@@ -70,8 +70,19 @@ class Dispersion(NamedTuple):
     shares: Doubles
 
 
+class Warp(NamedTuple):
+    """For the first coordinates, dz/du = 1 + |skew| (√(1 + u²) − 1) − skew u.
+
+    On its long side z grows as u², which makes an exponential tail normal, as a log sd has where the sd may be zero.
+    """
+
+    size: int
+    skews: Doubles
+
+
 class Sweep(NamedTuple):
-    linear_map: Sparse  # from u to w, the cells and the noise
+    warp: Warp
+    linear_map: Sparse  # from z to w, the cells and the noise
     variances: Variances
     dispersion: Dispersion
     stage_count: int
@@ -183,6 +194,7 @@ class Kept(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    z: Doubles
     x: Doubles  # w, the cells and the noise
     dx: Doubles  # the gradient in those
     roots: Doubles  # by cell, as are the next two
@@ -194,16 +206,16 @@ class Workspace(NamedTuple):
 
 @step
 def workspace(sweep: Sweep, address: int) -> Workspace:
-    x, size, cells = pointer_to(float64, address), sweep.linear_map.rows, sweep.variances.cells
-    roots = after(x, 2 * size)
+    z, size, cells = pointer_to(float64, address), sweep.linear_map.rows, sweep.variances.cells  # z needs less
+    x, roots = after(z, size), after(z, 3 * size)
     spare = after(roots, 3 * cells)
     kept = after(spare, SPARE_MATRICES * sweep.widest)
-    return Workspace(x, after(x, size), roots, after(roots, cells), after(roots, 2 * cells), spare, kept)
+    return Workspace(z, x, after(x, size), roots, after(roots, cells), after(roots, 2 * cells), spare, kept)
 
 
 @step
 def workspace_size(sweep: Sweep) -> int:
-    return 2 * sweep.linear_map.rows + 3 * sweep.variances.cells + SPARE_MATRICES * sweep.widest + sweep.kept
+    return 3 * sweep.linear_map.rows + 3 * sweep.variances.cells + SPARE_MATRICES * sweep.widest + sweep.kept
 
 
 @step
@@ -336,9 +348,28 @@ def roots_backward(variances: Variances, cells: Doubles, dcells: Doubles, work: 
 
 
 @step
-def forward(sweep: Sweep, u: Doubles, work: Workspace) -> tuple[float, float, float]:
+def warp_forward(warp: Warp, u: Doubles, z: Doubles) -> float:
+    """Change z, which arrives as a copy of u, and return the log Jacobian."""
+    log_jacobian = 0.0
+    for j in range(warp.size):
+        skew, root = warp.skews[j], math.sqrt(1 + u[j] * u[j])
+        z[j] += abs(skew) * ((u[j] * root + math.asinh(u[j])) / 2 - u[j]) - skew * u[j] * u[j] / 2
+        log_jacobian += math.log1p(abs(skew) * (root - 1) - skew * u[j])
+    return log_jacobian
+
+
+@step
+def warp_backward(warp: Warp, u: Doubles, gradient: Doubles) -> None:
+    for j in range(warp.size):
+        skew, root = warp.skews[j], math.sqrt(1 + u[j] * u[j])
+        slope = 1 + abs(skew) * (root - 1) - skew * u[j]
+        gradient[j] = gradient[j] * slope + (abs(skew) * u[j] / root - skew) / slope
+
+
+@step
+def forward(sweep: Sweep, work: Workspace) -> tuple[float, float, float]:
     """Set w and each Λ. Return τ, the log Jacobian, and the log prior of φ and v."""
-    apply(sweep.linear_map, u, work.x)
+    apply(sweep.linear_map, work.z, work.x)
     cells, dispersion, variance = after(work.x, sweep.inner_size), sweep.dispersion, 1.0
     for i in range(dispersion.size):
         variance += dispersion.shares[i] * math.expm1(-dispersion.power * work.x[dispersion.first + i])
@@ -371,7 +402,11 @@ def backward(sweep: Sweep, tau: float, gradient: Doubles, work: Workspace) -> No
 def evaluate(sweep: Sweep, size: int, u: Doubles, out: Doubles, result: Doubles, scratch: np.ndarray) -> int:
     """`scratch` is an argument so that the caller keeps it alive."""
     work = workspace(sweep, int64(scratch.ctypes.data))
-    tau, log_jacobian, log_prior = forward(sweep, u, work)
+    for j in range(size):
+        work.z[j] = u[j]
+    of_warp = warp_forward(sweep.warp, u, work.z)
+    tau, log_jacobian, log_prior = forward(sweep, work)
+    log_jacobian += of_warp
     if not sweep.inner:
         for j in range(sweep.inner_size + sweep.variances.cells):
             out[j] = work.x[j] if j < sweep.inner_size else work.roots[j - sweep.inner_size]
@@ -382,6 +417,7 @@ def evaluate(sweep: Sweep, size: int, u: Doubles, out: Doubles, result: Doubles,
     for j in range(size):
         out[j] = 0.0
     backward(sweep, tau, out, work)
+    warp_backward(sweep.warp, u, out)
     for j in range(size):
         out[j] = out[j] * sweep.gradient_scale or TINY_SLOPE
         check += 1e-100 * out[j]  # scaled so that only a slope that is not finite can spoil the sum
