@@ -11,7 +11,7 @@ from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.arguments import ROLES
 from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.destinations import check_destinations, unwinding_on_sigterm, write_text
-from bayesglm.cli.formats import as_csv, as_json, as_table
+from bayesglm.cli.formats import as_csv, as_json, as_table, with_groups
 from bayesglm.cli.priors import parse_priors
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
@@ -78,7 +78,7 @@ def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
         return model.sample(**_given(options, "draws", "chains", "seed"))
     if options.approximate:
         return model.approximate(**_given(options, "draws", "seed"))
-    return model.fit(**_given(options, "se", "cluster", "quadrature"), **({"reml": False} if options.ml else {}))
+    return model.fit(reml=not options.ml, **_given(options, "se", "cluster", "quadrature"))
 
 
 def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str:
@@ -88,5 +88,5 @@ def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str
     for note in result.notes:
         warn(note)
     if form == "csv":
-        return as_csv(summary.reset_index(names="term"))
+        return as_csv(with_groups(result, summary, style["prob"]).reset_index(names="term"))
     return as_json(result, summary, style["prob"], style["exponentiate"])

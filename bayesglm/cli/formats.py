@@ -35,6 +35,15 @@ def as_csv(table: pd.DataFrame) -> str:
     return safe.to_csv(index=False, header=[inert(str(name)) for name in table.columns], lineterminator="\n")
 
 
+def with_groups(result: Fit | Posterior, summary: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """The summary, in which each factor's sds and correlations have rows that give its number of levels."""
+    if not result.groups:
+        return summary
+    spreads = pd.concat(group.summary(prob).assign(levels=len(group.coef)) for group in result.groups.values())
+    table = pd.concat([summary, spreads]) if isinstance(result, Fit) else summary.join(spreads["levels"])
+    return table.astype({"levels": "Int64"})
+
+
 def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool) -> str:
     model = result.model
 

@@ -36,7 +36,7 @@ def find_header(
     if not absent:
         raise BayesGLMError(f"the data has no other column for '.' to stand for{advice}")
     hint = suggestion(absent[0], known) if absent != wanted.required else f"it starts with {listing(known)}{advice}"
-    raise BayesGLMError(f"the data has no column {listing(absent)}; {hint}")
+    raise BayesGLMError(f"the data has no column {listing(absent)}; {hint}{wanted.ways_out.get(absent[0], '')}")
 
 
 def locate(header: Sequence[str], wanted: Wanted) -> dict[str, int]:
@@ -49,7 +49,8 @@ def locate(header: Sequence[str], wanted: Wanted) -> dict[str, int]:
     counts = Counter(names)
     for name in wanted.required:
         if name not in counts:
-            raise BayesGLMError(f"the data has no column {show(name)}; {suggestion(name, filter(None, names))}")
+            hint = suggestion(name, filter(None, names)) + wanted.ways_out.get(name, "")
+            raise BayesGLMError(f"the data has no column {show(name)}; {hint}")
     chosen = set(names) if wanted.rest else {*spellings, *wanted.verbatim}
     positions = {name: i for i, name in enumerate(names) if name and name in chosen}
     for name in positions:

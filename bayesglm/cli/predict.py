@@ -15,8 +15,8 @@ from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.results.base import Result
+from bayesglm.results.cases import factors_of
 from bayesglm.results.trained import Trained
-from bayesglm.storage.specification import learned_factors
 
 
 def run(options: Namespace) -> None:
@@ -37,7 +37,7 @@ def _wanted(model: Trained, options: Namespace) -> Wanted:
     if not isinstance(predictors, FormulaPredictors):
         raise BayesGLMError("this model was fitted to arrays, not with a formula; predict from it with bayesglm.load")
     labels = label_columns(plan)
-    known = [(factor.expression, factor.levels) for factor in learned_factors(model.spec)]
+    known = [(factor.expression, factor.levels) for factor in factors_of(model)]
     for expression, levels in (*known, *(pair for group in model.spec.groups for pair in zip(group.by, group.labels))):
         if levels and (name := labelled_column(expression)):
             labels[name] = levels
@@ -48,7 +48,11 @@ def _wanted(model: Trained, options: Namespace) -> Wanted:
         sizes = list(plan.response)
     columns = [name for size in sizes for name in size.columns]
     needed, optional = (columns, []) if family.discrete else ([], columns)
-    return Wanted([*_inputs(model, options), *needed], labels, aligned=True, copied=options.keep, optional=optional)
+    names, others = _inputs(model, options), plan.columns(training=False, grouping=False)
+    ways_out = {
+        name: "; to do without it, pass --groups average or --groups zero" for name in names if name not in others
+    }
+    return Wanted([*names, *needed], labels, aligned=True, copied=options.keep, optional=optional, ways_out=ways_out)
 
 
 def _inputs(model: Trained, options: Namespace) -> list[str]:

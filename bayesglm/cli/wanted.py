@@ -26,6 +26,7 @@ class Wanted:
     copied: Sequence[str] = ()  # the columns that are also wanted as they were written
     optional: Sequence[str] = ()
     verbatim: Sequence[str] = ()  # optional too, but only in this letter case
+    ways_out: Mapping[str, str] = field(default_factory=dict)  # what to add to the refusal if a column is absent
 
     @property
     def required(self) -> list[str]:
@@ -55,8 +56,8 @@ def label_columns(plan: Plan) -> dict[str, Sequence[Label]]:
             labels[name] = (*labels.get(name, ()), *texts)
     # A column that is also a predictor, as in year + (1 | year), is read as that predictor needs it.
     measured = plan.measured_columns
-    grouping = [name for term in plan.groups for variable in term.by if (name := labelled_column(variable))]
-    return {name: () for name in grouping if name not in measured} | labels
+    grouping = (labelled_column(variable) for term in plan.groups for variable in term.by)
+    return {name: () for name in grouping if name and name not in measured} | labels
 
 
 def labelled_column(expression: Expression) -> str | None:

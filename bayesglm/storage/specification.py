@@ -14,11 +14,11 @@ from bayesglm.families.binomial import Shares
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.formula.spec import KEYWORDS, Plan, Selection, Spec
 from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.observations import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior
+from bayesglm.results.cases import factors_of
 from bayesglm.results.trained import Trained
 from bayesglm.storage import groups
 from bayesglm.storage.netcdf import Arrays, Document, Variables
@@ -33,7 +33,7 @@ def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
             "built_in": type(family) in (*FAMILIES.values(), Shares),
         },
         "outcomes": model.spec.outcomes,
-        "design": _describe_design(model.spec),
+        "design": _describe_design(model),
         "terms": model.columns,
         "aliased": model.aliased,
         "priors": {"given": _describe_priors(model.priors), "resolved": model.prior_lines, "flat": model.is_flat},
@@ -102,15 +102,8 @@ def _family(saved: Document, own_family: FamilyLike | None) -> type[Family]:
     return kind
 
 
-def learned_factors(spec: Spec) -> list[Factor]:
-    """Those of a formula's fixed part and of its group terms. One that occurs in several is coded alike in all."""
-    assert isinstance(spec.predictors, FormulaPredictors)
-    designs = [spec.predictors, *(part.predictors for group in spec.groups for part in group.parts)]
-    return [factor for design in designs for factor in design.factors.values()]
-
-
-def _describe_design(spec: Spec) -> Document:
-    plan, predictors = spec.plan, spec.predictors
+def _describe_design(model: Trained) -> Document:
+    plan, predictors = model.spec.plan, model.spec.predictors
     # The trials of cbind(successes, failures) are no column, and follow from the formula.
     keywords = {keyword: role.name for keyword, role in plan.roles.items() if isinstance(role.tree, ast.Name)}
     if isinstance(predictors, MatrixPredictors):
@@ -123,14 +116,14 @@ def _describe_design(spec: Spec) -> Document:
             "constant": predictors.constant,
         }
     assert plan.formula is not None
-    factors = learned_factors(spec)
+    factors = factors_of(model)  # one that is in several terms is coded alike in all
     return {
         "formula": plan.formula.text,
         "columns": plan.header,
         "keywords": keywords,
         "levels": {factor.expression.name: factor.levels for factor in factors if factor.levels is not None},
         "bases": {factor.expression.name: factor.fields for factor in factors if factor.fields is not None},
-        "transforms": spec.state,
+        "transforms": model.spec.state,
     }
 
 
