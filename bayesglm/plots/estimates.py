@@ -1,6 +1,6 @@
 """The parameters with their uncertainty. ArviZ draws a posterior's densities, and a fit gives its Wald one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +55,7 @@ def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: 
     parts = [_parameters(chosen[chosen.roles == role], prob, exponentiate) for role in dict.fromkeys(chosen.roles)]
     if terms is None and result.groups:
         parts += _spreads(result, prob)
-        note += " The groups' sds keep the scale of the link." if exponentiate else ""
+        note += " The groups' sds and correlations are not exponentiated." if exponentiate else ""
     heights = [len(part.names) + 0.4 for part in parts]
     intervals = f"{percent(_inner(prob))} (thick) and {percent(prob)} (thin) intervals"
     reading = f"{centre_name(result, exponentiate)} with {intervals}."
@@ -143,7 +143,9 @@ def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
     trimmed = f"Far tails, with at most {share:.1%} of the draws, are left out." if share > 1e-3 else ""
     figure, axes = panels(chosen.names, f"{title} distributions", reading, trimmed, note, height=1.9)
     if isinstance(result, BaseFit):
-        _wald_densities(axes, found, degrees_of_freedom(result))
+        table = result.summary()  # which has each coefficient's own df, if they differ
+        df = table["df"].to_numpy()[chosen.positions] if "df" in table else [degrees_of_freedom(result)] * len(chosen)
+        _wald_densities(axes, found, df)
     else:
         from arviz_plots import plot_dist
 
@@ -159,8 +161,8 @@ def posterior(result: Result, terms: Any = None, prob: float = 0.95) -> Figure:
     return figure
 
 
-def _wald_densities(axes: list[Axes], found: Estimate, df: float) -> None:
-    for panel, centre, se, upper in zip(axes, found.estimate, found.se, found.upper):
+def _wald_densities(axes: list[Axes], found: Estimate, dfs: Iterable[float]) -> None:
+    for panel, centre, se, upper, df in zip(axes, found.estimate, found.se, found.upper, dfs):
         t = np.linspace(-1, 1, 201) * max(4, 1.3 * (upper - centre) / se)
         height = np.exp(-(t**2) / 2) if df == np.inf else (1 + t**2 / df) ** (-(df + 1) / 2)
         panel.plot(centre + se * t, height, color=INK)

@@ -5,10 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, show, suggestion
+from bayesglm.errors import BayesGLMError, listing, show, suggestion
 from bayesglm.plots.canvas import GREY, INK, PALE, label, left_out, panels, plain, short
 from bayesglm.plots.estimates import centre_name
 from bayesglm.results.base import Result
+from bayesglm.results.notes import SINGULAR
 from bayesglm.results.wording import percent
 
 MOST_NAMED = 60  # levels
@@ -24,7 +25,10 @@ def groups(result: Result, term: str | None = None, prob: float = 0.95) -> Figur
     if not isinstance(term, str) or term not in factors:
         raise BayesGLMError(f"term= takes a grouping factor, not {show(term)}; {suggestion(term, factors)}")
     coef, bounds = factors[term].coef, factors[term].interval(prob)
-    (count, total), names = coef.shape, coef.columns[:MOST_TERMS]
+    sd = factors[term].sd
+    alike = sd.index[sd < SINGULAR * sd.max()]
+    varying = coef.columns.drop(alike)
+    count, total, names = len(coef), len(varying), varying[:MOST_TERMS]
     is_named = count <= MOST_NAMED
     ranks = np.unique(np.linspace(0, count - 1, MOST_DRAWN).round().astype(int))
     figure, axes = panels(
@@ -33,6 +37,7 @@ def groups(result: Result, term: str | None = None, prob: float = 0.95) -> Figur
         f"{centre_name(result)} of each level's deviation from the coefficients, with {percent(prob)} intervals.",
         "" if is_named or total == 1 else "Each panel has its own order.",
         left_out(len(ranks), count, "levels", ", evenly spaced in that order"),
+        f"The sd of {listing(alike)} is estimated at zero." if len(alike) else "",
         left_out(MOST_TERMS, total, "terms"),
         height=(ROW * count + 0.7 if is_named else UNNAMED) / (1.6 if total == 1 else 1),
     )

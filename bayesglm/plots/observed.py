@@ -11,13 +11,16 @@ from bayesglm.data.rows import Block
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import left_out
 from bayesglm.results.base import Result
-from bayesglm.results.cases import Cases, cases_for, draw_response
+from bayesglm.results.cases import Cases, cases_for
+from bayesglm.results.draws import Draws
 from bayesglm.results.figures import simulated, why_no_replicates
+from bayesglm.results.fit import BaseFit
 from bayesglm.results.trained import Trained
 
 MOST_OUTCOMES = 12
 MOST_OBSERVATIONS = 30_000
 REPLICATES = 200
+FEW_ROWS = 10  # for each group effect; with fewer, its distribution is skewed enough to show in a check
 
 
 def training_cases(model: Trained, kind: str, groups: str = "fitted") -> Cases:
@@ -56,6 +59,19 @@ class Replicates:
     note: str
 
 
+def number_of_effects(model: Trained) -> int:
+    """For each outcome."""
+    return sum(group.levels * group.columns for group in model.layout.groups)
+
+
+def caveat(result: Result) -> str:
+    """Why replicates may stray from the data even under the right model, if they may."""
+    model = result.model
+    if not isinstance(result, BaseFit) or model.family.quadratic or model.nobs >= FEW_ROWS * number_of_effects(model):
+        return ""
+    return "A fit only approximates the effects of levels this small, so a slight misfit may be false; use sample()."
+
+
 def replicate(result: Result, kind: str, at: NDArray | None = None) -> Replicates:
     """Simulate the data again, with the parameters' uncertainty or else `at` one value of them.
 
@@ -79,6 +95,6 @@ def replicate(result: Result, kind: str, at: NDArray | None = None) -> Replicate
 
 
 def _simulated_at(cases: Cases, parameters: NDArray) -> NDArray:
-    points = np.broadcast_to(parameters, (REPLICATES, len(parameters)))
-    parts = cases.map(lambda coded: draw_response(cases.model, points, coded, 0)[:MOST_OUTCOMES], REPLICATES)
+    draws = Draws(cases.model, np.broadcast_to(parameters, (REPLICATES, len(parameters))))
+    parts = cases.map(lambda coded: draws.response(coded)[:MOST_OUTCOMES], REPLICATES)
     return np.concatenate(parts, axis=-1, dtype=float)

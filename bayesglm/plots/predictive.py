@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bayesglm.families import Family
 from bayesglm.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
-from bayesglm.plots.observed import REPLICATES, outcomes_shown, replicate
+from bayesglm.plots.observed import REPLICATES, caveat, outcomes_shown, replicate
 from bayesglm.results.base import Result, require_probability
 from bayesglm.results.figures import is_prior
 from bayesglm.results.wording import number, percent
@@ -40,6 +40,7 @@ def predictive(result: Result, prob: float = 0.95) -> Figure:
         f"{'Prior predictive' if is_prior(result) else 'Predictive'} check of {short(response)}",
         f"Bars: the data. Dots and lines: the mean and {percent(prob)} range of {REPLICATES} simulated data sets.",
         outside if beyond[0] > 1e-9 or beyond[1] > 0.01 else "",
+        caveat(result),
         data.note,
         omitted,
     )

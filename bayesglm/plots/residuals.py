@@ -8,9 +8,19 @@ from numpy.typing import NDArray
 from bayesglm.classical import residuals as classical
 from bayesglm.errors import BayesGLMError
 from bayesglm.plots.canvas import COLOURS, DOTS, INK, PALE, is_skewed, label, legend, panels, scatter, short
-from bayesglm.plots.observed import MOST_OUTCOMES, Replicates, bin_means, binned, of_rows, outcomes_shown, replicate
+from bayesglm.plots.observed import (
+    MOST_OUTCOMES,
+    Replicates,
+    bin_means,
+    binned,
+    caveat,
+    of_rows,
+    outcomes_shown,
+    replicate,
+)
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_prior, point_estimate, why_no_replicates
+from bayesglm.results.fit import BaseFit
 
 KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distribution functions
 
@@ -20,9 +30,7 @@ def residuals(result: Result) -> Figure:
         raise BayesGLMError("draws from the prior fit nothing, so they have no residuals; use plot('predictive')")
     model = result.model
     model.table("plot('residuals')")
-    # Estimated effects are shrunk, and have bent to their own rows, so their residuals have a trend and too little
-    # spread. Under the model, those of one draw are distributed as the true errors are.
-    drawn = result._draw_parameters(1, np.random.default_rng(0))[0] if model.spec.groups else None
+    drawn = _one_draw(result) if model.spec.groups else None
     parameters = point_estimate(result) if drawn is None else drawn
     family, response = model.family, model.spec.plan.response_name
     coef, aux = model.layout.split(parameters)
@@ -43,11 +51,12 @@ def residuals(result: Result) -> Figure:
     if drawn is not None:
         notes.append("The parameters are one random draw, since estimated group effects would give a false trend.")
     titles = [*names, "all outcomes" if family.means else ""] if data else names
-    figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, omitted, height=2.7)
+    figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, caveat(result), omitted, height=2.7)
     for panel, x, y in zip(axes, fitted, pearson[:MOST_OUTCOMES]):
         if not labelled:
             scatter(panel, x, y, DOTS, len(x))
-        _means(panel, x, y, counts, "sampling_weights" in model.spec.plan.roles)
+        valid = ~np.isnan(y)  # a draw can put a row outside the link's domain
+        _means(panel, x[valid], y[valid], counts[valid], "sampling_weights" in model.spec.plan.roles)
         if x.min() > 0 and family.bounds[0] == 0 and is_skewed(x.max(), np.quantile(x, 0.25)):
             panel.set_xscale("log")
         label(panel, "fitted probability" if labelled else "fitted value", "Pearson residual")
@@ -56,6 +65,19 @@ def residuals(result: Result) -> Figure:
         if 1 < len(names) <= 4:
             legend(axes[-1], axes[-1].lines[1:], names)
     return figure
+
+
+def _one_draw(result: Result) -> NDArray:
+    """Parameters whose residuals are distributed, under the model, as the true errors are.
+
+    Estimated group effects are shrunk and have bent to their own rows, so theirs have a trend and too little spread.
+    """
+    rng, layout = np.random.default_rng(0), result.model.layout
+    if not isinstance(result, BaseFit):
+        return result._draws(1, rng).points[0]
+    (step,) = result._root.apply(rng.standard_normal((1, result._root.size)))
+    # A dispersion stays at its estimate, since near a boundary the error of its logarithm has no bound.
+    return point_estimate(result) + np.where(layout.logged & ~layout.located, 0, np.nan_to_num(step))
 
 
 def _means(axes: Axes, fitted: NDArray, residual: NDArray, counts: NDArray, surveyed: bool) -> None:

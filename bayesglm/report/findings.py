@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesglm.errors import listing
-from bayesglm.plots.observed import Replicates, replicate
+from bayesglm.plots.observed import Replicates, caveat, number_of_effects, replicate
 from bayesglm.results.base import Result
 from bayesglm.results.figures import has_robust_errors, point_estimate, why_no_replicates
 from bayesglm.results.fit import BaseFit
@@ -116,7 +116,8 @@ def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
     if not noted:  # the result's own notes are about the scatter too
         yield from _scatter(result, data)
     if family.discrete:
-        yield _zeros(data)
+        found, doubt = _zeros(data), caveat(result)
+        yield Finding("note", f"{found.text} {doubt}") if doubt and found.grade == "poor" else found
 
 
 def _standardized_squares(data: Replicates) -> np.ndarray:
@@ -137,8 +138,7 @@ def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
     ratio = observed / np.median(simulated)
     # The fit has bent towards the data, whose scatter is therefore expected to fall short of a replicate's.
     # A group effect counts as a whole coefficient, which is the most that it can be worth.
-    effects = sum(group.levels * group.columns for group in model.layout.groups)
-    leverage = min((len(model.columns) + effects) / model.nobs, 1)
+    leverage = min((len(model.columns) + number_of_effects(model)) / model.nobs, 1)
     too_little = observed < (1 - leverage) / (1 + leverage) * min(*simulated, np.median(simulated) / MATERIAL)
     if not (too_little or (observed > max(simulated) and ratio > MATERIAL)):
         yield Finding("good", "The data scatters about the fitted values as much as data simulated from the model.")
