@@ -11,6 +11,7 @@ nav:
   - Models:
       - formulas.md
       - families.md
+      - groups.md
       - priors.md
       - sampling.md
       - large-data.md
