@@ -183,6 +183,7 @@ class Result(ABC):
         cases = cases_for(model, new, given, "predict()", groups=groups)
         if scale == "response":
             cases.require_mean()
+            cases.report_wild_average(points)
         if scale == "link" or family.quadratic:
             points = points.mean(0, keepdims=True)
         labels = family.predictors if scale == "link" else family.means
@@ -262,7 +263,7 @@ class Result(ABC):
             drawn = np.sort(np.ascontiguousarray(self._draw_observations(draws, coded).swapaxes(1, 2), float))
             return np.where(np.isnan(drawn[..., -1]), np.nan, np.moveaxis(drawn[..., [tail - 1, -tail]], -1, 0))
 
-        return cases.map(bounds, len(draws))
+        return cases.map(bounds, draws.cost)
 
     def _draw_observations(self, draws: Draws, coded: Coded, seed: int = 0) -> NDArray:
         return draws.response(coded, seed)
@@ -316,7 +317,7 @@ class Result(ABC):
         labels = family.means if family.response == "columns" else ()
         require_room(draws, cases, labels)
         drawn = self._draws(draws, rng)
-        parts = cases.map(partial(self._draw_observations, drawn, seed=int(rng.integers(2**62))), draws)
+        parts = cases.map(partial(self._draw_observations, drawn, seed=int(rng.integers(2**62))), drawn.cost)
         values = cases.in_place(parts, (len(labels) or 1, draws), self._without_uncertainty)
         is_label = family.response == "labels" and family.means
         return as_draws(model, labels_of(family, values) if is_label else values, labels, cases.index)
@@ -373,6 +374,7 @@ class Result(ABC):
         require_probability(prob)
         cases = cases_for(self.model, data, {"offset": offset, "exposure": exposure}, "effects()", groups=groups)
         cases.require_mean()
+        cases.report_wild_average(self._centre)
         if not len(cases.table):
             raise BayesGLMError("effects() has no complete row to average over")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
 from bayesglm.data.columns import Column
@@ -32,6 +32,7 @@ from bayesglm.threads import in_parallel
 CELLS = 500_000  # draws × rows × outcomes at a time
 DESIGN_BYTES = 16 * CELLS  # of the rows that are coded at a time
 MOST_CODED_ROWS = 1 << 16
+WILD_SHARE, WILD_DRAWS, WILD_ROWS = 0.05, 100, 100  # one draw's share of a mean; the least draws and most rows to tell
 GIVEN_TRIALS = "\0trials"  # a name that no column of the user's has
 
 T = TypeVar("T")
@@ -90,6 +91,22 @@ class Cases:
     def require_mean(self) -> None:
         if self.groups == "average" and self.spec.groups and (why := why_no_average(self.model.family)):
             raise BayesGLMError(why)
+
+    def report_wild_average(self, points: NDArray) -> None:
+        """Under the log link an average has the factor exp(sd² / 2), whose posterior mean can rest on a few draws."""
+        if self.model.family.link.name != "log" or len(points) < WILD_DRAWS or not self.is_new.any():
+            return
+        new, layout = np.flatnonzero(self.is_new), self.model.layout
+
+        def largest_share(coded: Coded) -> float:
+            variances = new_covariance(layout, points, coded.groups)
+            return 0.0 if variances is None else special.softmax(variances[0, 0] / 2, axis=0).max()
+
+        if max(self.take(new[:: len(new) // WILD_ROWS + 1]).map(largest_share, len(points))) > WILD_SHARE:
+            warn(
+                "the mean over new levels rests on a few draws with a large sd, so it is unreliable; take the median "
+                "of predict_draws(groups='average'), or give the sd a tighter prior"
+            )
 
     def map(self, function: Callable[[Coded], T], points: int = 1) -> list[T]:
         """`function` on runs of rows short enough to be evaluated at that many parameter values."""

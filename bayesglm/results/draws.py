@@ -25,6 +25,11 @@ class Draws:
     def __len__(self) -> int:
         return len(self.points)
 
+    @property
+    def cost(self) -> int:
+        """The cells that a row takes for each outcome."""
+        return len(self)
+
     def _known(self, coded: Coded, seed: int) -> NDArray | None:
         """What the levels that training had add to η, if the points do not hold their effects."""
         return None
@@ -59,11 +64,17 @@ class GroupedFitDraws(Draws):
         points = centre[:, leading] + np.where(layout.logged[leading], np.arcsinh(steps), steps)
         for shape in layout.groups:
             (estimate,), step = layout.read(shape.root, centre), layout.read(shape.root, steps)
-            # Λ (I + E + Eᵀ) Λᵀ is the first-order change of Λ Λᵀ under the step Λ E, whatever the columns' units.
-            relative = np.linalg.pinv(estimate) @ step
-            drawn = estimate @ symmetric_root(np.eye(len(estimate)) + relative + relative.swapaxes(1, 2))
+            covariances = estimate @ estimate.T + step @ estimate.T + estimate @ step.swapaxes(1, 2)
+            # In these units, making the draws positive semidefinite disturbs all terms alike.
+            units = np.sqrt(abs(np.diagonal(covariances, axis1=1, axis2=2)).mean(0))[:, None]
+            units = np.where(units > 0, units, 1.0)
+            drawn = units * symmetric_root(covariances / units / units.T)
             points[:, layout.slices[shape.root]] = drawn.reshape(count, -1)
         return cls(model, points, centre=centre, root=root, normals=normals)
+
+    @property
+    def cost(self) -> int:
+        return max(self.normals.shape)
 
     def _known(self, coded: Coded, seed: int) -> NDArray:
         layout, errors = self.model.layout, []

@@ -60,5 +60,5 @@ def why_no_replicates(result: Result) -> str:
 def simulated(result: Result, cases: Cases, draws: int, most: int, rng: np.random.Generator) -> NDArray:
     """Responses for the rows (outcomes, draws, rows), for `most` outcomes."""
     drawn = result._draws(draws, rng)
-    parts = cases.map(lambda coded: result._draw_observations(drawn, coded)[:most].astype(float), draws)
+    parts = cases.map(lambda coded: result._draw_observations(drawn, coded)[:most].astype(float), drawn.cost)
     return np.concatenate(parts, axis=-1)

@@ -183,8 +183,8 @@ class FittedGroup(GroupEffects):
         of_variance, critical = np.diagonal(of_cov, axis1=1, axis2=2), special.ndtri((1 + prob) / 2)
         error = np.linalg.norm(of_variance, axis=0)
         lower, upper = np.sqrt(_variance_bounds(sd**2, error, self._shape.levels, prob))
-        # At zero, where Σ has no slope, the log-likelihood falls as a normal density in Λ does.
-        upper = np.where(sd > 0, upper, critical * np.linalg.norm(of_root, axis=(0, 2)))
+        # Σ has no slope in an entry of Λ that is zero, along which the log-likelihood falls as a normal density does.
+        upper = np.hypot(upper, critical * np.linalg.norm(of_root * (root == 0), axis=(0, 2)))
         sds = sd, np.where(upper > 0, error / (2 * sd), 0.0), lower, upper
         r, of_log_sd = self._correlations[0, i, j], of_variance / (2 * sd**2)
         se = np.linalg.norm(of_cov[:, i, j] / (sd[i] * sd[j]) - r * (of_log_sd[:, i] + of_log_sd[:, j]), axis=0)

@@ -257,7 +257,7 @@ class WaldResult(Result):
         """A class's probability is far from linear over a new level's spread, so there its ends come from draws."""
         bounds, new = np.concatenate(found, axis=-1), np.flatnonzero(cases.is_new)
         draws = self._draws(OBSERVATION_DRAWS, np.random.default_rng(0))
-        parts = cases.take(new).map(lambda coded: equal_tails(draws.mean(coded).swapaxes(0, 1), prob), len(draws))
+        parts = cases.take(new).map(lambda coded: equal_tails(draws.mean(coded).swapaxes(0, 1), prob), draws.cost)
         bounds[..., new] = np.concatenate(parts, axis=-1)
         return [bounds]
 

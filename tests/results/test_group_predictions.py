@@ -245,6 +245,15 @@ def test_draws_of_a_new_level_follow_its_label_and_the_seed():
     np.testing.assert_allclose(posterior.predict_draws(new, groups="average")[:, 0], average, 1e-5)
 
 
+def test_a_mean_that_rests_on_a_few_draws_is_reported():
+    rng, g = np.random.default_rng(0), np.arange(3).repeat(10)
+    data = {"g": g, "y": rng.poisson(np.array([1, 8, 60])[g])}
+    posterior = bg.GLM("y ~ 1 + (1 | g)", data, "poisson").sample(250, seed=1)
+    with pytest.warns(bg.BayesGLMWarning, match="rests on a few draws"):
+        posterior.predict(groups="average")
+    np.testing.assert_allclose(posterior.predict()[10::10], data["y"].reshape(3, 10).mean(1)[1:], 0.05)
+
+
 def test_keyed_normals_are_independent():
     drawn = keyed_normals(np.random.default_rng(0), (2000,), pd.util.hash_array(np.arange(50)))
     assert stats.kstest(drawn.ravel(), "norm").pvalue > 0.001
