@@ -13,6 +13,8 @@ from scipy import special, stats
 import bayesglm as bg
 from bayesglm.results.integrated import level_log_likelihoods
 
+# Whether one outlying row passes the limit on Pareto k depends on the draws, which differ between machines.
+pytestmark = pytest.mark.filterwarnings("ignore:LOO is unreliable for [12] of")
 DATA = grouped.with_groups("normal")
 
 
