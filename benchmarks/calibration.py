@@ -1,4 +1,4 @@
-"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [FAMILY ...] [groups]
+"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [FAMILY ... | groups]
 
 Draw parameters from the prior and data from the parameters. If `sample()` draws from the posterior, the rank of the
 true value among its draws is uniform. Parameters and data come from NumPy and SciPy, never from bayesglm.
@@ -227,7 +227,7 @@ def print_header(*columns: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=[*FAMILIES, "groups"], help='"groups" is for group effects')
+    parser.add_argument("families", nargs="*", default=list(FAMILIES), help='or "groups", for group effects')
     parser.add_argument("--runs", type=int, default=200, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--prior-shift", type=float, default=0.0, help="misstate the slope's prior by this many sds")

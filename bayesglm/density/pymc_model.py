@@ -24,6 +24,7 @@ from bayesglm.priors.distributions import Fixed, Flat, Prior
 from bayesglm.priors.joint import JointPrior
 
 SAFE_JITTER = 20.0  # how far PyMC's random start may move η before its densities underflow
+RESERVED_ENDINGS = ("__", ":")  # PyMC takes such a name for a transformed value's, or for a nested model's
 START_SD = 0.5  # units of η
 
 
@@ -42,7 +43,8 @@ def translate(data: Observations, prior: JointPrior, aliased: NDArray, start: ND
     }
     if family.predictors:
         coords["outcome"] = coordinate(family.predictors)
-    traced, room = group_names([group.name for group in layout.groups]), _room(layout, block, start)
+    factors = [f"{name}_factor" if name.endswith(RESERVED_ENDINGS) else name for name, *_ in layout.groups]
+    traced, room = group_names(factors), _room(layout, block, start)
     reserved = {name for own in traced for name in own}
     with pm.Model(coords=coords) as model:
         translation = Translation(model, layout, prior, kept, _initial_coordinates(layout, prior, start), reserved)
@@ -106,9 +108,10 @@ def _observe(data: Observations, prior: JointPrior, block: Block, eta: TensorVar
     if observed.ndim > 1:
         model.add_coord("response", coordinate(family.outcomes))
         dims.append("response")
-    # A slash would nest the trace's groups, and PyMC reserves double colons and trailing double underscores.
+    # A slash would nest the trace's groups, and PyMC reserves double colons.
     name = data.spec.plan.response_name.replace("/", "_over_").replace("::", "_")
-    taken = name in model.named_vars or name in model.coords or name in ("chain", "draw") or name.endswith("__")
+    taken = name in model.named_vars or name in model.coords or name in ("chain", "draw")
+    taken = taken or name.endswith(RESERVED_ENDINGS)
     observed = observed.astype(np.int64) if family.discrete else observed
     family.likelihood(pm, f"{name}_observed" if taken else name, eta, aux, block.sizes, observed=observed, dims=dims)
 

@@ -17,6 +17,7 @@ from bayesglm.priors.draws import draw_prior
 from bayesglm.priors.joint import JointPrior
 from bayesglm.sampling import nuts
 from bayesglm.sampling.diagnostics import Diagnostics, Draws
+from bayesglm.sampling.margins import margins
 
 ATTEMPTS, BATCH = 2000, 1000  # of draws from a truncated prior
 BATCH_VALUES = 2_000_000
@@ -57,9 +58,5 @@ def sample_prior(
 def _inside(layout: Layout, points: NDArray, block: Block) -> NDArray:
     inside = np.ones(len(points), bool)
     for start in range(0, len(block), PIECE):
-        piece, candidates = block.take(slice(start, start + PIECE)), points[inside]
-        eta = piece.eta(candidates[:, layout.coef])
-        for group, membership in zip(layout.groups, piece.groups):
-            eta = eta + membership.shift(layout.read(group.effects, candidates))[:, 0]
-        inside[inside] = (layout.family.margin(eta) > 0).all(1)
+        inside[inside] = (margins(layout, block.take(slice(start, start + PIECE)), points[inside]) > 0).all(1)
     return inside

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import ROOT_LIMIT, Problem
 from bayesglm.sampling import probes
 from bayesglm.sampling.grouped_engine import GroupedEngine
-from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
+from bayesglm.sampling.margins import margins
+from bayesglm.sampling.nuts import NEAR_BOUNDARY, Chains, Scheme
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import cores
 
@@ -72,6 +74,8 @@ def _approximate(data: Observations, problem: Problem) -> _Approximation:
     if data.spec.groups:
         if Layout.of(data.family, data.spec).size ** 2 > ROOT_LIMIT:
             raise too_large
+        if data.family.bounded:  # the data's own mode may lie on the boundary
+            data = replace(data, rows=data.rows.transform(lambda own: replace(own, y=problem.family.interior(own.y))))
         native = GroupedEngine(prepare_groups(data, problem))
         return _Approximation(native.rescaling.parameters, native.size, native.noise)
     mode = find_mode(problem, sampling=True)
@@ -127,5 +131,6 @@ class PyMCEngine:
         if divergence is None:
             return False
         ends = filter(None, [divergence.divergence_point_source, divergence.divergence_point_dest])
-        points = np.vstack([self.translation.parameters(end, 1) for end in ends])
-        return near_boundary(self.translation.layout, self.data.rows, self.centre, points)
+        points = np.vstack([self.centre, *(self.translation.parameters(end, 1) for end in ends)])
+        found = self.data.rows.map(lambda block: margins(self.translation.layout, block, points))
+        return any((own[1:] / own[0]).min() < NEAR_BOUNDARY for own in found)

@@ -230,7 +230,7 @@ def test_prior_predictive_draws():
     assert prior["sigma"].min() > 0
 
 
-@pytest.mark.parametrize("name", ["coef", "sigma", "row", "draw", "mg/l", "a::b", "dose mg", "y__", "größe"])
+@pytest.mark.parametrize("name", ["coef", "sigma", "row", "draw", "mg/l", "a::b", "dose mg", "y__", "y:", "größe"])
 def test_odd_column_names(name):
     data = samples.small_table().rename(columns={"z": name, "x": "x/t"})
     model = bg.GLM(f"`{name}` ~ `x/t`", data)

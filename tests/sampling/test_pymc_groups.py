@@ -13,6 +13,8 @@ from bayesglm.density.pymc_model import translate
 from bayesglm.marginal.problem import prepare_groups
 from bayesglm.priors import LKJ, Cauchy, Exponential, Fixed, Flat, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
 from bayesglm.sampling.kernel.kernel import Kernel
+from bayesglm.sampling.nuts import ORDINARY
+from bayesglm.sampling.pymc_engine import PyMCEngine
 from bayesglm.sampling.rescaling import Rescaling
 
 INTERPRETED = Mode(linker="py", optimizer=None)
@@ -89,8 +91,8 @@ def assert_same_density(family, link=None, **options):
     def expected(u):
         return evaluate(free(u)) + log_volume(free, u)
 
-    reach = 0.15 if glm.family.bounded else 0.5  # further out, a bounded link has no density
-    u, other, direction = reach * np.random.default_rng(1).standard_normal((3, rescaling.size))
+    direction, *points = 0.5 * np.random.default_rng(1).standard_normal((30, rescaling.size))
+    u, other, *_ = (u for u in points if not glm.family.bounded or np.isfinite(rescaling.target(u)[0]))
     (value, gradient), high, low = rescaling.target(u), expected(u + 3e-4 * direction), expected(u - 3e-4 * direction)
     # The kernel holds the design in single precision.
     assert value - rescaling.target(other)[0] == pytest.approx((high + low) / 2 - expected(other), abs=3e-5)
@@ -147,6 +149,18 @@ def test_both_engines_give_one_posterior():
         mean, sd = native[name].mean(("chain", "draw")), native[name].std(("chain", "draw"))
         assert (abs(other[name].mean(("chain", "draw")) - mean) < 0.3 * sd + 1e-12).all()
         np.testing.assert_allclose(other[name].std(("chain", "draw")), sd, rtol=0.25, atol=1e-12)
+
+
+def test_the_pymc_engine_keeps_the_effects_inside_a_boundary():
+    """Given sd = 1 and a mean known to be 1, the rate of a level with no counts is a truncated normal."""
+    data = {"g": [0, 0, 1, 1], "y": [0, 0, 2, 3]}
+    model = bg.GLM("y ~ (1 | g)", data, "poisson", "identity", {"Intercept": Normal(1, 1e-3), "sd_g": Fixed(1)})
+    engine = PyMCEngine(model._data, model._problem)
+    parameters, statistics = engine.run(ORDINARY, chains=1, draws=500, seed=1)
+    assert statistics["diverging"].sum() > 100
+    np.testing.assert_array_equal(statistics["at_boundary"], statistics["diverging"])
+    rates = 1 + engine.translation.layout.read("coef_g", parameters)[..., 0, 0, 0]
+    assert rates.mean() == pytest.approx(stats.truncnorm.mean(1, np.inf, -1), abs=0.2)
 
 
 def test_the_default_prior_is_on_centred_columns_and_the_variables_are_on_raw_ones():
@@ -242,3 +256,10 @@ def test_odd_names_are_those_of_a_trace(response, first, second):
     for name, variable in ours.data_vars.items():
         assert theirs[name].dims == variable.dims
         assert all(list(theirs[dim].to_numpy()) == list(variable[dim].to_numpy()) for dim in variable.dims)
+
+
+@pytest.mark.parametrize("name", ["site:", "site__"])
+def test_a_factors_name_may_end_as_no_variables_can(name):
+    model = bg.GLM(f"y ~ (x | `{name}`)", table().rename(columns={"h": name}), priors="weak").to_pymc()
+    prior = pm.sample_prior_predictive(2, model=model, random_seed=1).prior
+    assert prior[f"coef_{name}_factor"].shape == (1, 2, 4, 2)
