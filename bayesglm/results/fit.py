@@ -21,7 +21,7 @@ from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
 from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
-from bayesglm.results.notes import boundaries, may_be_overdispersed, overdispersion
+from bayesglm.results.notes import boundaries, few_levels, may_be_overdispersed, overdispersion
 from bayesglm.results.population import variables_of
 from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
@@ -384,7 +384,8 @@ class BaseFit(WaldResult):
         # Robust errors, and those scaled by Pearson's dispersion, allow for the scatter already.
         if not notes and uncertainty.kind == "model" and uncertainty.df == np.inf and may_be_overdispersed(model):
             notes = overdispersion(model, self._parameters, self._figure("pearson"))
-        return [*notes, *boundaries(model, self._parameters)]
+        notes += boundaries(model, self._parameters)
+        return notes + few_levels(model) if uncertainty.covariance_slopes is None else notes
 
     @property
     def _warnings(self) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.uncertainty import holds_aux, residual_df
+from bayesglm.classical.uncertainty import held_parameters, holds_aux, residual_df
 from bayesglm.errors import listing, show
 from bayesglm.model.model import Model
 from bayesglm.priors.groups import term_names
@@ -13,6 +13,7 @@ MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too 
 MATERIAL_TAILS = 1.5  # higher, as skewed responses make Pearson's statistic vary more than χ² does
 LEVEL = 0.01  # of the χ² test, which keeps the chance scatter of small data from being noted
 SINGULAR = 1e-12  # a singular value of Λ with unit rows that is zero but for rounding
+FEW_LEVELS = 20  # with two halves of this many levels, a 5% z test of their difference rejects about 8% of the time
 
 
 def may_be_overdispersed(model: Model) -> bool:
@@ -61,7 +62,7 @@ def boundaries(model: Model, parameters: NDArray) -> list[str]:
         if (zero := sds <= SINGULAR * sds.max()).any():
             notes.append(
                 f"the sd of {listing(terms[zero])} in {name} is estimated at zero, since the levels differ no more "
-                "than chance would make them; sample() shows how large it may be"
+                "than chance would make them, so its effects are zero too; sample() shows how large they may be"
             )
         if np.linalg.matrix_rank(root[~zero] / sds[~zero, None], SINGULAR) < (~zero).sum():
             found = "have a correlation of ±1" if (~zero).sum() == 2 else "have a singular correlation matrix"
@@ -70,3 +71,15 @@ def boundaries(model: Model, parameters: NDArray) -> list[str]:
                 "(x || g) leaves correlations out, and sample() averages over them"
             )
     return notes
+
+
+def few_levels(model: Model) -> list[str]:
+    """A note for a fit whose z intervals take as known an sd that rests on few levels."""
+    held = held_parameters(model)
+    few = [group.name for group in model.layout.groups if group.levels < FEW_LEVELS and f"sd_{group.name}" not in held]
+    if not few:
+        return []
+    return [
+        f"with under {FEW_LEVELS} levels of {listing(few)}, the intervals of what varies only between levels are too "
+        "short, since they take the sds as known; sample() allows for their uncertainty"
+    ]

@@ -144,6 +144,7 @@ def test_likelihood_ratios_use_the_same_nodes_for_both_models(nodes, name):
     assert_allclose(fit.anova()[["statistic", "p_value"]].T, [changes, stats.chi2.sf(changes, [1, 2])], atol=1e-3)
     assert name in str(fit)
     assert "df" not in fit.summary()
+    assert "under 20 levels of 'g'" in fit.notes[0]
     found = bg.compare({"large": fit, "small": binary("f + (1 | g)", quadrature=1)})
     assert_allclose(found.loc[["large", "small"], "loglik"], BINARY[nodes][:2], atol=1e-3)
     assert found.loc["large", "statistic"] == pytest.approx(changes[0], abs=1e-3)
