@@ -49,7 +49,12 @@ def effects_given(problem: GroupedProblem, integrator: Linear | Laplace, common:
         raise not_converged(problem)
     at, effects = conditional.at, conditional.effects(peak.parameters)
     own, crosses = problem.reduce(lambda block: at.cross(effects, block))
-    cross = np.concatenate([np.einsum("ka,kcj->jac", roots[f], crosses[f]).reshape(-1, layout.size) for f in roots])
+    cross = np.concatenate(
+        [
+            np.einsum("ka,kcj->cja", roots[f], crosses[f]).reshape(layout.size, places.size).T
+            for f, places in pattern.positions.items()
+        ]
+    )
     response = -peak.factor.solve(cross)
     return Effects(peak.parameters, peak.factor, response, own + cross.T @ response)
 
