@@ -101,6 +101,12 @@ def test_posteriors(formula, family, data, tmp_path):
         assert whole.check("sd", draws=10).equals(posterior.check("sd", draws=10))
 
 
+def test_draws_from_the_prior(data, tmp_path):
+    prior = bg.GLM("k ~ x + (x | g)", data, "poisson", priors="weak").sample_prior(50, seed=1)
+    loaded = reloaded(prior, tmp_path)
+    assert loaded.trace.prior.identical(prior.trace.prior) and loaded.diagnostics == prior.diagnostics
+
+
 def test_other_readers_see_the_effects_which_are_stored_once(data, tmp_path):
     with warnings.catch_warnings(action="ignore", category=bg.ConvergenceWarning):
         posterior = bg.GLM("y ~ x + (x | g)", data).sample(100, chains=2, seed=1)
