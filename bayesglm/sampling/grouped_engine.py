@@ -9,6 +9,8 @@ from bayesglm.sampling.native_engine import NativeEngine
 from bayesglm.sampling.nuts import NEAR_BOUNDARY, Scheme
 from bayesglm.sampling.rescaling import Rescaling
 
+TARGET_ACCEPT = 0.9  # a level with no events has a wall on one side, at which longer steps diverge
+
 
 class GroupedEngine(NativeEngine):
     def __init__(self, problem: GroupedProblem) -> None:
@@ -18,10 +20,11 @@ class GroupedEngine(NativeEngine):
         self.top, self.noise = self.target(np.zeros(self.size))[0], self.rescaling.require_precision()
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
+        ordinary = ordinary._replace(target_accept=TARGET_ACCEPT)
         if self.size < short_trees.MANY_EFFECTS:
             return ordinary
         with np.errstate(all="ignore"):
-            drop = self.top - self._values(np.vstack(self.rescaling.tail_probes())).max()
+            drop = np.concatenate(self.rescaling.tail_drops()).min()
         return short_trees.choose(self, short_trees.AMONG_EFFECTS, drop, rng) or ordinary
 
     def _parameters(self, u: NDArray) -> NDArray:

@@ -50,7 +50,7 @@ def approximate_grouped(problem: GroupedProblem, draws: int, rng: np.random.Gene
         target, u = rescaling.target, _proposals(problem.plain, rescaling.size, draws, rng)
         top = target(np.zeros(rescaling.size))[0]
         values = np.concatenate(list(in_parallel(target.values, np.array_split(u, cores()), blas=False)))
-        drops = [top - target.values(points) for points in rescaling.tail_probes()]
+        drops = rescaling.tail_drops()
     kept, diagnostics = _correct(u, np.where(np.isfinite(values), values - top, -np.inf), drops, draws, rng)
     return Draws(rescaling.parameters(kept)[None], {}, diagnostics)
 

@@ -96,7 +96,7 @@ def test_five_groups_of_which_two_are_all_zeros():
 
 
 def test_steps_past_a_boundary_are_counted_apart():
-    data = {"y": [0, 0, 0, 1, 0, 2, 3, 1, 2, 4, 2, 5], "g": np.arange(4).repeat(3)}
+    data = {"y": [0, 0, 0, 1, 0, 2, 3, 1, 2, 4, 2, 5], "g": np.arange(4).repeat(3)}  # the first level's mode is on it
     found = bg.GLM("y ~ (1 | g)", data, "poisson", "identity", {"sd_g": HalfNormal(1)}).sample(seed=1).diagnostics
     assert found.boundary_hits > 0 == found.divergences
 

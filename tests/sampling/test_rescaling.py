@@ -10,6 +10,7 @@ from bayesglm.marginal.problem import prepare_groups
 from bayesglm.priors import LKJ, Fixed, Gamma, HalfCauchy, HalfNormal, Normal, StudentT
 from bayesglm.sampling import rescaling
 from bayesglm.sampling.kernel.kernel import Callback
+from bayesglm.sampling.rescaling import rows
 
 STEP = 1e-3
 
@@ -104,7 +105,7 @@ def test_equal_rows_are_merged_within_their_levels():
 
 
 def test_a_family_that_cannot_be_traced(monkeypatch):
-    monkeypatch.setattr(rescaling, "row_loop", lambda *_: None)
+    monkeypatch.setattr(rows, "row_loop", lambda *_: None)
     priors = {"sd_k": HalfNormal(1), "x": Normal(0, 0.1)}
     model = samples.model("negative_binomial", data=table("negative_binomial"), terms="x + (x | k)", priors=priors)
     coordinates = assert_exact(model, [stats.halfnorm()], coef_prior=lambda coef: -50 * coef[0, 1] ** 2)
@@ -112,9 +113,13 @@ def test_a_family_that_cannot_be_traced(monkeypatch):
     assert model.sample(300, chains=2, seed=1).diagnostics.problems == []
 
 
-@pytest.mark.parametrize("terms", ["(1 | i) + (1 | j) + (1 | k) + (1 | d)", "(x | i) + (x | d)"])
-def test_a_linear_model_is_nearly_standard_normal_given_its_variances(terms):
-    data = table("normal").assign(y=lambda data: data["y"] + 5 * np.sin(data["i"]) + 9 * np.cos(data["d"]))
+@pytest.mark.parametrize("fill", [0, 100_000])
+@pytest.mark.parametrize("terms", ["(1 | i) + (1 | j) + (1 | k) + (1 | d)", "(x | i) + (x | d)", "(1 | i) + (1 | k)"])
+def test_a_linear_model_is_nearly_standard_normal_given_its_variances(terms, fill, monkeypatch):
+    monkeypatch.setattr(rescaling, "FREE_FILL", fill)
+    data = table("normal").assign(
+        y=lambda data: data["y"] + 5 * np.sin(data["i"]) + 9 * np.cos(data["d"]) + 4 * np.cos(data["k"])
+    )
     coordinates = rescale(bg.GLM(f"y ~ x + {terms}", data))
     noise = slice(coordinates.thetas, None)
     slopes = np.array([coordinates.target(u)[1][noise] for u in np.eye(coordinates.size)[noise]])

@@ -64,7 +64,7 @@ class Native:
     def record_address(self) -> int:
         return self.struct.address
 
-    def changed(self, **fields: float) -> "Native":
+    def changed(self, **fields: object) -> "Native":
         return Native(self.address, self.record._replace(**fields), self.size, self._needed)
 
     def __call__(self, u: NDArray) -> tuple[float, NDArray]:

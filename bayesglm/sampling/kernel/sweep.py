@@ -2,7 +2,7 @@
 
     u ──warp──▶ z ──linear map──▶ aux ──▶ τ ─────┐
                              ├──▶ φ ──▶ each Λ ──┼──stages──▶ w ──▶ the density of the rows and the common priors
-                             └──▶ noise ─────────┘
+                             └──stretch──▶ noise ┘
 
 τ is the rows' precision relative to the centre's, and w holds the changes from the centre. In a stage, each level has
 the data's precision D, and a pull t that is linear in what earlier stages put into w. Its effects are Λ v, where
@@ -21,7 +21,17 @@ from llvmlite import ir
 from numba import float64, int64
 from numba.extending import intrinsic
 
-from bayesglm.sampling.kernel.driver import TINY_SLOPE, Doubles, Indices, Integers, after, call, pointer_to, step
+from bayesglm.sampling.kernel.driver import (
+    NOTHING,
+    TINY_SLOPE,
+    Doubles,
+    Indices,
+    Integers,
+    after,
+    call,
+    pointer_to,
+    step,
+)
 
 KEPT_MATRICES, KEPT_VECTORS = 3, 4  # for each level, from the way forwards; see `Kept`
 SPARE_MATRICES = 6
@@ -80,9 +90,19 @@ class Warp(NamedTuple):
     skews: Doubles
 
 
+class Stretch(NamedTuple):
+    """The symmetric matrix I + Σ excess · q qᵀ, for a few orthonormal directions q of the noise."""
+
+    rank: int = 0
+    size: int = 0
+    directions: Doubles = NOTHING
+    excess: Doubles = NOTHING
+
+
 class Sweep(NamedTuple):
     warp: Warp
     linear_map: Sparse  # from z to w, the cells and the noise
+    stretch: Stretch
     variances: Variances
     dispersion: Dispersion
     stage_count: int
@@ -120,6 +140,17 @@ def apply_transposed(matrix: Sparse, x: Doubles, out: Doubles) -> None:
         value = x[i]
         for entry in range(matrix.starts[i], matrix.starts[i + 1]):
             out[matrix.indices[entry]] += matrix.entries[entry] * value
+
+
+@step
+def apply_stretch(stretch: Stretch, x: Doubles) -> None:
+    for i in range(stretch.rank):
+        direction, along = after(stretch.directions, i * stretch.size), 0.0
+        for j in range(stretch.size):
+            along += direction[j] * x[j]
+        along *= stretch.excess[i]
+        for j in range(stretch.size):
+            x[j] += along * direction[j]
 
 
 class Batch(NamedTuple):
@@ -375,6 +406,7 @@ def forward(sweep: Sweep, work: Workspace) -> tuple[float, float, float]:
         variance += dispersion.shares[i] * math.expm1(-dispersion.power * work.x[dispersion.first + i])
     log_jacobian, log_prior = 0.0, roots_forward(sweep.variances, cells, work)
     noise, memory = after(cells, sweep.variances.cells), work.kept
+    apply_stretch(sweep.stretch, noise)
     for s in range(sweep.stage_count):
         stage = sweep.stages[s]
         own_jacobian, own_prior = stage_forward(stage, 1 / variance, noise, kept_by(stage, memory), work)
@@ -391,6 +423,7 @@ def backward(sweep: Sweep, tau: float, gradient: Doubles, work: Workspace) -> No
         stage = sweep.stages[s]
         memory = after(memory, -kept_size(stage))
         on_tau += stage_backward(stage, tau, dnoise, kept_by(stage, memory), work)
+    apply_stretch(sweep.stretch, dnoise)
     roots_backward(sweep.variances, after(work.x, sweep.inner_size), dcells, work)
     for i in range(dispersion.size):
         ratio = math.exp(-dispersion.power * work.x[dispersion.first + i])
