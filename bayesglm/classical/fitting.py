@@ -60,5 +60,7 @@ def fit_plain(data: Observations, problem: Problem, kind: str, cluster: object) 
 def fit_grouped(data: Observations, problem: Problem, reml: bool, quadrature: int | None) -> Fitted:
     found = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature))
     slopes = None if problem.prior.fixed_aux else found.covariance_slopes  # a known sigma gives z, as in metafor
-    uncertainty = Uncertainty(found.root, "model", np.inf, covariance_slopes=slopes)
+    uncertainty = Uncertainty(
+        found.root, "model", np.inf, covariance_slopes=slopes, conditional_sds=found.conditional_sds
+    )
     return Fitted(found.parameters, uncertainty, found.limit, found.integration)

@@ -31,6 +31,7 @@ class Uncertainty:
     clusters: int = 0
     unseen: Root | None = None  # of the covariance that a sandwich misses, as the model has it
     covariance_slopes: NDArray | None = None  # of a linear model with group effects; see `GroupedEstimate`
+    conditional_sds: NDArray | None = None  # of group effects; see there too
 
     @property
     def why_unseen(self) -> str:

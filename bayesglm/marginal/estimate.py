@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from bayesglm.linalg.matrices import dense
 from bayesglm.linalg.root import Root
 from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
+from bayesglm.marginal.covariance import conditional_sds, covariance_root
 from bayesglm.marginal.determination import require_bounded, undetermined
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.linear import Linear
-from bayesglm.marginal.mode import Effects
 from bayesglm.marginal.objective import Marginal
-from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
 from bayesglm.threads import single_threaded_blas
@@ -39,7 +37,8 @@ class Integration(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class GroupedEstimate:
     parameters: NDArray  # in the result's layout, with each effect at its conditional mode
-    root: Root  # of their covariance; an effect's includes what the coefficients' uncertainty adds
+    root: Root  # of their covariance
+    conditional_sds: NDArray  # of the effects, in the same layout, given all the other parameters
     integration: Integration
     limit: str  # why `aux` is infinite, if it is
     # For Satterthwaite's degrees of freedom: the change in the coefficients' covariance for one standard error along
@@ -126,32 +125,12 @@ def _result(
         directions = np.hstack([own, directions])
     b = {f: roots[f] @ v for f, v in problem.pattern.split(effects.v).items()}
     reml = isinstance(integrator, Linear) and integrator.restricted
+    sds, v = conditional_sds(problem, roots, effects), effects.v
     return GroupedEstimate(
         problem.parameters(common, roots, b),
-        _root(problem, marginal, x, directions, roots, effects),
+        covariance_root(problem, integrator, marginal, x, directions, v),
+        sds,
         Integration(loglik, reml, 0 if problem.family.quadratic else nodes, int(marginal.is_phi.sum()), doubt),
         mode.limit_of(problem, marginal)(x),
         slopes,
     )
-
-
-def _root(
-    problem: GroupedProblem, marginal: Marginal, x: NDArray, directions: NDArray, roots: ByFactor, effects: Effects
-) -> Root:
-    """Columns for θ's `directions`, which the effects follow, and then for the effects given θ."""
-    layout, own, count = problem.layout, effects.factor.root, directions.shape[1]
-    on_common, on_phi = np.split(directions, [problem.plain.layout.size])
-    on_roots, factors = marginal.coordinates.derivatives(marginal.split(x)[1])[0], marginal.coordinates.entries[0]
-    panel, scatter = np.zeros((layout.size, count + own.panel.shape[1])), {}
-    panel[layout.common, :count] = problem.plain.basis.parameters(on_common.T).T if count else 0.0
-    for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
-        group, (k, levels) = layout.groups[i], problem.pattern.shapes[f]
-        for j in np.flatnonzero(factors == f):
-            panel[layout.slices[group.root], :count] += np.outer(prior.basis @ on_roots[j], on_phi[j])
-        rows = slice(start := problem.pattern.positions[f][0, 0], start + k * levels)
-        to_raw, target = prior.basis @ roots[f], panel[layout.slices[group.effects]].reshape(levels, k, -1)
-        np.matmul(to_raw, (effects.response[rows] @ on_common).reshape(levels, k, -1), out=target[..., :count])
-        np.einsum("ab,jbc->jac", to_raw, own.panel[rows].reshape(levels, k, -1), out=target[..., count:])
-        scatter[i] = sparse.kron(sparse.eye_array(levels), to_raw, "csr") @ own.scatter[rows]
-    above = sparse.csr_array((layout.size - problem.pattern.size, own.scatter.shape[1]))
-    return Root(panel, sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr")))

@@ -122,7 +122,7 @@ class GroupEffects(ABC):
 
     @property
     def se(self) -> pd.DataFrame:
-        """The standard errors of `coef`, which include what the coefficients' uncertainty adds."""
+        """The standard errors of `coef`. Unlike `interval`, a fit's take the rest as known, as lme4's do."""
         return pd.DataFrame(self._errors, self._levels, self._terms)
 
     def interval(self, prob: float = 0.95) -> pd.DataFrame:
@@ -167,13 +167,18 @@ class SampledGroup(GroupEffects):
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedGroup(GroupEffects):
     _root: Root  # of the covariance of all the parameters
+    _conditional_sds: NDArray
+
+    def _by_level(self, values: NDArray) -> NDArray:
+        return self._model.layout.read(self._shape.effects, values).reshape(-1, len(self._terms))
 
     @property
     def _errors(self) -> NDArray:
-        return np.sqrt(self._model.layout.read(self._shape.effects, self._root.variances)).reshape(-1, len(self._terms))
+        return self._by_level(self._conditional_sds)
 
     def _bounds(self, prob: float) -> NDArray:
-        return self._effects + special.ndtri([(1 - prob) / 2, (1 + prob) / 2])[:, None, None] * self._errors
+        errors = np.sqrt(self._by_level(self._root.variances))
+        return self._effects + special.ndtri([(1 - prob) / 2, (1 + prob) / 2])[:, None, None] * errors
 
     def _spread(self, prob: float) -> Estimate:
         (root,), (sd,), (i, j) = self._roots, self._sds, self._pairs

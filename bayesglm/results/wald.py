@@ -88,7 +88,8 @@ class WaldResult(Result):
         return self._without_uncertainty if self._uncertainty.unseen is None else self._uncertainty.why_unseen
 
     def _group(self, position: int) -> FittedGroup:
-        return FittedGroup(self.model, position, self._centre, self._root)
+        assert self._uncertainty.conditional_sds is not None
+        return FittedGroup(self.model, position, self._centre, self._root, self._uncertainty.conditional_sds)
 
     def _critical(self, prob: float) -> float:
         return float(_critical(self._uncertainty.df, prob))

@@ -33,6 +33,8 @@ def describe(fit: BaseFit) -> tuple[Document, Variables]:
         document["integration"] = fit._integration._asdict() | {"adaptive": fit._adaptive}
     if uncertainty.covariance_slopes is not None:
         variables["covariance_slopes"] = ("direction", "coefficient", "coefficient_2"), uncertainty.covariance_slopes
+    if uncertainty.conditional_sds is not None:
+        variables["conditional_sds"] = ("parameter",), uncertainty.conditional_sds
     for name, root in {"root": uncertainty.root, "unseen": uncertainty.unseen}.items():
         if root is not None:
             variables |= _describe_root(name, root)
@@ -42,9 +44,8 @@ def describe(fit: BaseFit) -> tuple[Document, Variables]:
 def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored]) -> Restored:
     root, unseen = _restore_root("root", arrays), _restore_root("unseen", arrays)
     df, inflation = float(saved["df"]), float(saved["inflation"])
-    uncertainty = Uncertainty(
-        root, saved["se"], df, inflation, saved["clusters"], unseen, arrays.get("fit/covariance_slopes")
-    )
+    of_groups = arrays.get("fit/covariance_slopes"), arrays.get("fit/conditional_sds")
+    uncertainty = Uncertainty(root, saved["se"], df, inflation, saved["clusters"], unseen, *of_groups)
     parameters = arrays["fit/parameters"].reshape(model.layout.size)
     figures = {name: float(value) for name, value in saved["figures"].items()}
     fit = kind(model, parameters, uncertainty, saved["limit"], figures, saved.get("no_likelihood", ""))

@@ -46,8 +46,19 @@ def test_a_balanced_design_has_the_estimates_of_its_anova(seed, sd):
     assert fit.se.item() == pytest.approx(means.sem() if between else data["y"].sem(), rel=1e-4)
     shrunk = between / (between + within / 5)
     assert_allclose(fit.groups["g"].coef["Intercept"], shrunk * (means - means.mean()), rtol=1e-4)
-    # The variance of b given the mean, plus what the mean's own uncertainty adds
-    assert_allclose(fit.groups["g"].se["Intercept"] ** 2, between * (1 - shrunk + shrunk / 12), rtol=1e-3)
+    assert_allclose(fit.groups["g"].se["Intercept"] ** 2, between * (1 - shrunk), rtol=1e-3)
+    # An interval adds the mean's uncertainty, and the sd's, so it has a width at an sd of zero too.
+    half = (fit.groups["g"].interval()["upper"] - fit.groups["g"].coef)["Intercept"]
+    assert (half > special.ndtri(0.975) * np.sqrt(between * (1 - shrunk + shrunk / 12))).all()
+
+
+def test_intervals_of_effects_cover_where_the_sd_is_often_estimated_as_zero():
+    rng, g, covered = np.random.default_rng(0), np.arange(8).repeat(4), []
+    for _ in range(100):
+        b = rng.normal(0, 0.5, 8)
+        bounds = bg.GLM("y ~ 1 + (1 | g)", {"g": g, "y": b[g] + rng.normal(size=32)}).fit().groups["g"].interval()
+        covered.append((bounds["lower"]["Intercept"] < b) & (b < bounds["upper"]["Intercept"]))
+    assert 0.88 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize("reml", [True, False])

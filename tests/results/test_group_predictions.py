@@ -210,7 +210,7 @@ def test_a_level_s_interval_is_henderson_s_with_the_degrees_of_freedom_of_its_ro
     se = np.sqrt(design[0] @ np.linalg.solve(precision, design[0]))
     lower, upper = fit.interval({"g": [0]}).iloc[0]
     assert (upper - lower) / 2 == pytest.approx(stats.t.ppf(0.975, 196) * se, 0.01)
-    np.testing.assert_allclose(fit.groups["g"].se["Intercept"], np.sqrt(np.diag(np.linalg.inv(precision)))[1:], 1e-4)
+    np.testing.assert_allclose(fit.groups["g"].se["Intercept"], np.diag(precision)[1:] ** -0.5, 1e-4)
 
 
 @unseen

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import samples
+from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import bayesglm as bg
@@ -31,7 +32,13 @@ def test_a_balanced_design_has_the_interval_of_its_levels_means():
     total = means.var() * np.array([1, *5 / stats.chi2.ppf([0.95, 0.05], 5)])
     np.testing.assert_allclose(group.summary(0.9)[["estimate", "lower", "upper"]].iloc[0], np.sqrt(total - 1 / 5), 1e-3)
     np.testing.assert_allclose(group.coef["Intercept"], (means - means.mean()) * (1 - 0.2 / total[0]), 1e-4)
-    np.testing.assert_allclose(group.interval()["upper"], group.coef + 1.959964 * group.se, 1e-6)
+    # One standard error up, the sd shrinks the means less. An interval adds that change, and takes its errors there.
+    sd = np.sqrt(total[0] - 0.2)
+    moved = sd + total[0] * np.sqrt(2 / 5) / (2 * sd)
+    wide, shrunk = sd**2 + (moved - sd) ** 2, lambda variance: variance / (variance + 0.2)
+    shift = (shrunk(moved**2) - shrunk(sd**2)) * (means - means.mean())
+    errors = np.sqrt(0.2 * shrunk(wide) + shrunk(wide) ** 2 * total[0] / 6 + shift**2)
+    np.testing.assert_allclose((group.interval()["upper"] - group.coef)["Intercept"], 1.959964 * errors, 1e-3)
 
 
 def test_levels_without_noise_give_the_errors_of_a_sample_s_sds_and_correlation():
@@ -109,7 +116,8 @@ def test_leaving_out_a_level_of_a_linear_model_has_a_closed_form():
         expected.append(-(squares + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
     np.testing.assert_allclose(level_log_likelihoods(posterior.model, points).T, expected, 1e-8)
     found = posterior.loo(by="j")
-    np.testing.assert_allclose(found.elpd_i, np.log(1000) - special.logsumexp(-np.array(expected), axis=1), atol=0.05)
+    smoothed, _ = array_stats.psislw(np.array(expected), axis=-1)
+    np.testing.assert_allclose(found.elpd_i, special.logsumexp(smoothed + expected, axis=1), atol=0.05)
     assert found.elpd_i.dims == ("level_j",) and found.n_data_points == 24 and posterior.loo().n_data_points == 240
 
 

@@ -1,0 +1,91 @@
+"""The covariance of a grouped fit's parameters, with the error of each level's effects.
+
+Given the estimated Λ, an effect's error is far too small where the levels are few, and is zero if its sd is. So its
+variance is taken at E[Λ Λᵀ] under the estimate's own uncertainty, and the change in its mode for one standard error of
+the variances is added (Kass and Steffey, 1989). With many levels both corrections vanish.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bayesglm.errors import BayesGLMError
+from bayesglm.linalg.matrices import triangle
+from bayesglm.linalg.root import Root
+from bayesglm.marginal import mode
+from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.linear import Linear
+from bayesglm.marginal.mode import Effects
+from bayesglm.marginal.objective import Marginal
+from bayesglm.marginal.pattern import ByFactor
+from bayesglm.marginal.problem import GroupedProblem
+
+
+def conditional_sds(problem: GroupedProblem, roots: ByFactor, effects: Effects) -> NDArray:
+    """Of each effect given all the other parameters, in the result's layout, as lme4 reports them."""
+    sds, blocks = problem.layout.pack(), problem.pattern.inverse(effects.factor)
+    for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
+        to_raw = prior.basis @ roots[f]
+        variances = np.einsum("ia,abj,ib->ji", to_raw, blocks[f, f], to_raw)
+        sds[problem.layout.slices[problem.layout.groups[i].effects]] = np.sqrt(abs(variances)).ravel()
+    return sds
+
+
+def covariance_root(
+    problem: GroupedProblem,
+    integrator: Linear | Laplace,
+    marginal: Marginal,
+    x: NDArray,
+    directions: NDArray,
+    v: NDArray,
+) -> Root:
+    """Columns for θ's `directions`, which the effects follow; for their change with Λ; and for their own errors.
+
+    `v` is the effects' mode at x.
+    """
+    layout, (common, _), count = problem.layout, marginal.arguments(x), directions.shape[1]
+    on_common, on_phi = np.split(directions, [problem.plain.layout.size])
+    wide, shifts = _under_uncertain_roots(problem, integrator, marginal, x, on_phi, v)
+    effects = mode.effects_given(problem, integrator, common, wide)
+    own, ends = effects.factor.root, count + len(shifts)
+    on_roots, factors = marginal.coordinates.derivatives(marginal.split(x)[1])[0], marginal.coordinates.entries[0]
+    panel, scatter = np.zeros((layout.size, ends + own.panel.shape[1])), {}
+    panel[layout.common, :count] = problem.plain.basis.parameters(on_common.T).T if on_common.size else 0.0
+    for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
+        group, (k, levels) = layout.groups[i], problem.pattern.shapes[f]
+        for j in np.flatnonzero(factors == f):
+            panel[layout.slices[group.root], :count] += np.outer(prior.basis @ on_roots[j], on_phi[j])
+        rows = slice(start := problem.pattern.positions[f][0, 0], start + k * levels)
+        to_raw, target = prior.basis @ wide[f], panel[layout.slices[group.effects]].reshape(levels, k, -1)
+        np.matmul(to_raw, (effects.response[rows] @ on_common).reshape(levels, k, -1), out=target[..., :count])
+        for column, shift in enumerate(shifts, count):
+            target[..., column] = (prior.basis @ shift[f]).T
+        np.einsum("ab,jbc->jac", to_raw, own.panel[rows].reshape(levels, k, -1), out=target[..., ends:])
+        scatter[i] = sparse.kron(sparse.eye_array(levels), to_raw, "csr") @ own.scatter[rows]
+    above = sparse.csr_array((layout.size - problem.pattern.size, own.scatter.shape[1]))
+    return Root(panel, sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr")))
+
+
+def _under_uncertain_roots(
+    problem: GroupedProblem, integrator: Linear | Laplace, marginal: Marginal, x: NDArray, on_phi: NDArray, v: NDArray
+) -> tuple[ByFactor, list[ByFactor]]:
+    """A root of E[Λ Λᵀ], and the change in b for a standard error along each independent direction of φ."""
+    (common, roots), pattern, coef = marginal.arguments(x), problem.pattern, problem.plain.layout.coef
+    if isinstance(integrator, Linear) and integrator.solution:
+        common[coef] = integrator.solution.coef
+    parts, shifts, v_at_mode = {f: [root.T] for f, root in roots.items()}, [], pattern.split(v)
+    for direction in triangle(on_phi.T):
+        step = np.zeros(len(x))
+        step[marginal.is_phi] = direction if direction @ x[marginal.is_phi] >= 0 else -direction  # away from zero
+        moved = marginal.arguments(x + step * marginal.longest(x, step))[1]
+        try:
+            effects = mode.effects_given(problem, integrator, common, moved)
+        except BayesGLMError:  # so wide an sd would take η out of the link's domain
+            continue
+        there = effects.v
+        if isinstance(integrator, Linear) and integrator.solution:  # its coefficients have moved too
+            there = there - effects.response[:, coef] @ (integrator.solution.coef - common[coef])
+        shifts.append({f: moved[f] @ own - roots[f] @ v_at_mode[f] for f, own in pattern.split(there).items()})
+        for f in roots:
+            parts[f].append((moved[f] - roots[f]).T)
+    return {f: triangle(*own).T for f, own in parts.items()}, shifts
