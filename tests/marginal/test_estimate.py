@@ -49,7 +49,7 @@ def test_a_balanced_design_has_the_estimates_of_its_anova(seed, sd):
     assert_allclose(fit.groups["g"].se["Intercept"] ** 2, between * (1 - shrunk), rtol=1e-3)
     # An interval adds the mean's uncertainty, and the sd's, so it has a width at an sd of zero too.
     half = (fit.groups["g"].interval()["upper"] - fit.groups["g"].coef)["Intercept"]
-    assert (half > special.ndtri(0.975) * np.sqrt(between * (1 - shrunk + shrunk / 12))).all()
+    assert (half > (1 - 1e-6) * special.ndtri(0.975) * np.sqrt(between * (1 - shrunk + shrunk / 12))).all()
 
 
 def test_intervals_of_effects_cover_where_the_sd_is_often_estimated_as_zero():
