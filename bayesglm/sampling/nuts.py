@@ -19,7 +19,7 @@ from bayesglm.sampling.diagnostics import Diagnostics, Draws, chain_statistics
 
 LENGTHENING = 5  # a slow run becomes this many times as long, and is thinned by as much
 MANY = 1500  # the worst of this many parameters fails the diagnostics by chance, unless the draws are thinned
-HELD = 1e-15  # the relative range that rounding gives a held sd
+HELD = 1e-12  # the relative range that rounding may give a held sd
 NEAR_BOUNDARY = 0.05  # of a row's margin at the mode
 
 
@@ -98,7 +98,7 @@ def sample(
 def _diagnose(found: Chains, layout: Layout, scheme: Scheme) -> Diagnostics:
     parameters, statistics = found
     spreads = [_sds_and_correlations(layout.read(group.root, parameters)) for group in layout.groups]
-    shared = _of_varying(np.concatenate([parameters[..., layout.common], *spreads], axis=-1))
+    shared = np.hstack([_of_varying(parameters[..., layout.common]), *(_of_varying(own, HELD) for own in spreads)])
     effects = [_of_varying(parameters[..., layout.slices[group.effects]]) for group in layout.groups]
     return Diagnostics(
         "nuts",
@@ -118,10 +118,12 @@ def _sds_and_correlations(roots: NDArray) -> NDArray:
     return np.concatenate([sds, (directions @ directions.swapaxes(-1, -2))[..., rows, columns]], axis=-1)
 
 
-def _of_varying(draws: NDArray) -> NDArray:
-    """The statistics of those quantities that are not held or aliased, or of all if the chains never moved."""
-    varies = np.ptp(draws, axis=(0, 1)) > HELD * abs(draws[0, 0])
-    return chain_statistics(draws[..., varies] if varies.any() and not varies.all() else draws)
+def _of_varying(draws: NDArray, rounding: float = 0.0) -> NDArray:
+    """The statistics of those quantities that are neither held nor aliased."""
+    varies = ~(np.ptp(draws, axis=(0, 1)) <= rounding * abs(draws[0, 0]))
+    if not varies.any():  # all are held, or the chains never moved, which the common parameters then show
+        return np.zeros((3, 0)) if rounding else np.full((3, 1), np.nan)
+    return chain_statistics(draws if varies.all() else draws[..., varies])
 
 
 def near_boundary(layout: Layout, rows: Rows, centre: NDArray, points: NDArray) -> bool:

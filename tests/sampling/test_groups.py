@@ -96,9 +96,17 @@ def test_five_groups_of_which_two_are_all_zeros():
 
 
 def test_steps_past_a_boundary_are_counted_apart():
-    data = {"y": [0, 0, 0, 1, 0, 2, 3, 1, 2, 4, 2, 5], "g": np.arange(4).repeat(3)}  # the first level's mode is on it
+    data = {"y": [1, 0, 2, 1, 0, 2, 3, 1, 2, 4, 2, 5], "g": np.arange(4).repeat(3)}
     found = bg.GLM("y ~ (1 | g)", data, "poisson", "identity", {"sd_g": HalfNormal(1)}).sample(seed=1).diagnostics
     assert found.boundary_hits > 0 == found.divergences
+
+
+@pytest.mark.parametrize("key", ["sd_k", "sd_k[x]"])
+def test_held_sds_are_not_diagnosed(key):
+    data = samples.simulate("normal").assign(k=np.arange(200) % 8)
+    posterior = bg.GLM("y ~ x + (x + u | k)", data, priors={key: Fixed(0.3)}).sample(seed=1)
+    assert not posterior.diagnostics.rerun
+    np.testing.assert_allclose(posterior.trace.posterior["sd_k"].sel(term_k="x"), 0.3)
 
 
 def test_the_seed_fixes_the_draws():

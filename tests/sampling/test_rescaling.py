@@ -104,6 +104,19 @@ def test_equal_rows_are_merged_within_their_levels():
     assert len(assert_exact(model, [stats.halfnorm()]).rows.block) == 15
 
 
+def test_a_level_whose_mode_is_on_the_boundary_of_the_link():
+    data = {"y": [0, 0, 0, 1, 0, 2, 3, 1, 2, 4, 2, 5], "g": np.arange(4).repeat(3)}
+    model = bg.GLM("y ~ (1 | g)", data, "poisson", "identity", {"sd_g": HalfNormal(1)})
+    coordinates = assert_exact(model, [stats.halfnorm()], spread=0.2)
+    # The centre lies in the bulk of the posterior, which weighted draws from the prior give.
+    rng, totals = np.random.default_rng(0), np.reshape(data["y"], (4, 3)).sum(1)
+    means = rng.uniform(-3, 7, (100_000, 1)) + abs(rng.normal(size=(100_000, 1))) * rng.normal(size=(100_000, 4))
+    means = means[means.min(1) > 0]
+    weights = stats.poisson.pmf(totals, 3 * means).prod(1)
+    centre = coordinates.eta(np.zeros(coordinates.inner.size)).min()
+    assert 0.1 < np.average(means[:, 0] < centre, weights=weights) < 0.9
+
+
 def test_a_family_that_cannot_be_traced(monkeypatch):
     monkeypatch.setattr(rows, "row_loop", lambda *_: None)
     priors = {"sd_k": HalfNormal(1), "x": Normal(0, 0.1)}
