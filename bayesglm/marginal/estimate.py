@@ -21,7 +21,7 @@ from bayesglm.marginal.search import Summit
 from bayesglm.threads import single_threaded_blas
 
 AT_ZERO = 0.01  # standard errors; an entry of Λ that is nearer to zero is zero
-THREADED_FROM = 500  # crossed effects; for fewer, BLAS's threads cost more than they save
+THREADED_FROM = 2500  # crossed effects; for fewer, BLAS's threads cost more than they save
 
 
 class Integration(NamedTuple):
@@ -98,9 +98,9 @@ def _covariance_slopes(
     directions: NDArray,
 ) -> NDArray:
     """From forward differences. `directions` are in multiples of their steps."""
-    linear(*marginal.arguments(summit.x))
-    assert linear.solution is not None
-    covariance, matrix = linear.solution.covariance, problem.plain.basis.matrix
+    solution = linear.solve(*marginal.arguments(summit.x))
+    assert solution is not None
+    covariance, matrix = solution.covariance, problem.plain.basis.matrix
     slopes = np.tensordot(directions.T, np.reshape(moved, (-1, *covariance.shape)) - covariance, 1)
     raw = np.eye(len(covariance)) if matrix is None else dense(matrix)[problem.layout.coef, problem.plain.layout.coef]
     return raw @ slopes @ raw.T

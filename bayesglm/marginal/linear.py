@@ -25,7 +25,12 @@ class Solution(NamedTuple):
     information: Cholesky  # Xᵀ V⁻¹ X
     factor: Cholesky  # of v's precision
     explained: NDArray  # the conditional mean of v for each column of A (effects, p + 1)
-    v: NDArray
+    to_residual: NDArray  # the combination of A's columns that is y − X coef
+    squares: float  # that residual's r V⁻¹ r
+
+    @property
+    def v(self) -> NDArray:
+        return self.explained @ self.to_residual
 
     @property
     def covariance(self) -> NDArray:
@@ -59,37 +64,44 @@ class Linear:
         parts = self.problem.pattern.positions.items()
         return np.concatenate([(roots[f] @ values[own.T]).reshape(-1, values.shape[1]) for f, own in parts])
 
-    def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
-        problem, pattern, layout = self.problem, self.problem.pattern, self.problem.plain.layout
-        (log_sigma,), p, nobs = common[layout.aux], layout.columns, problem.plain.nobs
+    def solve(self, common: NDArray, roots: ByFactor) -> Solution | None:
+        """None where the variances are too far apart for the arithmetic."""
+        layout = self.problem.plain.layout
+        (log_sigma,), p = common[layout.aux], layout.columns
         # All depends on Λ/σ alone, but for the scale of the residuals.
         precision, relative = np.exp(-2 * log_sigma), {f: root * np.exp(-log_sigma) for f, root in roots.items()}
         if not all(np.isfinite(root * precision).all() for root in relative.values()):
             return None
-        factor = pattern.factor(self.G, relative)
+        factor = self.problem.pattern.factor(self.G, relative)
         right = self._scaled({f: root.T for f, root in relative.items()}, self.cross)
         explained = factor.solve(right)
-        products = self.products - right.T @ explained
-        information = Cholesky(precision * products[:p, :p])
-        step = information.solve(precision * products[:p, p])
-        to_residual = np.r_[-step, 1.0]
-        squares = precision * to_residual @ products @ to_residual
+        products = precision * (self.products - right.T @ explained)
+        information = Cholesky(products[:p, :p])
+        to_residual = np.r_[-information.solve(products[:p, p]), 1.0]
+        squares = to_residual @ products @ to_residual
         if not (factor.definite and information.definite and squares >= 0):
             return None
-        value = problem.log_base - nobs * log_sigma - (squares + factor.log_determinant) / 2
-        on_sigma, weights = squares - nobs, precision * np.outer(to_residual, to_residual)
+        explained *= np.exp(-log_sigma)
+        self.solution = Solution(self.origin[0] - to_residual[:p], information, factor, explained, to_residual, squares)
+        return self.solution
+
+    def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
+        if (solution := self.solve(common, roots)) is None:
+            return None
+        problem, pattern, layout = self.problem, self.problem.pattern, self.problem.plain.layout
+        (log_sigma,), p, nobs = common[layout.aux], layout.columns, problem.plain.nobs
+        value = problem.log_base - nobs * log_sigma - (solution.squares + solution.factor.log_determinant) / 2
+        on_sigma, weights = solution.squares - nobs, np.outer(solution.to_residual, solution.to_residual)
         if self.restricted:
-            value += (p * np.log(2 * np.pi) - information.log_determinant) / 2 + self.volume
+            value += (p * np.log(2 * np.pi) - solution.information.log_determinant) / 2 + self.volume
             on_sigma += p
-            weights[:p, :p] += precision * information.solve(np.eye(p))
-        # −½ tr(weights × Aᵀ V⁻¹ A) has the slope (Zᵀ W residuals) weights explainedᵀ in Λ/σ.
-        unexplained = (self.cross - self.matrix @ self._scaled(relative, explained)) @ weights
-        slopes = trace_slopes(self.G, relative, pattern.inverse(factor))
+            weights[:p, :p] += solution.covariance
+        # −½ tr(weights × Aᵀ V⁻¹ A) has the slope (Zᵀ W residuals) weights explainedᵀ / σ in Λ/σ.
+        sigma, explained = np.exp(log_sigma), solution.explained
+        unexplained = (self.cross - self.matrix @ self._scaled(roots, explained)) @ weights / sigma
+        relative = {f: root / sigma for f, root in roots.items()}
+        slopes = trace_slopes(self.G, relative, pattern.inverse(solution.factor))
         for f, own in pattern.positions.items():
             slopes[f] += np.tensordot(unexplained[own], explained[own], ((1, 2), (1, 2)))
         on_sigma -= sum((slopes[f] * relative[f]).sum() for f in slopes)
-        v = explained @ to_residual * np.exp(-log_sigma)
-        self.solution = Solution(self.origin[0] + step, information, factor, explained * np.exp(-log_sigma), v)
-        return Integral(
-            value, layout.pack(aux=on_sigma), {f: slope * np.exp(-log_sigma) for f, slope in slopes.items()}
-        )
+        return Integral(value, layout.pack(aux=on_sigma), {f: slope / sigma for f, slope in slopes.items()})

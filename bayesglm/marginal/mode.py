@@ -38,7 +38,7 @@ class Effects:
 def effects_given(problem: GroupedProblem, integrator: Linear | Laplace, common: NDArray, roots: ByFactor) -> Effects:
     layout, pattern = problem.plain.layout, problem.pattern
     if isinstance(integrator, Linear):
-        if integrator(common, roots) is None or (solution := integrator.solution) is None:
+        if (solution := integrator.solve(common, roots)) is None:
             raise not_converged(problem)
         response = np.c_[-solution.explained[:, layout.coef], np.zeros(pattern.size)]
         information = np.diag(layout.pack(aux=2 * problem.plain.nobs))
