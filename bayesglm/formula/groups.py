@@ -95,8 +95,11 @@ def _positions(known: pd.Index, labels: Labels) -> NDArray:
     codes, used = pd.factorize(labels.codes)
     given = pd.Index([labels.levels[code] for code in used.tolist()])
     found = known.get_indexer(given)
-    if (found == UNSEEN).any() and given.inferred_type != known.inferred_type:  # a file can turn 7 into "7" or back
-        found = np.where(found == UNSEEN, known.astype(str).get_indexer_for(given.astype(str)), found)
+    if (found == UNSEEN).any():  # a file can turn 7 or 7.0 into "7", and a date into its midnight, or back
+        suffix = " 00:00:00" if given.inferred_type == known.inferred_type else ".0"
+        known, given = known.astype(str), given.astype(str)
+        for spelling in (given, given + suffix, given.str.removesuffix(suffix)):
+            found = np.where(found == UNSEEN, known.get_indexer_for(spelling), found)
     return found[codes]
 
 

@@ -63,7 +63,9 @@ def covariance_root(
         np.einsum("ab,jbc->jac", to_raw, own.panel[rows].reshape(levels, k, -1), out=target[..., ends:])
         scatter[i] = sparse.kron(sparse.eye_array(levels), to_raw, "csr") @ own.scatter[rows]
     above = sparse.csr_array((layout.size - problem.pattern.size, own.scatter.shape[1]))
-    return Root(panel, sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr")))
+    whole = sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr"))
+    # A file gives back sorted entries and no empty last columns, and a loaded fit must draw the same numbers.
+    return Root(panel, whole[:, : whole.indices.max(initial=-1) + 1].sorted_indices())
 
 
 def _under_uncertain_roots(

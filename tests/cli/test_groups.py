@@ -95,6 +95,21 @@ def test_labels_survive_a_file_and_match_one_at_a_time(labels, run):
         assert outcome.csv["prediction"][0] == pytest.approx(10 + 0.99 * 10 * (i - 1), abs=1e-4) and not outcome.err
 
 
+@pytest.mark.parametrize(("fitted", "new"), [("parquet", "csv"), ("csv", "parquet")])
+@pytest.mark.parametrize(
+    ("labels", "text"),
+    [([1.0, 2.0, 3.0], ["3", "new"]), (pd.date_range("2024-02-28", periods=3), ["2024-03-01", "2025-01-01"])],
+)
+def test_numbers_and_dates_match_between_kinds_of_file(labels, text, fitted, new, run):
+    data = pd.DataFrame({"g": np.repeat(labels, 2), "y": [-1, 1, 9, 11, 19, 21]})
+    data.to_parquet("given.parquet")
+    data.to_csv("given.csv", index=False)
+    data[-1:].to_parquet("new.parquet")
+    Path("new.csv").write_text("\n".join(["g", *text]))
+    run("fit", f"given.{fitted}", "y ~ (1 | g)", "--save", "model.nc")
+    assert run("predict", "model.nc", f"new.{new}").csv["prediction"][0] == pytest.approx(19.9, abs=1e-4)
+
+
 def test_a_column_that_is_a_number_and_a_factor_and_labels_before_a_bar(run):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"month": np.arange(96) % 12 + 1, "f": rng.choice(["01", "1"], 96), "y": rng.normal(size=96)})

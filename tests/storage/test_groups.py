@@ -32,7 +32,7 @@ def reloaded(result, folder, include_data=False):
 def assert_alike(loaded, result, data):
     new = pd.concat([data[:5], data[:1].assign(g="unseen")], ignore_index=True)
     assert repr(loaded) == repr(result)
-    calls = [lambda r: r.summary()]
+    calls = [lambda r: r.summary(), lambda r: r.simulate(new, draws=3, seed=1)]
     for groups in ("fitted", "average", "zero"):
         calls += [lambda r, g=groups: r.predict(new, groups=g), lambda r, g=groups: r.interval(new, groups=g)]
     for name in result.groups:
@@ -96,7 +96,6 @@ def test_posteriors(formula, family, data, tmp_path):
     assert_alike(loaded, posterior, data)
     assert loaded.trace.posterior.identical(posterior.trace.posterior)
     assert loaded.diagnostics == posterior.diagnostics
-    assert loaded.simulate(data[:5], draws=3, seed=1).equals(posterior.simulate(data[:5], draws=3, seed=1))
     for whole in (reloaded(posterior, tmp_path, True), pickle.loads(pickle.dumps(posterior))):
         assert whole.check("sd", draws=10).equals(posterior.check("sd", draws=10))
 
