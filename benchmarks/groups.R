@@ -8,6 +8,7 @@ fit <- function(rows) {
   vcov(model)
   model
 }
-invisible(suppressWarnings(suppressMessages(fit(data[seq(1, nrow(data), length.out = 1000), ]))))
+set.seed(1)
+invisible(suppressWarnings(suppressMessages(fit(data[sample(nrow(data), 5000), ]))))
 seconds <- system.time(model <- fit(data))[["elapsed"]]
 cat(seconds, format(c(logLik(model), sort(sqrt(unlist(VarCorr(model))))), digits = 12), "\n")

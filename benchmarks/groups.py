@@ -86,13 +86,18 @@ def posteriors(case: Case, with_bambi: bool) -> bool:
         return not own.diagnostics.problems
     import bambi
 
-    from benchmarks.contestants.pymc import settings, time_sampler
+    from benchmarks.contestants.pymc import LOW_RANK, settings, time_sampler
 
     data["r2"] = (data["r2"] == "Y").astype(int)
     data["id"] = data["id"].astype(str)
-    peer, trace = time_sampler(lambda draws: bambi.Model(case.formula, data, family=case.family).fit(**settings(draws)))
-    rate = smallest_ess(trace.posterior) / peer
-    print(f"{case.name} Bambi: {peer:.3g} s, {rate:.3g}/s; {ess / seconds / rate:.3g}x")
+    for options in ({}, {"inference_method": "nutpie"}, {"inference_method": "nutpie", "nuts": LOW_RANK}):
+
+        def run(draws: int, options: Any = options) -> Any:
+            return bambi.Model(case.formula, data, family=case.family).fit(**settings(draws), **options)
+
+        peer, trace = time_sampler(run)
+        rate = smallest_ess(trace.posterior) / peer
+        print(f"{case.name} Bambi {options}: {peer:.3g} s, {rate:.3g}/s; {ess / seconds / rate:.3g}x")
     theirs, ours = trace.posterior["1|id_sigma"], own.trace.posterior["sd_id"]
     return bool(
         abs(theirs.mean() - ours.mean()) < POSTERIOR_AGREEMENT * ours.std()
