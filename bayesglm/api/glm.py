@@ -269,7 +269,8 @@ class GLM:
         """The same model as a `pymc.Model`, to inspect or extend.
 
         It has the variable ``coef``, the auxiliary parameters by name, and PyMC's own distribution as the likelihood,
-        named after the response. Its initial point is the mode, if there is one.
+        named after the response. Its initial point is the mode, if there is one. A grouping factor g adds ``sd_g``,
+        ``corr_g`` and ``coef_g``; the point is then the mode without the group terms, with every effect at zero.
         """
         require_likelihood(self._why_no_likelihood, "to_pymc()")
         self._data.local_table("to_pymc()")

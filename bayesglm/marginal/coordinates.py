@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.priors.distributions import Fixed, log_density
 from bayesglm.priors.groups import GroupPrior
+from bayesglm.priors.noncentred import lkj_shapes
 
 STEP = 1e-5
 ROUNDED = 1e-4  # a prior sees √(sd² + ROUNDED²), so that an exponential one has no corner at zero
@@ -114,11 +115,7 @@ class Logarithmic(Coordinates):
     @cached_property
     def powers(self) -> list[NDArray]:
         """The power of each 1 − z² in the density of φ, which is one more than in that of z."""
-        powers = [np.zeros(free.shape) for free in self.free]
-        for own, prior in zip(powers, self.priors):
-            for block in prior.blocks:
-                own[np.ix_(block, block)] = prior.corr.eta + (len(block) - 2 - np.arange(len(block))) / 2
-        return [np.tril(own, -1) for own in powers]
+        return [lkj_shapes(prior) for prior in self.priors]
 
     def _root(self, f: int, cells: NDArray) -> tuple[NDArray, float]:
         fixed, below = self.priors[f].fixed, np.tril(cells, -1)

@@ -67,7 +67,7 @@ class Observations:
         if self.table is None:
             raise BayesGLMError(
                 f"{purpose} needs the rows in one process, and a Dask frame is never gathered; "
-                "use fit() or approximate(), or build the model on frame.compute()"
+                f"use fit(){'' if self.spec.groups else ' or approximate()'}, or build the model on frame.compute()"
             )
         list(in_parallel(SealedTable.open, self.shared))
         return self.table

@@ -13,7 +13,7 @@ from bayesglm.errors import BayesGLMError, listing, require_choice, silenced, wa
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
 from bayesglm.results.integrated import level_log_likelihoods
 from bayesglm.results.labelling import row_coordinate
-from bayesglm.results.trace import dataset, group_names, tree
+from bayesglm.results.trace import dataset, traced_names, tree
 from bayesglm.results.trained import Trained
 from bayesglm.threads import quietly
 
@@ -68,7 +68,7 @@ def leave_one_out(model: Trained, parameters: NDArray, efficiency: float, by_lev
     index, dim, units = model.table("loo()").index, "row", "rows"
     blocks: Iterable[NDArray] = pointwise_log_likelihood(model, points, "loo()")
     if by_level:
-        index, dim, units = model.spec.groups[0].levels, group_names(model)[0].level, "levels"
+        index, dim, units = model.spec.groups[0].levels, traced_names(model)[0].level, "levels"
         blocks = np.array_split(level_log_likelihoods(model, points), len(index) * len(points) // CELLS + 1, axis=1)
     counted = slice(None) if by_level else repeats(model)
     with silenced():

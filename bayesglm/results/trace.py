@@ -1,11 +1,12 @@
 """Draws in ArviZ's containers. The one difference between ArviZ 0.23 and ArviZ 1 is handled here."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.density.group_names import GroupNames, group_names
 from bayesglm.errors import silenced
 from bayesglm.results.groups import SampledGroup
 from bayesglm.results.trained import Trained
@@ -24,10 +25,14 @@ def dataset(
     return xarray.Dataset(data, {dim: np.arange(size) for dim, size in sizes.items()} | dict(coords), attrs)
 
 
+def traced_names(model: Trained) -> list[GroupNames]:
+    return group_names([grouping.name for grouping in model.spec.groups])
+
+
 def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
     variables, coords = parameter_variables(model, parameters)
     points = parameters.reshape(-1, parameters.shape[-1])
-    for position, names in enumerate(group_names(model)):
+    for position, names in enumerate(traced_names(model)):
         group = SampledGroup(model, position, points)
         coords |= {names.term: np.array(group._terms, str), names.level: group._levels.to_numpy()}
         own: dict[str, tuple[tuple[str, ...], NDArray]] = {names.sd: ((names.term,), group._sds)}
@@ -38,31 +43,6 @@ def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
         for name, (dims, values) in own.items():
             variables[name] = dims, values.reshape(*parameters.shape[:2], *values.shape[1:])
     return dataset(variables, coords)
-
-
-class GroupNames(NamedTuple):
-    """A grouping factor's variables and dimensions in a trace."""
-
-    sd: str
-    corr: str
-    coef: str
-    level: str
-    term: str
-    other_term: str
-
-
-def group_names(model: Trained) -> list[GroupNames]:
-    """A name cannot hold "/". One that another factor has taken, as g_2 takes term_g_2 from g, gets an underscore."""
-    factors, taken = [grouping.name for grouping in model.spec.groups], {model.family.aux.name}
-    found: dict[str, list[str]] = {factor: [] for factor in factors}
-    for pattern in ("sd_{}", "corr_{}", "coef_{}", "level_{}", "term_{}", "term_{}_2"):
-        for factor in sorted(factors, key=lambda factor: "/" in factor):
-            name = pattern.format(factor.replace("/", "_over_"))
-            while name in taken:
-                name += "_"
-            taken.add(name)
-            found[factor].append(name)
-    return [GroupNames(*found[factor]) for factor in factors]
 
 
 def parameter_variables(model: Trained, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:

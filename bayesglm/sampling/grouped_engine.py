@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.sampling import short_trees
+from bayesglm.sampling.margins import NEAR_BOUNDARY
 from bayesglm.sampling.native_engine import NativeEngine
-from bayesglm.sampling.nuts import NEAR_BOUNDARY, Scheme
+from bayesglm.sampling.nuts import Scheme
 from bayesglm.sampling.rescaling import Rescaling
 
 TARGET_ACCEPT = 0.9  # a level with no events has a wall on one side, at which longer steps diverge

@@ -2,8 +2,10 @@
 
 from numpy.typing import NDArray
 
-from bayesglm.data.rows import Block
+from bayesglm.data.rows import Block, Rows
 from bayesglm.model.layout import Layout
+
+NEAR_BOUNDARY = 0.05  # of a row's margin at the mode
 
 
 def margins(layout: Layout, block: Block, points: NDArray) -> NDArray:
@@ -12,3 +14,12 @@ def margins(layout: Layout, block: Block, points: NDArray) -> NDArray:
     for group, membership in zip(layout.groups, block.groups):
         eta = eta + membership.shift(layout.read(group.effects, points))[:, 0]
     return layout.family.margin(eta)
+
+
+def near_boundary(layout: Layout, rows: Rows, centre: NDArray, points: NDArray) -> bool:
+    """Whether some η at some point is outside its domain, or so near the edge that steps diverge as if it were."""
+
+    def least_share(block: Block) -> float:
+        return (margins(layout, block, points) / margins(layout, block, centre[None])).min()
+
+    return rows.reduce(least_share, min) < NEAR_BOUNDARY

@@ -10,8 +10,9 @@ from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.sampling import probes, short_trees
 from bayesglm.sampling.kernel.driver import TINY_SLOPE
+from bayesglm.sampling.margins import near_boundary
 from bayesglm.sampling.nutpie_bridge import run_nuts
-from bayesglm.sampling.nuts import Chains, Scheme, near_boundary
+from bayesglm.sampling.nuts import Chains, Scheme
 from bayesglm.sampling.target import make_target
 from bayesglm.sampling.whitening import whiten
 from bayesglm.threads import cores

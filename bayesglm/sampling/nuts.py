@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import ConvergenceWarning, warn
 from bayesglm.model.layout import Layout
 from bayesglm.optimize.problem import Problem
@@ -20,7 +19,6 @@ from bayesglm.sampling.diagnostics import Diagnostics, Draws, chain_statistics
 LENGTHENING = 5  # a slow run becomes this many times as long, and is thinned by as much
 MANY = 1500  # the worst of this many parameters fails the diagnostics by chance, unless the draws are thinned
 HELD = 1e-12  # the relative range that rounding may give a held sd
-NEAR_BOUNDARY = 0.05  # of a row's margin at the mode
 
 
 class Scheme(NamedTuple):
@@ -124,13 +122,3 @@ def _of_varying(draws: NDArray, rounding: float = 0.0) -> NDArray:
     if not varies.any():  # all are held, or the chains never moved, which the common parameters then show
         return np.zeros((3, 0)) if rounding else np.full((3, 1), np.nan)
     return chain_statistics(draws if varies.all() else draws[..., varies])
-
-
-def near_boundary(layout: Layout, rows: Rows, centre: NDArray, points: NDArray) -> bool:
-    """Whether some η at some point is outside its domain, or so near the edge that steps diverge as if it were."""
-
-    def least_share(block: Block) -> float:
-        usual = layout.family.margin(block.eta(centre[None, layout.coef]))
-        return (layout.family.margin(block.eta(points[:, layout.coef])) / usual).min()
-
-    return rows.reduce(least_share, min) < NEAR_BOUNDARY

@@ -21,8 +21,8 @@ from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import ROOT_LIMIT, Problem
 from bayesglm.sampling import probes
 from bayesglm.sampling.grouped_engine import GroupedEngine
-from bayesglm.sampling.margins import margins
-from bayesglm.sampling.nuts import NEAR_BOUNDARY, Chains, Scheme
+from bayesglm.sampling.margins import near_boundary
+from bayesglm.sampling.nuts import Chains, Scheme
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import cores
 
@@ -131,6 +131,5 @@ class PyMCEngine:
         if divergence is None:
             return False
         ends = filter(None, [divergence.divergence_point_source, divergence.divergence_point_dest])
-        points = np.vstack([self.centre, *(self.translation.parameters(end, 1) for end in ends)])
-        found = self.data.rows.map(lambda block: margins(self.translation.layout, block, points))
-        return any((own[1:] / own[0]).min() < NEAR_BOUNDARY for own in found)
+        points = np.vstack([self.translation.parameters(end, 1) for end in ends])
+        return near_boundary(self.translation.layout, self.data.rows, self.centre, points)

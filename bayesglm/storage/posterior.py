@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from bayesglm.results.posterior import BasePosterior
-from bayesglm.results.trace import group_names
+from bayesglm.results.trace import traced_names
 from bayesglm.results.trained import Trained
 from bayesglm.sampling.diagnostics import Diagnostics
 from bayesglm.storage import netcdf
@@ -56,7 +56,7 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
     parameters[..., np.flatnonzero(model.estimated)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
     if model.family.aux.size:
         parameters[..., layout.aux] = arrays["unconstrained/aux"]
-    for j, (group, names) in enumerate(zip(layout.groups, group_names(model))):
+    for j, (group, names) in enumerate(zip(layout.groups, traced_names(model))):
         for section, path in {group.root: f"unconstrained/root_{j}", group.effects: f"posterior/{names.coef}"}.items():
             parameters[..., layout.slices[section]] = arrays[path].reshape(chains, draws, -1)
     figures = (saved.get(name) for name in ("rhat", "k_hat", "effects_rhat"))
