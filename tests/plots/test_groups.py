@@ -50,7 +50,8 @@ def test_levels_stand_in_order_with_their_names_and_intervals(fit):
         coef, se = group.coef.loc[order, term], group.se.loc[order, term]
         assert axes.get_title() == term
         np.testing.assert_allclose(axes.lines[-1].get_xdata(), coef)
-        np.testing.assert_allclose(ends(axes).T, stats.norm.interval(0.9, coef, se))
+        np.testing.assert_allclose(ends(axes), group.interval(0.9).xs(term, axis=1, level=1).loc[order])
+        assert (np.diff(ends(axes))[:, 0] > 2 * stats.norm.ppf(0.95) * se).all()
 
 
 def test_thousands_of_levels_are_thinned_and_keep_their_extremes(pairs):
