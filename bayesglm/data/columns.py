@@ -18,6 +18,7 @@ from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, show
 
 # A bound such as "<5" is no number: a column of them names ranges.
+ROUNDING = 1e-15  # a few units in a float's last place
 NUMBER_AS_TEXT = re.compile(r"[\s(=~$€£¥₹+\-−]*+(\d[\d\s.,'’]*+|[.,]\d+)([eE][-+]?\d+)?[\s)%$€£¥₹]*+")
 DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T]\d\d?:\d\d.*|\s*)")
 DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period, pd.DateOffset)
@@ -202,7 +203,8 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
             f"column {show(name)} is text but looks like numbers: {_first_non_number(labels, rows)}; "
             f"correct such cells and convert the column, as pd.to_numeric does, {_way_out(name)}"
         )
-    require_one_spelling(name, labels, rows)
+    if len(used) <= limits.COLUMNS:  # more are refused for their number
+        require_one_spelling(name, labels, rows)
 
 
 def require_one_spelling(name: str, labels: Labels, rows: Sequence[Any]) -> None:
@@ -210,13 +212,27 @@ def require_one_spelling(name: str, labels: Labels, rows: Sequence[Any]) -> None
     used = np.flatnonzero(counts)
     seen: dict[str, int] = {}
     # The commonest spelling comes first, so that the message blames the rarer.
-    for code in used[np.argsort(-counts[used], kind="stable")][: limits.COLUMNS].tolist():
+    for code in used[np.argsort(-counts[used], kind="stable")].tolist():
         first = seen.setdefault(folded(labels.levels[code]), code)
         if first != code:
             raise BayesGLMError(
                 f"column {show(name)} has labels that differ only by a final period, or in case or spaces: "
                 f"{labels.cell(code, rows)} and {labels.cell(first, rows)}; spell them alike, {_way_out(name)}"
             )
+
+
+def require_one_rounding(name: str, labels: Labels, rows: Sequence[Any]) -> None:
+    """0.1 + 0.2 and 0.3 are one level in R, whose labels have 15 digits, and two here."""
+    values = np.array([level if isinstance(level, float) else np.nan for level in labels.levels])
+    order = np.argsort(values)
+    values, whole = values[order], values[order] % 1 == 0
+    close = (np.diff(values) <= ROUNDING * abs(values[1:])) & ~(whole[1:] & whole[:-1])
+    if close.any():
+        first, second = order[close.argmax() :][:2]
+        raise BayesGLMError(
+            f"column {show(name)} has labels that differ only by rounding error: {labels.cell(first, rows)} and "
+            f"{labels.cell(second, rows)}; round the column"
+        )
 
 
 def missing_cells(name: str, column: Column, rows: Sequence[Any]) -> NDArray | None:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm import limits
-from bayesglm.data.columns import Labels, as_labels, require_one_spelling
+from bayesglm.data.columns import Labels, as_labels, require_one_rounding, require_one_spelling
 from bayesglm.data.rows import Membership
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.formula.evaluation import Evaluator
@@ -137,5 +137,7 @@ def _learn_labels(variable: Expression, evaluate: Evaluator, orders: Orders) -> 
         return learn_levels(variable, labels, rows, orders)
     if labels.origin == "text":
         require_one_spelling(variable.name, labels, rows)
-    used = labels.trimmed().levels
-    return tuple(sorted(used)) if labels.origin == "text" else used
+        return tuple(sorted(labels.trimmed().levels))
+    used = labels.trimmed()
+    require_one_rounding(variable.name, used, rows)
+    return used.levels

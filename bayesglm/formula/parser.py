@@ -87,7 +87,8 @@ def _without_bars(tokens: Tokens) -> tuple[Tokens, list[tuple[Tokens, Tokens, bo
         if token == ")" and not depth and "|" in fixed[opened:] and following in ("+", "-"):
             before, inside = fixed[:opened], fixed[opened + 1 : -1]
             bar, count = inside.index("|"), inside.count("|")
-            if before[-1:] in ([], ["+"]) and inside[bar : bar + count] in (["|"], ["|", "|"]) and inside[0] != "|":
+            is_outermost = bar > 0 and inside[:bar].count("(") == inside[:bar].count(")")
+            if before[-1:] in ([], ["+"]) and inside[bar : bar + count] in (["|"], ["|", "|"]) and is_outermost:
                 fixed = before[:-1]
                 bars.append((inside[:bar], inside[bar + count :], count == 1))
     if "|" in fixed:

@@ -63,11 +63,11 @@ class Observations:
             self.rows.reduce(len)  # a pass refuses files that have changed
         return self.source
 
-    def local_table(self, purpose: str) -> Table:
+    def local_table(self, purpose: str, instead: str = "") -> Table:
         if self.table is None:
             raise BayesGLMError(
                 f"{purpose} needs the rows in one process, and a Dask frame is never gathered; "
-                f"use fit(){'' if self.spec.groups else ' or approximate()'}, or build the model on frame.compute()"
+                f"{instead and f'use {instead}, or '}build the model on frame.compute()"
             )
         list(in_parallel(SealedTable.open, self.shared))
         return self.table

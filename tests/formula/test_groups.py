@@ -94,3 +94,21 @@ def test_two_spellings_of_a_level_are_refused():
 def test_labels_with_colons_stay_apart():
     data = DATA.assign(a=np.where(DATA["a"], "p", "p:q"), b=np.where(DATA["b"] < 2, "q:r", "r"))
     assert bg.GLM("y ~ x + (1 | a:b)", data).fit().groups["a:b"].coef.index.nunique() == 4
+
+
+def test_levels_that_differ_by_rounding_error_are_refused():
+    with pytest.raises(bg.BayesGLMError, match=r"'g' .* rounding error: row 1 is 0.3 and row 0 is 0.30000000000000004"):
+        read("(1 | g)", DATA.assign(g=[0.1 + 0.2, 0.3, 0.4] * 24))
+    identifiers = DATA.assign(g=2.0**52 + np.arange(72) % 6)
+    assert bg.GLM("y ~ (1 | g)", identifiers).fit().groups["g"].coef.shape == (6, 1)
+
+
+def test_a_rare_spelling_is_found_among_very_many_levels():
+    labels = [f"s{i}" for i in range(60_000)] * 2 + ["S7"]
+    with pytest.raises(bg.BayesGLMError, match="row 120000 is 'S7'"):
+        bg.GLM("y ~ (1 | g)", {"g": labels, "y": np.arange(len(labels))})
+
+
+def test_a_term_in_two_pairs_of_parentheses_is_told_its_form():
+    with pytest.raises(bg.BayesGLMError, match="parentheses of its own"):
+        read("((1 | a))")
