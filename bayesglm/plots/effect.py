@@ -39,7 +39,7 @@ GRID = 41
 MOST_LEVELS = 40
 MOST_POINTS = 5000
 OF_GROUPS = {
-    "fitted": "Each row has its own level's effects.",
+    "fitted": "Each row has its own level's effects. The interval is for these levels, not their population.",
     "average": "Group effects are averaged over the population.",
     "zero": "Group effects are set to zero.",
 }

@@ -10,7 +10,8 @@ from bayesglm.linalg.root import Root
 from bayesglm.results.averaging import symmetric_root
 from bayesglm.results.cases import Coded, draw_response, drawn_predictor
 from bayesglm.results.gradients import effect_gradients
-from bayesglm.results.levels import keyed_normals, known_shift
+from bayesglm.results.levels import fitted_error, keyed_normals, known_shift
+from bayesglm.results.notes import is_zero
 from bayesglm.results.trained import Trained
 
 
@@ -65,6 +66,8 @@ class GroupedFitDraws(Draws):
         for shape in layout.groups:
             (estimate,), step = layout.read(shape.root, centre), layout.read(shape.root, steps)
             covariances = estimate @ estimate.T + step @ estimate.T + estimate @ step.swapaxes(1, 2)
+            if (zero := is_zero(np.linalg.norm(estimate, axis=1))).any():  # such a variance has no slope to draw along
+                covariances += fitted_error(layout, root, shape) * np.outer(zero, zero)
             # In these units, making the draws positive semidefinite disturbs all terms alike.
             units = np.sqrt(abs(np.diagonal(covariances, axis1=1, axis2=2)).mean(0))[:, None]
             units = np.where(units > 0, units, 1.0)

@@ -19,7 +19,7 @@ from bayesglm.formula.expression import function_of
 from bayesglm.model.model import has_natural_zero
 from bayesglm.results.cases import Cases, Coded, Tangent, cases_for, factors_of, linear_predictor
 from bayesglm.results.levels import new_covariance
-from bayesglm.results.population import Population, column_of, factor_of, grouping_columns, variables_of
+from bayesglm.results.population import Population, by_heading, column_of, factor_of, grouping_columns, variables_of
 from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 
@@ -178,6 +178,7 @@ def effects_table(
     records, undefined = [], {}
     for name in _terms(model, term, values, scale):
         intervention = intervene(population, name)
+        _report_pooled_levels(population, name)
         with np.errstate(all="ignore"):
             quantities = list(intervention.quantities(values, scale))
         if (exposure := exposure_of(population.cases, name)) is not None:
@@ -196,6 +197,23 @@ def effects_table(
         names = [name for name in undefined if undefined[name] == cause]
         warn(f"some effects of {listing(names)} are NaN: in some rows {cause}")
     return pd.DataFrame(records).assign(value=pd.Series([record["value"] for record in records], dtype=object))
+
+
+def _report_pooled_levels(population: Population, name: str) -> None:
+    """The mean of some levels' own effects is known far better than the population's, and is easily taken for it."""
+    cases, pooled = population.cases, []
+    for grouping, levels in zip(cases.spec.groups, cases.levels if cases.groups == "fitted" else []):
+        labels = {column for variable in grouping.by for column in variable.columns}
+        factors = (factor for part in grouping.parts for factor in part.predictors.factors.values())
+        varies = name in labels or any(name in factor.expression.columns for factor in factors)
+        is_split = all(by_heading(label) in population.keys[0] for label in labels - {name})
+        if varies and not is_split and np.ptp(levels.codes):
+            pooled.append(grouping.name)
+    if pooled:
+        warn(
+            f"the effect of {show(name)} varies by {listing(pooled)}, so its interval holds only for the levels in "
+            "these rows; for the population, as in summary(), pass groups='average'"
+        )
 
 
 def _terms(model: Trained, term: str | None, values: Sequence[Any] | None, scale: str) -> list[str]:

@@ -16,7 +16,8 @@ from bayesglm.data.rows import Membership
 from bayesglm.errors import listing, show, warn
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.groups import UNSEEN, Grouping, labels_of
-from bayesglm.model.layout import Layout
+from bayesglm.linalg.root import Root
+from bayesglm.model.layout import GroupShape, Layout
 
 GROUPS = ("fitted", "average", "zero")  # the choices of `groups=`
 MOST_NAMED = 6  # unseen levels in a warning
@@ -85,6 +86,18 @@ def new_covariance(layout: Layout, points: NDArray, groups: Sequence[Membership]
     """The covariance that new levels give η (width, width, points, rows), or None if no level is new."""
     parts = [np.einsum("ajpn,bjpn->abpn", own, own) for _, own in loadings(layout, points, groups)]
     return sum(parts[1:], parts[0]) if parts else None
+
+
+def fitted_error(layout: Layout, root: Root, shape: GroupShape) -> NDArray:
+    """The covariance of the error in a fitted level's effects, averaged over the levels.
+
+    A new level is known no better than this, even where an sd is estimated at zero.
+    """
+    effects, size = root[layout.slices[shape.effects]], shape.columns * layout.family.width
+    panel = effects.panel.reshape(shape.levels, size, -1)
+    terms = [effects.scatter[k::size] for k in range(size)]
+    total = np.einsum("jac,jbc->ab", panel, panel) + np.array([[a.multiply(b).sum() for a in terms] for b in terms])
+    return total / shape.levels
 
 
 def new_shift(

@@ -53,13 +53,18 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
     ]
 
 
+def is_zero(sds: NDArray) -> NDArray:
+    """Which of one factor's sds are zero but for rounding."""
+    return sds <= SINGULAR * sds.max()
+
+
 def boundaries(model: Model, parameters: NDArray) -> list[str]:
     """Notes on the sds that a fit puts at zero, and on the correlations that it puts at ±1."""
     notes = []
     for group, shape in zip(model.spec.groups, model.layout.groups):
         root, name = model.layout.read(shape.root, parameters), show(group.name)
         sds, terms = np.linalg.norm(root, axis=1), np.array(term_names(group, model.family.predictors))
-        if (zero := sds <= SINGULAR * sds.max()).any():
+        if (zero := is_zero(sds)).any():
             notes.append(
                 f"the sd of {listing(terms[zero])} in {name} is estimated at zero, since the levels differ no more "
                 "than chance would make them, so its effects are zero too; sample() shows how large they may be"

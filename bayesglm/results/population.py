@@ -93,6 +93,11 @@ def column_of(cases: Cases, name: str) -> Column:
     return dense(table.matrix[:, [columns.index(name)]])[:, 0]
 
 
+def by_heading(name: str) -> str:
+    """Of a `by=` column in a table."""
+    return f"by_{name}" if name in RESERVED else name
+
+
 def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], NDArray]:
     """The labels of each group, and each row's group."""
     names = [] if by is None else by if isinstance(by, list | tuple) else [by]
@@ -112,7 +117,7 @@ def groups_of(cases: Cases, data: Any, by: Any) -> tuple[list[dict[str, Any]], N
         raise BayesGLMError(
             f"by= makes {len(first):,} groups, past the limit of {MOST_GROUPS:,}; group the values first"
         )
-    shown = {f"by_{name}" if name in RESERVED else name: column for name, column in labels.items()}
+    shown = {by_heading(name): column for name, column in labels.items()}
     keys = [{name: (*column.levels, None)[column.codes[row]] for name, column in shown.items()} for row in first]
     return keys, groups
 

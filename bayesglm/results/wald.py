@@ -15,14 +15,14 @@ from bayesglm.density.rows import row_covariances
 from bayesglm.errors import warn
 from bayesglm.families.links import LINKS
 from bayesglm.linalg.root import Root
-from bayesglm.results.averaging import averaged
+from bayesglm.results.averaging import averaged, symmetric_root
 from bayesglm.results.base import OBSERVATION_DRAWS, Estimate, Result
 from bayesglm.results.cases import Cases, Coded, linear_predictor
 from bayesglm.results.draws import Draws, GroupedFitDraws
 from bayesglm.results.effects import mean_scale
 from bayesglm.results.gradients import located, mean_slopes, row_gradients
 from bayesglm.results.groups import FittedGroup
-from bayesglm.results.levels import loadings, new_covariance
+from bayesglm.results.levels import fitted_error, loadings, new_covariance
 from bayesglm.results.population import Population
 from bayesglm.results.summary import equal_tails
 
@@ -194,11 +194,20 @@ class WaldResult(Result):
             own = self._root.mapped(row_gradients(layout, self._parameters, coded, slopes))
             squares.append(self._critical_for(own.panel, own.variances, prob) ** 2 * own.variances)
         total = np.stack(squares)
-        for f, A in loadings(layout, self._centre, coded.groups):
+        for (f, A), (_, least) in zip(*(loadings(layout, at, coded.groups) for at in (self._centre, self._floor))):
             shape = layout.groups[f]
             is_held = not self._root.panel[layout.slices[shape.root]].any()
-            total += _critical(np.inf if is_held else max(shape.levels - 1, 1), prob) ** 2 * (A[:, :, 0] ** 2).sum(1)
+            critical = _critical(np.inf if is_held else max(shape.levels - 1, 1), prob)
+            total += critical**2 * np.maximum((A**2).sum(1), (least**2).sum(1))[:, 0]
         return total
+
+    @cached_property
+    def _floor(self) -> NDArray:
+        """A point whose Λ give the least spread that a new level can have."""
+        layout, point = self.model.layout, self._centre.copy()
+        for shape in layout.groups:
+            point[0, layout.slices[shape.root]] = symmetric_root(fitted_error(layout, self._root, shape)).ravel()
+        return point
 
     @property
     def _row_cost(self) -> int:

@@ -270,6 +270,7 @@ def test_a_variance_that_is_barely_positive_is_not_drawn_absurdly():
 
 
 @pytest.mark.parametrize("groups", ["fitted", "average"])
+@pytest.mark.filterwarnings("ignore:.*holds only for the levels")
 def test_slopes_see_through_varying_slopes(groups):
     fit, x, g = slopes(), BINARY["x"].to_numpy(), BINARY["g"].to_numpy() if groups == "fitted" else None
 
@@ -313,3 +314,26 @@ def test_memory_does_not_grow_with_levels_times_rows_or_draws():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60e6  # the draws of all levels would take 320 MB
+
+
+@unseen
+@pytest.mark.parametrize("family", ["normal", "poisson", "ordinal"])
+def test_a_new_level_is_known_no_better_than_a_fitted_one_when_the_sd_is_zero(family):
+    # Every level holds the same responses.
+    data = pd.DataFrame({"g": np.arange(6).repeat(8), "y": np.tile([0, 1, 1, 2, 2, 2, 3, 3], 6)})
+    fit = bg.GLM("y ~ x + (1 | g)", data.assign(x=np.tile([-1.0, 1.0], 24)), family).fit()
+    assert fit.groups["g"].sd.item() == 0
+    bounds = fit.interval({"x": [0, 0], "g": [0, 99]})
+    known, new = np.reshape(bounds["upper"] - bounds["lower"], (2, -1))[:, 0]  # of an ordinal's lowest class
+    assert new > known
+
+
+@pytest.mark.parametrize(("formula", "term"), [("y ~ x + (x | g)", "x"), ("y ~ f + (1 | g/f)", "f")])
+def test_an_effect_that_pools_levels_own_says_that_it_is_not_the_populations(formula, term):
+    data = linear().assign(f=lambda data: np.where(data["x"] > 0, "u", "v"))
+    fit = bg.GLM(formula, data).fit()
+    with pytest.warns(bg.BayesGLMWarning, match=f"'{term}' varies by 'g.*groups='average'"):
+        own = fit.effects(term).iloc[-1]
+    population = fit.effects(term, groups="average").iloc[-1]
+    assert own["se"] < population["se"] == pytest.approx(fit.se.iloc[1])
+    assert len(fit.effects(term, by="g")) % 12 == 0  # which pools nothing, and so has no warning

@@ -53,6 +53,7 @@ def assert_alike(loaded, result, data):
         ("c ~ x + (1 | g)", "categorical"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*holds only for the levels")
 def test_fits(formula, family, data, tmp_path):
     fit = bg.GLM(formula, data, family).fit()
     loaded = reloaded(fit, tmp_path)
