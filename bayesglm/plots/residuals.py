@@ -19,8 +19,7 @@ from bayesglm.plots.observed import (
     replicate,
 )
 from bayesglm.results.base import Result
-from bayesglm.results.figures import is_prior, point_estimate, why_no_replicates
-from bayesglm.results.fit import BaseFit
+from bayesglm.results.figures import is_prior, one_draw, point_estimate, why_no_replicates
 
 KOLMOGOROV = 1.358  # the 95% point of √n times the largest gap between distribution functions
 
@@ -30,7 +29,7 @@ def residuals(result: Result) -> Figure:
         raise BayesGLMError("draws from the prior fit nothing, so they have no residuals; use plot('predictive')")
     model = result.model
     model.table("plot('residuals')")
-    drawn = _one_draw(result) if model.spec.groups else None
+    drawn = one_draw(result) if model.spec.groups else None
     parameters = point_estimate(result) if drawn is None else drawn
     family, response = model.family, model.spec.plan.response_name
     coef, aux = model.layout.split(parameters)
@@ -65,19 +64,6 @@ def residuals(result: Result) -> Figure:
         if 1 < len(names) <= 4:
             legend(axes[-1], axes[-1].lines[1:], names)
     return figure
-
-
-def _one_draw(result: Result) -> NDArray:
-    """Parameters whose residuals are distributed, under the model, as the true errors are.
-
-    Estimated group effects are shrunk and have bent to their own rows, so theirs have a trend and too little spread.
-    """
-    rng, layout = np.random.default_rng(0), result.model.layout
-    if not isinstance(result, BaseFit):
-        return result._draws(1, rng).points[0]
-    (step,) = result._root.apply(rng.standard_normal((1, result._root.size)))
-    # A dispersion stays at its estimate, since near a boundary the error of its logarithm has no bound.
-    return point_estimate(result) + np.where(layout.logged & ~layout.located, 0, np.nan_to_num(step))
 
 
 def _means(axes: Axes, fitted: NDArray, residual: NDArray, counts: NDArray, surveyed: bool) -> None:

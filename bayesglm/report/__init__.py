@@ -16,8 +16,7 @@ from bayesglm.errors import BayesGLMError, listing, silenced
 from bayesglm.plots import draw
 from bayesglm.report.findings import Finding, findings, has_rows
 from bayesglm.results.base import Result
-from bayesglm.results.figures import printed
-from bayesglm.results.fit import BaseFit
+from bayesglm.results.figures import is_reml, printed
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.wording import describe_used_priors, percent, tails
@@ -44,7 +43,7 @@ def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **
     method = "Maximum likelihood" if model.is_flat else "Posterior mode"
     if isinstance(result, BasePosterior):
         method = METHODS[result.diagnostics.method]
-    elif isinstance(result, BaseFit) and model.is_flat and result._integration and result._integration.reml:
+    elif model.is_flat and is_reml(result):
         method = "Restricted maximum likelihood"
     priors = describe_used_priors(model)  # which have a table of their own here
     facts, below = [line for line in heading if line not in priors], "\n".join(figures)

@@ -15,7 +15,7 @@ from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response, linear_predictor
 from bayesglm.results.contrast import contrast_weights
-from bayesglm.results.draws import Draws
+from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, generator, predictive_bounds
 from bayesglm.results.effects import Intervention, Quantity, effects_table
 from bayesglm.results.groups import GroupEffects
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
@@ -26,14 +26,6 @@ from bayesglm.results.wording import as_html, as_plain_text
 
 if TYPE_CHECKING:
     import xarray
-
-OBSERVATION_DRAWS = 4000  # enough to put a hundred beyond each end of a 95% interval
-
-
-def generator(seed: Any) -> np.random.Generator:
-    if seed is not None and not isinstance(seed, np.random.Generator):
-        require_count("seed", seed, 0)
-    return np.random.default_rng(seed)
 
 
 class Result(ABC):
@@ -255,15 +247,7 @@ class Result(ABC):
 
     def _observation_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
         draws = self._draws(OBSERVATION_DRAWS, np.random.default_rng(0))
-        tail = int((1 - prob) / 2 * (len(draws) + 1))
-        if not tail:
-            raise BayesGLMError(f"prob={prob} reaches past {len(draws):,} draws; take quantiles of simulate() instead")
-
-        def bounds(coded: Coded) -> NDArray:
-            drawn = np.sort(np.ascontiguousarray(self._draw_observations(draws, coded).swapaxes(1, 2), float))
-            return np.where(np.isnan(drawn[..., -1]), np.nan, np.moveaxis(drawn[..., [tail - 1, -tail]], -1, 0))
-
-        return cases.map(bounds, draws.cost)
+        return cases.map(lambda coded: predictive_bounds(self._draw_observations(draws, coded), prob), draws.cost)
 
     def _draw_observations(self, draws: Draws, coded: Coded, seed: int = 0) -> NDArray:
         return draws.response(coded, seed)

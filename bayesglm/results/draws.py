@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.linalg.root import Root
 from bayesglm.results.averaging import symmetric_root
 from bayesglm.results.cases import Coded, draw_response, drawn_predictor
@@ -13,6 +14,23 @@ from bayesglm.results.gradients import effect_gradients
 from bayesglm.results.levels import fitted_error, keyed_normals, known_shift
 from bayesglm.results.notes import is_zero
 from bayesglm.results.trained import Trained
+
+OBSERVATION_DRAWS = 4000  # enough to put a hundred beyond each end of a 95% interval
+
+
+def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+    if seed is not None and not isinstance(seed, np.random.Generator):
+        require_count("seed", seed, 0)
+    return np.random.default_rng(seed)
+
+
+def predictive_bounds(responses: NDArray, prob: float) -> NDArray:
+    """The order statistics (2, components, rows) of responses (components, draws, rows) that hold a further one."""
+    count = responses.shape[1]
+    if not (tail := int((1 - prob) / 2 * (count + 1))):
+        raise BayesGLMError(f"prob={prob} reaches past {count:,} draws; take quantiles of simulate() instead")
+    ordered = np.sort(np.ascontiguousarray(responses.swapaxes(1, 2), float))
+    return np.where(np.isnan(ordered[..., -1]), np.nan, np.moveaxis(ordered[..., [tail - 1, -tail]], -1, 0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,10 @@ def is_prior(result: Result) -> bool:
     return isinstance(result, BasePosterior) and result.diagnostics.method == "prior"
 
 
+def is_reml(result: Result) -> bool:
+    return isinstance(result, BaseFit) and result._integration is not None and result._integration.reml
+
+
 def has_robust_errors(result: Result) -> bool:
     return isinstance(result, BaseFit) and result._uncertainty.kind == "robust"
 
@@ -41,6 +45,19 @@ def degrees_of_freedom(fit: BaseFit) -> float:
 def point_estimate(result: Result) -> NDArray:
     """A fit's parameters, or a posterior's mean."""
     return result._centre.mean(0)
+
+
+def one_draw(result: Result) -> NDArray:
+    """Parameters whose residuals are distributed, under the model, as the true errors are.
+
+    Estimated group effects are shrunk and have bent to their own rows, so theirs have a trend and too little spread.
+    """
+    rng, layout = np.random.default_rng(0), result.model.layout
+    if not isinstance(result, BaseFit):
+        return result._draws(1, rng).points[0]
+    (step,) = result._root.apply(rng.standard_normal((1, result._root.size)))
+    # A dispersion stays at its estimate, since near a boundary the error of its logarithm has no bound.
+    return point_estimate(result) + np.where(layout.logged & ~layout.located, 0, np.nan_to_num(step))
 
 
 def sampler_statistic(posterior: BasePosterior, name: str) -> NDArray:

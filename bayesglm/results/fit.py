@@ -16,17 +16,16 @@ from bayesglm.classical.residuals import RESIDUALS, conditional_rows, influence,
 from bayesglm.classical.submodels import Refit, goodness, marginal_loglik, profile_limits, refit
 from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, holds_aux, pearson, precision, residual_df
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
-from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
 from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
+from bayesglm.results.nesting import removable_terms
 from bayesglm.results.notes import boundaries, few_levels, may_be_overdispersed, overdispersion
-from bayesglm.results.population import variables_of
 from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
-from bayesglm.results.wald import SLOPE_STEP, WaldResult
-from bayesglm.results.wording import as_text, captions, heading, number, tails
+from bayesglm.results.wald import SLOPE_STEP, WaldResult, critical_value
+from bayesglm.results.wording import as_text, captions, criterion_name, heading, number, tails
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 NO_DEVIANCE = "no saturated model compares with its marginal likelihood; use loglik, or compare() with a smaller model"
@@ -241,7 +240,7 @@ class BaseFit(WaldResult):
         if uncertainty.covariance_slopes is not None:
             table["df"] = df = np.where(model.estimated, uncertainty.df_of(np.eye(len(estimate))), np.nan)
         with np.errstate(all="ignore"):
-            margin = np.where(df == np.inf, special.ndtri((1 + prob) / 2), special.stdtrit(df, (1 + prob) / 2)) * se
+            margin = critical_value(df, prob) * se
             if model.is_flat:
                 z = estimate / se
                 tail = np.where(df == np.inf, special.ndtr(-abs(z)), special.stdtr(df, -abs(z)))
@@ -335,7 +334,7 @@ class BaseFit(WaldResult):
         model, integration = self.model, self._integration
         if (loglik := self.loglik if integration else self._figure("loglik")) == np.inf:
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
-        data, terms = model.observations("anova()"), _removable_terms(model)
+        data, terms = model.observations("anova()"), removable_terms(model)
         deletion = Deletion(model, data, self._parameters, self._uncertainty, self._goodness(loglik))
         with np.errstate(all="ignore"):
             if integration is None:
@@ -363,7 +362,7 @@ class BaseFit(WaldResult):
             lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
         if not self._why_no_likelihood:
             loglik, aic, bic = (number(figure, 6) for figure in (self.loglik, self.aic, self.bic))
-            criterion = f" ({_criterion_name(self._integration)})" if self._integration else ""
+            criterion = f" ({criterion_name(self._integration)})" if self._integration else ""
             lines.append(f"log-likelihood {loglik}{criterion}, AIC {aic}, BIC {bic}")
         if uncertainty.kind == "quasi":
             lines.append(f"dispersion {number(self.dispersion)}, by quasi-likelihood")
@@ -405,23 +404,3 @@ class BaseFit(WaldResult):
             return ""
         names = np.array(self.model.names)[np.isnan(np.ravel(self.se, "F")) & self.model.estimated]
         return f"no standard error for {listing(names, 6)}: {self._uncertainty.why_unseen}" if len(names) else ""
-
-
-def _criterion_name(integration: Integration) -> str:
-    if not integration.nodes:
-        return "REML" if integration.reml else "ML"
-    return "ML, Laplace" if integration.nodes == 1 else f"ML, quadrature with {integration.nodes} nodes"
-
-
-def _removable_terms(model: Trained) -> dict[str, list[int]]:
-    """The columns of each term that no interaction contains, the intercept aside."""
-    predictors = model.spec.predictors
-    if isinstance(predictors, MatrixPredictors):
-        variables = set(variables_of(model))
-        return {name: [j] for j, name in enumerate(model.columns) if name in variables}
-    factors = {name: set(term) for name, term in predictors.terms_by_name.items()}
-    return {
-        name: columns
-        for name, columns in predictors.columns_of_term.items()
-        if factors.get(name) and not any(factors[name] < other for other in factors.values())
-    }

@@ -6,8 +6,10 @@ from numpy.typing import NDArray
 from bayesglm.classical.nested import Restriction
 from bayesglm.classical.uncertainty import held_parameters
 from bayesglm.data.rows import Block
+from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.linalg.matrices import dense, is_sparse
 from bayesglm.priors.groups import correlated_blocks
+from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
 
 SPANNED = 1e-7  # the relative residual that an ill-conditioned least squares can leave of an exact fit
@@ -98,3 +100,17 @@ def _is_spanned(inner: Block, outer: Block, has_cutpoints: bool) -> bool:
         lsmr(X, target, atol=1e-13, btol=1e-13, maxiter=2000)[0] if is_sparse(X) else np.linalg.lstsq(X, target)[0]
     )
     return bool(np.linalg.norm(target - X @ solution) <= SPANNED * np.linalg.norm(target))
+
+
+def removable_terms(model: Trained) -> dict[str, list[int]]:
+    """The columns of each term that no interaction contains, the intercept aside."""
+    predictors = model.spec.predictors
+    if isinstance(predictors, MatrixPredictors):
+        variables = set(variables_of(model))
+        return {name: [j] for j, name in enumerate(model.columns) if name in variables}
+    factors = {name: set(term) for name, term in predictors.terms_by_name.items()}
+    return {
+        name: columns
+        for name, columns in predictors.columns_of_term.items()
+        if factors.get(name) and not any(factors[name] < other for other in factors.values())
+    }

@@ -13,9 +13,9 @@ from bayesglm.classical.residuals import conditional_rows
 from bayesglm.classical.uncertainty import pearson
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.results import checks, loo
-from bayesglm.results.base import Result, generator, require_probability
+from bayesglm.results.base import Result, require_probability
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
-from bayesglm.results.draws import Draws
+from bayesglm.results.draws import Draws, generator
 from bayesglm.results.groups import SampledGroup
 from bayesglm.results.labelling import as_draws, require_room
 from bayesglm.results.notes import may_be_overdispersed, overdispersion

@@ -16,9 +16,9 @@ from bayesglm.errors import warn
 from bayesglm.families.links import LINKS
 from bayesglm.linalg.root import Root
 from bayesglm.results.averaging import averaged, symmetric_root
-from bayesglm.results.base import OBSERVATION_DRAWS, Estimate, Result
+from bayesglm.results.base import Estimate, Result
 from bayesglm.results.cases import Cases, Coded, linear_predictor
-from bayesglm.results.draws import Draws, GroupedFitDraws
+from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, GroupedFitDraws
 from bayesglm.results.effects import mean_scale
 from bayesglm.results.gradients import located, mean_slopes, row_gradients
 from bayesglm.results.groups import FittedGroup
@@ -33,7 +33,7 @@ COPIES = 16  # of an average's gradient, which the steps to both sides and the q
 ENDS = np.array([-1.0, 1.0])[:, None, None]
 
 
-def _critical(df: NDArray | float, prob: float) -> NDArray:
+def critical_value(df: NDArray | float, prob: float) -> NDArray:
     return np.where(df == np.inf, special.ndtri((1 + prob) / 2), special.stdtrit(df, (1 + prob) / 2))
 
 
@@ -92,7 +92,7 @@ class WaldResult(Result):
         return FittedGroup(self.model, position, self._centre, self._root, self._uncertainty.conditional_sds)
 
     def _critical(self, prob: float) -> float:
-        return float(_critical(self._uncertainty.df, prob))
+        return float(critical_value(self._uncertainty.df, prob))
 
     def _critical_for(self, panel: NDArray, variances: NDArray, prob: float) -> NDArray | float:
         """For quantities with these `variances`, which move by `panel` (..., columns) along the root's dense columns.
@@ -104,8 +104,8 @@ class WaldResult(Result):
             return self._critical(prob)
         gradients = panel @ self._regression
         share = np.nan_to_num(((gradients @ self._root.panel[self.model.layout.coef]) ** 2).sum(-1) / variances)
-        own = _critical(self._uncertainty.df_of(np.moveaxis(gradients, -1, 0)), prob)
-        return np.sqrt(share * own**2 + (1 - share) * _critical(self._noise_df, prob) ** 2)
+        own = critical_value(self._uncertainty.df_of(np.moveaxis(gradients, -1, 0)), prob)
+        return np.sqrt(share * own**2 + (1 - share) * critical_value(self._noise_df, prob) ** 2)
 
     @cached_property
     def _regression(self) -> NDArray:
@@ -197,7 +197,7 @@ class WaldResult(Result):
         for (f, A), (_, least) in zip(*(loadings(layout, at, coded.groups) for at in (self._centre, self._floor))):
             shape = layout.groups[f]
             is_held = not self._root.panel[layout.slices[shape.root]].any()
-            critical = _critical(np.inf if is_held else max(shape.levels - 1, 1), prob)
+            critical = critical_value(np.inf if is_held else max(shape.levels - 1, 1), prob)
             total += critical**2 * np.maximum((A**2).sum(1), (least**2).sum(1))[:, 0]
         return total
 
@@ -278,7 +278,7 @@ class WaldResult(Result):
             return super()._observation_bounds(cases, prob)
         value = family.aux.natural(family.aux.values(self._aux))
         noise = (np.diag(value)[:, None] if value.ndim else value**2) * (self.model.nobs / df if df < np.inf else 1.0)
-        of_noise = _critical(self._noise_df, prob) ** 2 * noise
+        of_noise = critical_value(self._noise_df, prob) ** 2 * noise
 
         def bounds(coded: Coded) -> NDArray:
             # With clusters or group effects, the mean and the noise have different degrees of freedom.

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesglm.errors import listing, printable
 from bayesglm.families import Family
 from bayesglm.formula.spec import Selection, Spec
+from bayesglm.marginal.estimate import Integration
 from bayesglm.model.observations import describe_missing
 from bayesglm.results.trained import Trained
 
@@ -64,6 +65,12 @@ def describe_used_priors(model: Trained) -> list[str]:
     if isinstance(model.priors, str):
         return [f"priors: {model.priors}"]
     return describe_priors(model.prior_lines, MOST_PRIORS)
+
+
+def criterion_name(integration: Integration) -> str:
+    if not integration.nodes:
+        return "REML" if integration.reml else "ML"
+    return "ML, Laplace" if integration.nodes == 1 else f"ML, quadrature with {integration.nodes} nodes"
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
