@@ -15,12 +15,13 @@ from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
 from bayesglm.families import Family, FamilyLike
 from bayesglm.families.binomial import Shares
-from bayesglm.model import observations
+from bayesglm.model.assembly import from_arrays, from_formula
 from bayesglm.model.layout import Layout
+from bayesglm.model.observations import Observations
 from bayesglm.model.partitions import from_dask
 from bayesglm.optimize.problem import Problem, prepare
 from bayesglm.priors.joint import resolve
-from bayesglm.results.base import generator
+from bayesglm.results.draws import generator
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import describe_model, describe_priors
 from bayesglm.sampling import methods
@@ -86,7 +87,7 @@ class GLM:
         sampling_weights: str | None = None,
     ) -> None:
         keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
-        read = from_dask if is_dask(data) else observations.from_formula
+        read = from_dask if is_dask(data) else from_formula
         self._join(_observe(partial(read, formula, data), family, link, levels, keywords), priors)
 
     @classmethod
@@ -126,10 +127,10 @@ class GLM:
         """
         keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
         model = cls.__new__(cls)
-        model._join(_observe(partial(observations.from_arrays, X, y), family, link, levels, keywords), priors)
+        model._join(_observe(partial(from_arrays, X, y), family, link, levels, keywords), priors)
         return model
 
-    def _join(self, data: observations.Observations, priors: Any) -> None:
+    def _join(self, data: Observations, priors: Any) -> None:
         self._data, self._priors = data, dict(priors) if isinstance(priors, Mapping) else priors
         with np.errstate(all="ignore"):
             self._prior = resolve(self._priors, data)
@@ -277,9 +278,7 @@ class GLM:
         return methods.to_pymc(self._data, self._problem)
 
 
-def _observe(
-    read: Callable[..., observations.Observations], family: FamilyLike, *options: object
-) -> observations.Observations:
+def _observe(read: Callable[..., Observations], family: FamilyLike, *options: object) -> Observations:
     """A binary family's response that is not two labels may be shares. If it is neither, the first error holds."""
     try:
         return read(family, *options)

@@ -30,8 +30,7 @@ from bayesglm.formula.factor import Orders, declared_order
 from bayesglm.formula.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
 from bayesglm.formula.groups import labels_of
 from bayesglm.formula.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
-from bayesglm.model.observations import (
-    Observations,
+from bayesglm.model.assembly import (
     bind,
     code_block,
     frequencies_in,
@@ -41,6 +40,7 @@ from bayesglm.model.observations import (
     require_rows,
     rescale_counts,
 )
+from bayesglm.model.observations import Observations
 
 CATEGORICAL = ("declared", "sorted")
 

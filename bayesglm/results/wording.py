@@ -11,7 +11,7 @@ from bayesglm.errors import listing, printable
 from bayesglm.families import Family
 from bayesglm.formula.spec import Selection, Spec
 from bayesglm.marginal.estimate import Integration
-from bayesglm.model.observations import describe_missing
+from bayesglm.model.assembly import describe_missing
 from bayesglm.results.trained import Trained
 
 MOST_PRIORS = 8  # that a result lists one by one; the model prints them all

@@ -16,7 +16,7 @@ from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.spec import KEYWORDS, Plan, Selection, Spec
 from bayesglm.linalg.rank import NullSpace
-from bayesglm.model.observations import bind, plan_for
+from bayesglm.model.assembly import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior
 from bayesglm.results.cases import factors_of
 from bayesglm.results.trained import Trained

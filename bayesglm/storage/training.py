@@ -11,7 +11,7 @@ from scipy import sparse
 from bayesglm.data.columns import Column, Labels, plain_labels
 from bayesglm.data.table import Table
 from bayesglm.linalg.matrices import is_sparse
-from bayesglm.model.observations import assemble
+from bayesglm.model.assembly import assemble
 from bayesglm.results.trained import Trained
 from bayesglm.storage.netcdf import Arrays, Document, Variables
 

@@ -11,7 +11,7 @@ import pytest
 
 import bayesglm as bg
 from bayesglm import limits
-from bayesglm.model import observations
+from bayesglm.model import assembly
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out for missing")
 
@@ -103,7 +103,7 @@ def test_an_edited_column_of_a_wide_frame_is_refused():
 @pytest.mark.parametrize("name", ["x", "y"])
 def test_shared_columns_are_checked_when_they_are_read_again(name, edit, monkeypatch):
     expected, columns = bg.GLM("y ~ x", arrays(), "poisson").fit(), arrays()
-    monkeypatch.setattr(observations, "COPIED_CELLS", 0)
+    monkeypatch.setattr(assembly, "COPIED_CELLS", 0)
     held = bg.GLM("y ~ x", pd.DataFrame(columns, copy=False), "poisson").fit()
     monkeypatch.setattr(limits, "KEEP_BYTES", 0)
     lazy = bg.GLM("y ~ x", pd.DataFrame(columns, copy=False), "poisson").fit()

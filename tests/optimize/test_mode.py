@@ -14,7 +14,7 @@ import bayesglm as bg
 from bayesglm import limits, threads
 from bayesglm.density import conditioning
 from bayesglm.formula import predictors
-from bayesglm.model import observations
+from bayesglm.model import assembly
 from bayesglm.optimize import newton, problem, secant
 from bayesglm.priors import Normal
 
@@ -42,7 +42,7 @@ def test_a_design_too_large_to_hold_is_coded_in_each_pass(monkeypatch):
     data = pd.DataFrame(rng.standard_normal((n, 19))).add_prefix("x").assign(y=rng.poisson(2, n))
     held = bg.GLM("y ~ .", data, "poisson").fit()
     monkeypatch.setattr(limits, "KEEP_BYTES", 0)
-    monkeypatch.setattr(observations, "COPIED_CELLS", 0)
+    monkeypatch.setattr(assembly, "COPIED_CELLS", 0)
     pool = threads.ThreadPoolExecutor(2)  # each thread holds a block
     monkeypatch.setattr(threads, "_pool", lambda _: pool)
     tracemalloc.start()
