@@ -24,6 +24,7 @@ CHEAP_POINTS, MOST_POINTS, MOST_CELLS, MOST_VALUES = 25, 2500, 300_000_000, 30_0
 MOST_NODES, MOST_POINTS_ASKED = 200, 25_000  # of an explicit quadrature=
 SCATTERED_POINTS = 400
 ACCURACY, ACCURACY_LEVELS = 1e-3, 1000  # of the log-likelihood; with more levels than these, in proportion
+WIDE, ASTRAY = 4.0, 0.05  # an sd of η, and Laplace's error for each level, past which its maximum is a poor start
 BIASED = 0.3  # standard errors, by which a better integral would have to move the estimate to be worth a warning
 
 
@@ -60,7 +61,32 @@ def _rule(problem: GroupedProblem, progress: Progress, nodes: int | Nodes) -> Qu
 
 def with_nodes(problem: GroupedProblem, progress: Progress, nodes: int) -> Progress:
     marginal = replace(progress.marginal, integrator=_rule(problem, progress, nodes))
-    return Progress(*mode.to_summit(problem, marginal, progress.summit._replace(value=np.nan)), nodes)
+    start = _tempered(problem, progress, nodes) if progress.nodes == 1 else progress.summit
+    return Progress(*mode.to_summit(problem, marginal, start._replace(value=np.nan)), nodes)
+
+
+def _tempered(problem: GroupedProblem, progress: Progress, nodes: int) -> Summit:
+    """Laplace's maximum, drawn back to where nodes work if it has run far out.
+
+    With a few binary rows in each level it may put an sd of 7 at 24, and the coefficients grow in proportion.
+    """
+    marginal, summit, family = progress.marginal, progress.summit, problem.family
+    root = marginal.arguments(summit.x)[1][LARGEST]
+    sd = np.linalg.norm(root[~problem.priors[LARGEST].fixed], axis=1).max(initial=0)
+    if sd <= WIDE or not family.discrete or family.link.has_units:
+        return summit
+    error = abs(_integral(problem, progress, nodes) - _integral(problem, progress, 1))
+    if error < ASTRAY * problem.pattern.shapes[LARGEST][1]:
+        return summit
+    shrink = np.where(marginal.is_coef | marginal.is_phi, WIDE / sd, 1.0)
+    return summit._replace(x=summit.x * shrink, curvature=summit.curvature / shrink / shrink[:, None])
+
+
+def _integral(problem: GroupedProblem, progress: Progress, nodes: int) -> float:
+    """At the present maximum, with the other factors' effects held."""
+    rule = _rule(problem, progress, nodes)
+    levels = rule.integrate(*progress.marginal.arguments(progress.summit.x), rule.u)
+    return np.nan if levels is None else levels.value
 
 
 def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
@@ -75,17 +101,11 @@ def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
 
 
 def _needed(problem: GroupedProblem, progress: Progress, more: list[int]) -> int:
-    """The first count, from the present one on, with which the next agrees. The other factors' effects are held."""
-
-    def integral(count: int) -> float:
-        rule = _rule(problem, progress, count)
-        levels = rule.integrate(*progress.marginal.arguments(progress.summit.x), rule.u)
-        return np.nan if levels is None else levels.value
-
+    """The first count, from the present one on, with which the next agrees."""
     accuracy = ACCURACY * max(1.0, problem.pattern.shapes[LARGEST][1] / ACCURACY_LEVELS)
-    needed, value = progress.nodes, integral(progress.nodes)
+    needed, value = progress.nodes, _integral(problem, progress, progress.nodes)
     for count in more:
-        previous, value = value, integral(count)
+        previous, value = value, _integral(problem, progress, count)
         if abs(value - previous) < accuracy:
             break
         needed = count
@@ -96,7 +116,9 @@ def _bias(problem: GroupedProblem, progress: Progress) -> str:
     """How far another integral would move the estimate, if that matters."""
     marginal, summit, nodes, _ = progress
     scattered = min(SCATTERED_POINTS, int(_affordable_points(problem)))
-    other = Nodes.scattered(scattered, problem.pattern.shapes[LARGEST][0]) if nodes == 1 else nodes + 2
+    # Rules with nearly as many nodes make nearly the same error, so the other has about half as many points again.
+    k = problem.pattern.shapes[LARGEST][0]
+    other = Nodes.scattered(scattered, k) if nodes == 1 else nodes + max(2, nodes // (2 * k))
     gradient = replace(marginal, integrator=_rule(problem, progress, other)).gradient(summit.x)[1]
     distance = np.linalg.norm(gradient @ search.inverse_root(marginal, summit))
     if distance < BIASED:

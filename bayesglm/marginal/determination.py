@@ -12,6 +12,7 @@ from bayesglm.marginal.search import Summit
 # On a log or logit scale no real sd is this large. Laplace's method alone can exaggerate one to several times that.
 UNBOUNDED, UNBOUNDED_BY_LAPLACE = 15.0, 50.0
 UNDETERMINED = 0.05  # the relative change in a covariance along a direction in which the likelihood is flat
+MOST_ROUNDING = 1e-4  # of the gradient, in standard errors; degrees of freedom are then off by a few per cent
 ZERO_VARIANCE = 1e-4  # in the square of η's unit
 
 
@@ -25,6 +26,15 @@ def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit)
                 f"the data does not bound the sd of {show(prior.name)}, since within its levels the response is "
                 'constant or predicted perfectly; model one row for each level, or use priors="weak"'
             )
+
+
+def require_resolved(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
+    if problem.family.quadratic and marginal.rounding(summit.x, summit.value) > MOST_ROUNDING:
+        raise BayesGLMError(
+            f"the residuals are so small beside the effects of {listing(prior.name for prior in problem.priors)} that "
+            "rounding error hides the variances; check that the response varies within the levels, or make the factor "
+            "a fixed term, as C(g), since nothing would be shrunk"
+        )
 
 
 def undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> str:

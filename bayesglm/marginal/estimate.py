@@ -12,7 +12,7 @@ from bayesglm.linalg.root import Root
 from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
 from bayesglm.marginal.covariance import conditional_sds, covariance_root
-from bayesglm.marginal.determination import require_bounded, undetermined
+from bayesglm.marginal.determination import require_bounded, require_resolved, undetermined
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
@@ -73,13 +73,15 @@ def _confirmed(problem: GroupedProblem, integrator: Linear | Laplace, progress: 
 
     for _ in range(mode.ROUNDS):
         require_bounded(problem, marginal, summit)
+        require_resolved(problem, marginal, summit)
         if not np.isfinite(summit.value):
             break
         covariances.clear()
-        steps = search.DIFFERENCE * search.scales_of(marginal, summit)
+        steps = np.diag(search.steps_of(marginal, summit))
         summit = search.measured(marginal, summit, np.ones(len(steps), bool), observe)
         spread, higher = search.inverse_root(marginal, summit), search.escape(marginal, summit)
-        if higher is None and ((summit.gradient @ spread) ** 2).sum() < mode.SETTLED:
+        decrement = ((summit.gradient @ spread) ** 2).sum()
+        if higher is None and decrement < search.attainable(marginal, summit, mode.SETTLED):
             slopes = None
             if isinstance(integrator, Linear):
                 slopes = _covariance_slopes(problem, integrator, marginal, summit, covariances, spread / steps[:, None])
@@ -111,7 +113,8 @@ def _result(
 ) -> GroupedEstimate:
     marginal, summit, nodes, doubt = progress
     layout, (common, phi) = problem.plain.layout, marginal.split(summit.x)
-    loglik = float(summit.value - marginal.prior.expand(common).value - marginal.coordinates.roots(phi)[1])
+    log_prior = marginal.prior.expand(common).value + marginal.coordinates.roots(phi)[1]
+    loglik = float(summit.value + problem.log_base - log_prior)
     x = summit.x + spread @ (summit.gradient @ spread)
     x[marginal.is_phi & (abs(x) < AT_ZERO * search.scales_of(marginal, summit))] = 0
     common, roots = marginal.arguments(x)

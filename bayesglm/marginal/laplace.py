@@ -26,7 +26,10 @@ MODE_TOLERANCE = 1e-15
 
 
 class Integral(NamedTuple):
-    """A log marginal likelihood, and its derivatives in the coefficients and `aux`, and in each Λ."""
+    """A log marginal likelihood, and its derivatives in the coefficients and `aux`, and in each Λ.
+
+    The value leaves out `GroupedProblem.log_base`, which would hide how large the sum and its rounding error are.
+    """
 
     value: float
     common: NDArray
@@ -151,17 +154,26 @@ class Laplace:
     """It remembers the last mode, from which it finds the next in a step or two."""
 
     def __init__(self, problem: GroupedProblem) -> None:
-        self.problem, self.v = problem, np.zeros(problem.pattern.size)
+        self.problem, self.v, self.effects = problem, np.zeros(problem.pattern.size), ByFactor()
+        self.sharpest = 1.0  # v's largest curvature there; it multiplies the rounding of η in the gradient
 
     def conditional(self, common: NDArray, roots: ByFactor) -> tuple[Conditional, Peak | None]:
         conditional = Conditional(self.problem, self.problem.pattern, common, roots, {})
-        if (peak := conditional.peak(self.v)) is not None:
-            self.v = peak.parameters
+        peak = conditional.peak(self.v)
+        if peak is None and self.effects and self.problem.family.bounded:
+            # Under another Λ the last v may leave the link's domain, and so may zero. The last b does not.
+            same = {f: np.linalg.pinv(roots[f]) @ b for f, b in self.effects.items()}
+            peak = conditional.peak(conditional.pattern.join(same))
+        if peak is not None:
+            self.v, self.effects = peak.parameters, conditional.effects(peak.parameters)
+            self.sharpest = peak.factor.diagonal.max()
         return conditional, peak
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
         conditional, peak = self.conditional(common, roots)
         if peak is None:
             return None
-        slopes, on_roots = conditional.through_peak(peak, conditional.pattern.inverse(peak.factor), 0 * self.v, True)
-        return Integral(peak.value - peak.factor.log_determinant / 2 + self.problem.log_base, slopes.common, on_roots)
+        # f′ at the mode is only nearly zero, and a sharp level magnifies what is left, so it goes through the mode too.
+        K = conditional.pattern.inverse(peak.factor)
+        slopes, on_roots = conditional.through_peak(peak, K, peak.gradient, True)
+        return Integral(peak.value - peak.factor.log_determinant / 2, slopes.common, on_roots)

@@ -64,6 +64,11 @@ class Linear:
         parts = self.problem.pattern.positions.items()
         return np.concatenate([(roots[f] @ values[own.T]).reshape(-1, values.shape[1]) for f, own in parts])
 
+    def rounding(self, common: NDArray) -> float:
+        """The gradient's error, in standard errors, from taking what the effects explain out of the sum of squares."""
+        (log_sigma,), levels = common[self.problem.plain.layout.aux], self.problem.pattern.shapes[0][1]
+        return np.spacing(self.products[-1, -1] * np.exp(-2 * log_sigma)) / min(self.problem.plain.nobs**0.5, levels)
+
     def solve(self, common: NDArray, roots: ByFactor) -> Solution | None:
         """None where the variances are too far apart for the arithmetic."""
         layout = self.problem.plain.layout
@@ -90,7 +95,7 @@ class Linear:
             return None
         problem, pattern, layout = self.problem, self.problem.pattern, self.problem.plain.layout
         (log_sigma,), p, nobs = common[layout.aux], layout.columns, problem.plain.nobs
-        value = problem.log_base - nobs * log_sigma - (solution.squares + solution.factor.log_determinant) / 2
+        value = -nobs * log_sigma - (solution.squares + solution.factor.log_determinant) / 2
         on_sigma, weights = solution.squares - nobs, np.outer(solution.to_residual, solution.to_residual)
         if self.restricted:
             value += (p * np.log(2 * np.pi) - solution.information.log_determinant) / 2 + self.volume

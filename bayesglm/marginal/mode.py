@@ -11,6 +11,7 @@ from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal import search
 from bayesglm.marginal.coordinates import Logarithmic, Natural
+from bayesglm.marginal.determination import require_resolved
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
@@ -100,6 +101,10 @@ def approach(problem: GroupedProblem, integrator: Linear | Laplace, sampling: bo
     curvature[: layout.size, : layout.size] = _information(problem, marginal, integrator, theta[free])
     start = Summit(theta[free], np.nan, theta[free], curvature[np.ix_(free, free)], False)
     summit = search.climb(marginal, start, ROUGH)
+    if not summit.converged:
+        # While a dispersion falls by many powers of ten, the sds can drift to where rounding leaves no way back.
+        again = search.climb(marginal, start._replace(x=np.where(marginal.is_phi, start.x, summit.x)), ROUGH)
+        summit = again if again.converged else summit
     if not np.isfinite(summit.value):
         raise not_converged(problem)
     return marginal, summit
@@ -133,6 +138,7 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
         marginal, summit = approach(problem, integrator, sampling=True)
         summit = search.climb(marginal, refreshed(problem, marginal, integrator, summit), ROUGH**2 / 100)
         if not summit.converged:
+            require_resolved(problem, marginal, summit)
             raise not_converged(problem)
         summit = refreshed(problem, marginal, integrator, summit)
         return marginal, summit, effects_given(problem, integrator, *marginal.arguments(summit.x))

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from bayesglm.density.objective import LARGEST_LOG_STEP, PriorTerms
 from bayesglm.marginal.coordinates import Coordinates, Logarithmic
-from bayesglm.marginal.laplace import Integral
+from bayesglm.marginal.laplace import Integral, Laplace
+from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.pattern import ByFactor
 
 Integrator = Callable[[NDArray, ByFactor], Integral | None]
@@ -65,6 +66,12 @@ class Marginal:
         on_phi = [(integral.roots[f] * own).sum() for f, own in zip(self.coordinates.entries[0], on_roots)]
         gradient = np.r_[integral.common + prior.gradient, on_prior + on_phi]
         return integral.value + prior.value + log_prior, gradient[self.free]
+
+    def rounding(self, x: NDArray, value: float) -> float:
+        """The gradient's error, in standard errors. Quadrature's is that of the values by which it weighs its nodes."""
+        if isinstance(self.integrator, Linear):
+            return self.integrator.rounding(self.split(x)[0])
+        return np.spacing(self.integrator.sharpest if isinstance(self.integrator, Laplace) else abs(value))
 
     def phi_scales(self, x: NDArray) -> NDArray:
         """A large change in each element of φ."""

@@ -75,7 +75,8 @@ class Quadrature:
         values, slopes, normalizer = self.problem.reduce(passes.values)
         logs = np.where(np.isnan(values), -np.inf, values) - (v * v).sum(0) / 2 + self.nodes.log_weights[:, None]
         totals = special.logsumexp(logs, axis=0)
-        shares, means, deviations = np.exp(logs - totals), {}, {}
+        # Large logs would round exp(logs − totals) away from a sum of one, and the slopes that it weighs are as large.
+        shares, means, deviations = special.softmax(logs, axis=0), {}, {}
         for f, S in slopes.items():
             level, other = self._pairs(f)
             S = np.where(shares[:, level] > 0, S, 0.0) if not shares.all() else S
@@ -104,7 +105,7 @@ class Quadrature:
         aux, family = levels.passes.at.aux, self.problem.family
         on_aux = self.problem.reduce(partial(likelihood.normalizer, family, aux))[1] if len(aux) else 0.0
         gradient = slopes.common + self.problem.plain.layout.pack(aux=on_aux)
-        return Integral(levels.value - volume + self.problem.log_base, gradient, on_roots)
+        return Integral(levels.value - volume, gradient, on_roots)
 
     def _node_slopes(self, levels: Levels, weights: NDArray, moves: ByFactor, C: Blocks) -> tuple[Slopes, NDArray]:
         slopes, at_nodes = self.problem.reduce(partial(levels.passes.slopes, weights, levels.shares, moves, C))

@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from bayesglm.density.objective import Point
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.marginal.objective import Marginal
-from bayesglm.optimize.newton import maximize
+from bayesglm.optimize.newton import COARSEST, maximize
 
 DIFFERENCE = 3e-4  # standard errors; the forward difference errs by about as much, and the gradient's noise by less
 FLAT = (
     1e-3  # the curvature, in `Marginal.phi_scales` or else standard errors, below which a direction is not determined
 )
+NOISY_STEP = 4.0  # times the root of the gradient's rounding error, since third derivatives are small
+ROUNDINGS = 30.0  # a step or a gain under so many rounding errors tells nothing
+COLLINEAR = 1e-8  # the least share of its curvature that a combination of coefficients is taken to keep
 DAMPING = 0.2  # Powell's: a secant update may cut the curvature along a step to this share, and no further
 ESCAPES = 0.5 ** np.arange(8)  # lengths of the steps that are tried away from a saddle
 GAIN = 1e-7  # that such a step must bring
@@ -49,8 +52,8 @@ class Secant:
 
     def _accept(self, x: NDArray, value: float, gradient: NDArray) -> Cholesky:
         B, step, change = self.last.curvature, x - self.last.x, self.last.gradient - gradient
-        if step.any():
-            expected = B @ step
+        expected = B @ step
+        if step @ expected > (ROUNDINGS * self.marginal.rounding(x, value)) ** 2:
             if step @ change < DAMPING * step @ expected:
                 change = expected + (change - expected) * (1 - DAMPING) / (1 - step @ change / (step @ expected))
             B = B + np.outer(change, change) / (step @ change) - np.outer(expected, expected) / (step @ expected)
@@ -65,9 +68,14 @@ def climb(
     values, vectors, scales = spectrum(marginal, start)
     sizes = (vectors * np.maximum(abs(values), FLAT)) @ vectors.T
     secant = Secant(marginal, start._replace(curvature=sizes / scales / scales[:, None]))
-    ascent = maximize(secant, start.x, tolerance=tolerance, give_up=give_up)
+    ascent = maximize(secant, start.x, tolerance=attainable(marginal, start, tolerance), give_up=give_up)
     point = ascent.point
     return Summit(point.parameters, point.value, point.gradient, secant.last.curvature, ascent.converged)
+
+
+def attainable(marginal: Marginal, summit: Summit, tolerance: float) -> float:
+    """The `tolerance` for a decrement, or the least gain that a line search can tell from rounding if that is more."""
+    return float(np.fmax(tolerance, np.minimum(ROUNDINGS * marginal.rounding(summit.x, summit.value), COARSEST)))
 
 
 def scales_of(marginal: Marginal, summit: Summit) -> NDArray:
@@ -84,19 +92,32 @@ def spectrum(marginal: Marginal, summit: Summit) -> tuple[NDArray, NDArray, NDAr
     return *np.linalg.eigh(summit.curvature * scales * scales[:, None]), scales
 
 
+def steps_of(marginal: Marginal, summit: Summit) -> NDArray:
+    """A step (x, x) for each parameter's difference.
+
+    A forward difference is best near the root of the gradient's rounding error. The coefficients step along their
+    uncorrelated combinations, or collinearity would multiply that error.
+    """
+    steps, own = np.diag(scales_of(marginal, summit)), np.ix_(marginal.is_coef, marginal.is_coef)
+    values, vectors = np.linalg.eigh(steps[own] @ summit.curvature[own] @ steps[own])
+    steps[own] = steps[own] @ (vectors / np.sqrt(np.maximum(abs(values), COLLINEAR))) @ vectors.T
+    return steps * max(DIFFERENCE, NOISY_STEP * np.sqrt(marginal.rounding(summit.x, summit.value)))
+
+
 def measured(marginal: Marginal, summit: Summit, chosen: NDArray, observe: Callable[[], None] = lambda: None) -> Summit:
     """With the `chosen` rows and columns of the curvature from differences. `observe` is called after each step."""
     if np.isnan(summit.value):
         value, gradient = marginal.gradient(summit.x)
         summit = summit._replace(value=value, gradient=gradient)
-    columns, scales = summit.curvature.copy(), scales_of(marginal, summit)
+    steps = steps_of(marginal, summit)
+    falls = summit.curvature @ steps
     for i in np.flatnonzero(chosen):
-        step = np.eye(1, len(scales), i)[0] * DIFFERENCE * scales[i]
-        column = (summit.gradient - marginal.gradient(summit.x + step)[1]) / step[i]
-        columns[:, i] = np.where(np.isfinite(column), column, columns[:, i])
+        fall = summit.gradient - marginal.gradient(summit.x + steps[:, i])[1]
+        falls[:, i] = np.where(np.isfinite(fall), fall, falls[:, i])
         observe()
+    columns, back = steps.T @ falls, np.linalg.inv(steps)
     columns[np.ix_(chosen, ~chosen)] = columns[np.ix_(~chosen, chosen)].T
-    return summit._replace(curvature=(columns + columns.T) / 2)
+    return summit._replace(curvature=back.T @ (columns + columns.T) @ back / 2)
 
 
 def escape(marginal: Marginal, summit: Summit) -> Summit | None:

@@ -280,3 +280,56 @@ def test_no_random_start_finds_a_higher_maximum(seed):
     with warnings.catch_warnings(action="error"):
         fit = bg.GLM("y ~ x + (x | g)", {"y": y, "x": X[:, 1], "g": g}).fit(reml=False)
     assert fit.loglik == pytest.approx(-best, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_degrees_of_freedom_survive_effects_that_dwarf_the_residuals(seed):
+    summary = bg.GLM("y ~ x + (1 | g)", one_way(1e5, 20, seed=seed)).fit().summary()
+    assert_allclose(summary["df"], [20 - 1, 100 - 20 - 1], rtol=0.05)
+
+
+@pytest.mark.parametrize("priors", ["flat", "weak"])
+def test_effects_that_leave_the_residuals_to_rounding_are_refused(priors):
+    with pytest.raises(bg.BayesGLMError, match="rounding error hides the variances"):
+        bg.GLM("y ~ x + (1 | g)", one_way(1e7, 20), priors=priors).fit()
+
+
+def test_huge_counts_leave_the_errors_of_quadrature_alone():
+    rng, g, year = np.random.default_rng(0), np.arange(30).repeat(8), np.tile(np.arange(1990, 1998), 30)
+    mean = np.exp(19 + rng.normal(size=30)[g] + 0.02 * (year - 1990))
+    data = pd.DataFrame({"g": g, "year": year, "y": rng.poisson(mean * rng.gamma(50, 1 / 50, 240))})
+    fit = bg.GLM("y ~ year + (1 | g)", data, "negative_binomial").fit(quadrature=9)
+    # Such counts are their gamma means.
+    expected = bg.GLM("y ~ I(year - 1994) + (1 | g)", data, "gamma", "log").fit(quadrature=9)
+    assert fit.se["year"] == pytest.approx(expected.se.iloc[1], rel=0.01)
+    assert fit.aux["theta"] == pytest.approx(expected.aux["shape"], rel=0.001)
+
+
+def test_the_coefficients_alone_may_leave_the_links_domain():
+    rng, g = np.random.default_rng(0), np.arange(30).repeat(6)
+    x = rng.normal(size=180) * 0.1 + np.r_[np.zeros(29), 3][g]
+    # The last level lies far out, where only its own flatter slope keeps the probability below one.
+    slopes = np.r_[rng.normal(1, 0.5, 29), 0.2]
+    y = rng.binomial(20_000, np.exp(-2 + rng.normal(0, 0.2, 30)[g] + slopes[g] * x))
+    data = pd.DataFrame({"g": g, "x": x, "y": y, "n": 20_000})
+    fit = bg.GLM("y ~ x + (x | g)", data, "binomial", "log", trials="n").fit()
+    assert fit.coef["Intercept"] + fit.coef["x"] * x.max() > 0
+    assert fit.coef["x"] == pytest.approx(slopes.mean(), abs=fit.se["x"])
+
+
+def test_quadrature_recovers_where_laplace_runs_far_out():
+    rng, g = np.random.default_rng(1), np.arange(300).repeat(2)
+    x = rng.normal(size=600)
+    eta = 3 + 0.5 * x + 6 * rng.normal(size=300)[g] + 2 * rng.normal(size=30)[g // 10]
+    data = {"g": g, "h": g // 10, "x": x, "y": rng.binomial(1, special.expit(eta))}
+    model = bg.GLM("y ~ x + (1 | g) + (1 | h)", data, "bernoulli")
+    assert model.fit(quadrature=1).groups["g"].sd.item() > 12
+    for group, sd in zip(model.fit().groups.values(), (6, 2), strict=True):
+        assert group.summary()["lower"].item() < sd < group.summary()["upper"].item()
+
+
+def test_levels_that_are_known_almost_exactly_give_the_error_of_their_mean():
+    rng, g, year = np.random.default_rng(0), np.arange(40).repeat(8), np.tile(np.arange(1990, 1998), 40)
+    y = rng.poisson(np.exp(20 + 1.5 * rng.normal(size=40)[g] + 0.02 * (year - 1990) + rng.normal(0, 0.1, 320)))
+    fit = bg.GLM("y ~ year + (1 | g)", {"g": g, "year": year, "y": y}, "poisson").fit()
+    assert fit.se["Intercept"] == pytest.approx(fit.groups["g"].sd.item() / np.sqrt(40), rel=0.002)

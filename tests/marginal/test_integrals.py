@@ -69,7 +69,7 @@ def test_the_linear_model_equals_a_multivariate_normal(restricted):
     coef = np.linalg.solve(information, X.T @ np.linalg.solve(V, data["y"]))
     expected = stats.multivariate_normal.logpdf(data["y"], X @ coef, V)
     expected -= restricted * np.linalg.slogdet(information / (2 * np.pi))[1] / 2
-    assert Linear(problem, restricted)(common, roots).value == pytest.approx(expected, abs=1e-6)
+    assert Linear(problem, restricted)(common, roots).value + problem.log_base == pytest.approx(expected, abs=1e-6)
 
 
 def test_laplace_and_quadrature_are_exact_for_a_linear_model():
