@@ -232,7 +232,7 @@ class GLM:
         require_choice("engine", engine, ("native", "pymc"))
         methods.require_room(int(chains) * int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "sample()")
-        self._data.local_table("sample()", "fit()" if self._data.spec.groups else "fit() or approximate()")
+        self._data.require_local("sample()", "fit()" if self._data.spec.groups else "fit() or approximate()")
         result = methods.sample(self._data, self._problem, chains, draws, generator(seed), engine)
         return Posterior(self._trained(), *result)
 

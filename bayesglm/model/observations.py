@@ -56,12 +56,16 @@ class Observations:
             self.rows.reduce(len)  # a pass refuses files that have changed
         return self.source
 
-    def local_table(self, purpose: str, instead: str = "") -> Table:
+    def require_local(self, purpose: str, instead: str = "") -> None:
         if self.table is None:
             raise BayesGLMError(
                 f"{purpose} needs the rows in one process, and a Dask frame is never gathered; "
                 f"{instead and f'use {instead}, or '}build the model on frame.compute()"
             )
+
+    def local_table(self, purpose: str) -> Table:
+        self.require_local(purpose)
+        assert self.table is not None
         list(in_parallel(SealedTable.open, self.shared))
         return self.table
 

@@ -114,6 +114,14 @@ def test_shared_columns_are_checked_when_they_are_read_again(name, edit, monkeyp
             call()
 
 
+def test_sampling_reads_the_coded_rows_and_not_the_shared_columns(monkeypatch):
+    expected, columns = bg.GLM("y ~ x", arrays(), "poisson").sample(seed=1), arrays()
+    monkeypatch.setattr(assembly, "COPIED_CELLS", 0)
+    model = bg.GLM("y ~ x", pd.DataFrame(columns, copy=False), "poisson")
+    columns["x"][:], columns["y"][:] = 0, 0
+    pd.testing.assert_series_equal(model.sample(seed=1).coef, expected.coef)
+
+
 @pytest.mark.parametrize("edit", EDITS)
 def test_a_huge_matrix_is_checked_when_it_is_read_again(edit, monkeypatch):
     monkeypatch.setattr(limits, "KEEP_BYTES", 0)
