@@ -79,9 +79,11 @@ def test_a_failed_save_leaves_the_old_file(fit, old, step, error, descriptors, m
         fit.save(old)
 
 
-def test_an_interrupt_that_arrives_in_a_finalizer_is_not_lost(fit, old, monkeypatch):
+def test_an_interrupt_that_arrives_in_a_finalizer_is_not_lost(fit, old, monkeypatch, request):
     """h5py runs finalizers all the time, and Python ignores what they raise."""
     write_group, done = netcdf._write_group, threading.Event()
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
 
     def interrupted(group, variables):
         weakref.finalize(set(), signal.pthread_kill, threading.main_thread().ident, signal.SIGINT)
