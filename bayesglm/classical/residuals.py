@@ -78,7 +78,7 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     def of_block(block: Block) -> NDArray:
         eta, weights, Q = block.eta(coef), _own_weights(data, block), row_covariances(layout, block.X, root)
         curvature, m = family.information(block.y, eta, aux), Q.shape[1]
-        W = np.array([[weights * curvature[max(i, j)][min(i, j)] for j in range(m)] for i in range(m)]).T
+        W = np.array([[weights * part for part in likelihood.symmetric_row(curvature[:m], i)] for i in range(m)]).T
         score = np.array([weights * part for part in family.value_and_score(block.y, eta, aux)[1][:m]]).T
         leverage, rest = np.einsum("nij,nji->n", W, Q), np.eye(m) - W @ Q
         alone = abs(np.linalg.det(rest)) < FULL_LEVERAGE  # such a row alone determines a coefficient

@@ -80,6 +80,11 @@ def symmetric_row(lower: Curvature, i: int) -> list[Real]:
     return [lower[max(i, j)][min(i, j)] for j in range(len(lower))]
 
 
+def curvature_times(curvature: Curvature, move: Real) -> list[Real]:
+    """How much each row's score in (η, aux) falls when these move. A `move` that ends after η holds `aux`."""
+    return [sum(map(np.multiply, symmetric_row(curvature, c), move)) for c in range(len(curvature))]
+
+
 def hessian_diagonal(family: Family, parameters: NDArray, block: Block) -> NDArray:
     eta, aux = _at(family, parameters, block)
     diagonal = [line[-1] for line in family.expand(block.y, eta, aux).curvature]
@@ -90,5 +95,5 @@ def hessian_product(family: Family, parameters: NDArray, direction: NDArray, blo
     (eta, aux), layout = _at(family, parameters, block), layout_of(family, block.X.shape[1])
     curvature = family.expand(block.y, eta, aux).curvature
     moves = [*(block.X @ coef for coef in layout.read("coef", direction)), *direction[layout.aux]]
-    per_row = [sum(map(np.multiply, symmetric_row(curvature, i), moves)) for i in range(len(moves))]
+    per_row = curvature_times(curvature, moves)
     return pull_back(family, block, per_row, -normalizer(family, aux, block)[2] * direction[layout.aux])

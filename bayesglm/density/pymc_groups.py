@@ -47,10 +47,6 @@ class GroupBuilder:
         """Where the log sds and the partial correlations lie among the coordinates."""
         return self.translation.layout.positions(self.shape.root)
 
-    @property
-    def is_centred(self) -> bool:
-        return bool((self.prior.centring != np.eye(len(self.prior.terms))).any())
-
     def shift(self, membership: Membership, room: float | None) -> TensorVariable:
         """Declare the factor's variables, and return what they add to η. A unit in z moves η by `room` at most."""
         translation, prior, family = self.translation, self.prior, self.translation.layout.family
@@ -58,7 +54,7 @@ class GroupBuilder:
         translation.model.add_coords({level: coordinate(self.grouping.levels), term: prior.terms})
         sds = self._sds(sd, term)
         root = sds[:, None] * self._correlation_factor()
-        if self.is_centred:
+        if prior.is_centred:
             root = pt.dot(prior.centring, root)
             sds = pt.sqrt((root**2).sum(1))
         if sd not in translation.model.named_vars:
@@ -81,7 +77,7 @@ class GroupBuilder:
         sds = pt.constant(np.array([own.value if isinstance(own, Fixed) else 0.0 for own in prior.sds], float))
         for kind in dict.fromkeys(kinds[~prior.fixed].tolist()):
             chosen = np.flatnonzero(kinds == kind)
-            name, dims = translation.unused(f"{sd}_centred") if self.is_centred else sd, term
+            name, dims = translation.unused(f"{sd}_centred") if prior.is_centred else sd, term
             if len(chosen) < len(kinds):
                 name = translation.unused(f"{name}_{kind.lower()}")
                 dims = translation.dimension(f"{name}_term", [prior.terms[i] for i in chosen])

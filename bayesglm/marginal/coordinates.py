@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.priors.distributions import Fixed, log_density
 from bayesglm.priors.groups import GroupPrior
-from bayesglm.priors.noncentred import lkj_shapes
+from bayesglm.priors.noncentred import correlation_factor, lkj_shapes
 
 STEP = 1e-5
 ROUNDED = 1e-4  # a prior sees √(sd² + ROUNDED²), so that an exponential one has no corner at zero
@@ -118,9 +118,8 @@ class Logarithmic(Coordinates):
         return [lkj_shapes(prior) for prior in self.priors]
 
     def _root(self, f: int, cells: NDArray) -> tuple[NDArray, float]:
-        fixed, below = self.priors[f].fixed, np.tril(cells, -1)
+        fixed = self.priors[f].fixed
         sds = np.where(fixed, self.held[f], np.exp(np.diag(cells)))
-        log_rest = 2 * (np.log(2) - np.logaddexp(below, -below))  # log(1 − z²)
-        correlation = (np.tanh(below) + np.eye(len(cells))) * np.exp((np.cumsum(log_rest, axis=1) - log_rest) / 2)
-        density = self._sd_prior(f, sds, ~fixed) + np.trace(cells) + (self.powers[f] * log_rest).sum()
+        correlation, log_rest = correlation_factor(np.tril(cells, -1))
+        density = self._sd_prior(f, sds, ~fixed) + np.trace(cells) + 2 * (self.powers[f] * log_rest).sum()
         return sds[:, None] * correlation, density

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import add
 from bayesglm.density import likelihood
+from bayesglm.density.likelihood import curvature_times
 from bayesglm.density.objective import Point
 from bayesglm.families import Family
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense
 from bayesglm.marginal.pattern import Blocks, ByFactor, Pattern, sandwiched, trace_slopes
 from bayesglm.marginal.problem import GroupedProblem
-from bayesglm.marginal.rows import GroupedBlock, Slopes, curvature_times, trace_derivatives
+from bayesglm.marginal.rows import GroupedBlock, Slopes, trace_derivatives
 from bayesglm.optimize.newton import maximize
 
 # log det H is not stationary at v̂, and its gradient is differenced, so v̂ is needed to about eight digits.

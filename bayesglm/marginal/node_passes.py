@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.density import likelihood
+from bayesglm.density.likelihood import curvature_times
 from bayesglm.marginal.laplace import RowsAt
 from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, sum_by
-from bayesglm.marginal.rows import GroupedBlock, Slopes, curvature_times, trace_derivatives
+from bayesglm.marginal.rows import GroupedBlock, Slopes, trace_derivatives
 
 LARGEST = 0
 CELLS = 100_000  # rows × nodes at a time

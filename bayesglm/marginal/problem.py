@@ -67,7 +67,7 @@ class GroupedProblem:
 
 def prepare_groups(data: Observations, plain: Problem) -> GroupedProblem:
     layout = Layout.of(data.family, data.spec)
-    order = sorted(range(len(layout.groups)), key=lambda i: (-layout.groups[i].levels, -layout.groups[i].columns))
+    order = layout.largest_first
     priors, levels = [plain.prior.groups[i] for i in order], [layout.groups[i].levels for i in order]
     found = data.rows.reduce(partial(_meetings, order, levels), _union) if len(order) > 1 else {}
     keys = {pair: np.sort(pd.unique(np.concatenate(parts))) for pair, parts in found.items()}

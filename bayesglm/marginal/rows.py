@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bayesglm.data.rows import Block
 from bayesglm.density import likelihood
+from bayesglm.density.likelihood import curvature_times
 from bayesglm.families import Family
 from bayesglm.families.base import Curvature
 from bayesglm.families.special import Real
@@ -85,11 +86,6 @@ class GroupedBlock(Block):
             own = np.einsum("ain,bin->abn", self.designs[f], self.spread((f, g), block.swapaxes(0, 1)))
             total = total + (own if f == g else own + own.swapaxes(0, 1))
         return total
-
-
-def curvature_times(curvature: Curvature, move: Real) -> list[Real]:
-    """How much each row's score in (η, aux) falls when its η moves."""
-    return [sum(map(np.multiply, likelihood.symmetric_row(curvature, c), move)) for c in range(len(curvature))]
 
 
 def trace_derivatives(family: Family, y: NDArray, eta: NDArray, aux: NDArray, covariances: NDArray) -> list[Real]:

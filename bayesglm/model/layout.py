@@ -77,6 +77,11 @@ class Layout:
         """The coefficients and `aux`, which are all the parameters of a model without groups."""
         return slice(0, self.aux.stop)
 
+    @property
+    def largest_first(self) -> list[int]:
+        """The positions of the grouping factors, in the order in which their effects are integrated out."""
+        return sorted(range(len(self.groups)), key=lambda i: (-self.groups[i].levels, -self.groups[i].columns))
+
     def read(self, name: str, parameters: NDArray) -> NDArray:
         """A section, in its own shape."""
         return parameters[..., self.slices[name]].reshape(*parameters.shape[:-1], *self.shapes[name])

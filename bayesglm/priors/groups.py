@@ -41,6 +41,10 @@ class GroupPrior:
         return np.array([isinstance(prior, Fixed) for prior in self.sds])
 
     @property
+    def is_centred(self) -> bool:
+        return bool((self.centring != np.eye(len(self.terms))).any())
+
+    @property
     def is_correlated(self) -> bool:
         return len(self.blocks) < len(self.terms)
 
@@ -51,7 +55,7 @@ class GroupPrior:
         return not any(shaped) and self.corr.eta == 1
 
     def describe(self) -> dict[str, str]:
-        centred = " (centred)" if (self.centring != np.eye(len(self.terms))).any() else ""
+        centred = " (centred)" if self.is_centred else ""
         lines = {
             f"sd_{self.name}[{term}]{centred}": repr(prior) if stated else f"flat for fit(), {prior!r} for sample()"
             for term, prior, stated in zip(self.terms, self.sds, self.stated)

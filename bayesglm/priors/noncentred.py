@@ -25,14 +25,21 @@ def lkj_shapes(prior: GroupPrior) -> NDArray:
     return np.tril(shapes, -1)
 
 
+def correlation_factor(below: NDArray) -> tuple[NDArray, NDArray]:
+    """The Cholesky factor of a correlation matrix whose partial correlations are r = tanh(`below`), and log √(1 − r²).
+
+    That root is the share of a row that a cell leaves to the later ones.
+    """
+    log_rest = np.log(2) - np.logaddexp(below, -below)
+    return (np.tanh(below) + np.eye(below.shape[-1])) * np.exp(np.cumsum(log_rest, axis=-1) - log_rest), log_rest
+
+
 def to_parameters(layout: Layout, priors: Sequence[GroupPrior], coordinates: NDArray) -> NDArray:
     """From one vector, or from an array whose last axis is one."""
     parameters = coordinates.copy()
     for group, prior in zip(layout.groups, priors):
         cells, k = layout.read(group.root, coordinates), len(prior.terms)
-        half = np.tril(cells, -1) / 2
-        log_rest = np.log(2) - np.logaddexp(half, -half)  # of √(1 − r²), the share of a row that is left to later cells
-        factor = (np.tanh(half) + np.eye(k)) * np.exp(np.cumsum(log_rest, axis=-1) - log_rest)
+        factor, _ = correlation_factor(np.tril(cells, -1) / 2)
         root = prior.centring @ (np.exp(np.einsum("...ii->...i", cells))[..., None] * factor)
         z = coordinates[..., layout.slices[group.effects]].reshape(*cells.shape[:-2], group.levels, k)
         parameters[..., layout.slices[group.root]] = root.reshape(*cells.shape[:-2], -1)

@@ -95,8 +95,7 @@ def _common_nodes(fits: Mapping[str, BaseFit]) -> dict[str, int]:
     """
     integrals = {name: fit._integration for name, fit in fits.items() if fit._integration and fit._integration.nodes}
     factors = {
-        name: sorted(fits[name].model.spec.groups, key=lambda group: (-group.size, -len(group.columns)))
-        for name in integrals
+        name: [fits[name].model.spec.groups[i] for i in fits[name].model.layout.largest_first] for name in integrals
     }
     lesser = {frozenset(group.by) for own in factors.values() for group in own[1:]}
     effects = {

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.rows import Block, Membership
+from bayesglm.density.likelihood import curvature_times
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families.base import Curvature
 from bayesglm.formula.groups import UNSEEN
@@ -111,7 +112,7 @@ class Integrand:
         for _ in range(ITERATIONS):
             score, curvature = self._derivatives(v)
             gradient = self._by_level(np.einsum("akpn,apn->pnk", weighted, score)) - v
-            pulled = [sum(curvature[max(a, b)][min(a, b)] * A[b] for b in range(width)) for a in range(width)]
+            pulled = curvature_times(curvature[:width], A)
             values, vectors = np.linalg.eigh(self._by_level(np.einsum("aipn,ajpn->pnij", weighted, np.array(pulled))))
             root = vectors / np.sqrt(1 + np.maximum(values, 0))[..., None, :]
             whitened = np.einsum("plij,pli->plj", root, gradient)

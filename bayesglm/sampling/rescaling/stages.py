@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.elimination import block_diagonal
 from bayesglm.linalg.matrices import Matrix, dense
 from bayesglm.sampling.kernel.sweep import Sparse, Stage
 
@@ -59,10 +60,10 @@ def eliminate(
         later = _selection(left, size)
         if unknowns.is_nested:
             pivots = _diagonal_blocks(own, k) + unknowns.prior
-            gain = _block_diagonal(np.linalg.inv(pivots)) @ beside
+            gain = block_diagonal(np.linalg.inv(pivots)) @ beside
             done.append(Eliminated(unknowns, _identity(count), pivots, sparse.csr_array(beside) @ later, False))
         else:
-            own, beside = dense(own + _block_diagonal(np.tile(unknowns.prior, (levels, 1, 1)))), dense(beside)
+            own, beside = dense(own + block_diagonal(np.tile(unknowns.prior, (levels, 1, 1)))), dense(beside)
             factor = Cholesky(own)
             gain = factor.solve(beside) if beside.size else beside
             if unknowns is coefficients:
@@ -105,17 +106,17 @@ def _crossed(unknowns: Unknowns, own: NDArray, gain: sparse.csr_array, budget: i
         gain = basis.T @ gain
     pivots = _diagonal_blocks(own, k)
     if own.size > budget or _condition_without_fill(own, pivots) < MILD_FILL:
-        return Eliminated(unknowns, basis, pivots, _block_diagonal(pivots) @ gain, False)
+        return Eliminated(unknowns, basis, pivots, block_diagonal(pivots) @ gain, False)
     upper = Cholesky(own).upper
     blocks = _diagonal_blocks(upper, k)
-    fill = sparse.csr_array(upper - _block_diagonal(blocks)) @ basis.T @ _selection(unknowns.positions.ravel(), size)
-    coupling = _block_diagonal(blocks).T @ (fill + sparse.csr_array(upper) @ gain)
+    fill = sparse.csr_array(upper - block_diagonal(blocks)) @ basis.T @ _selection(unknowns.positions.ravel(), size)
+    coupling = block_diagonal(blocks).T @ (fill + sparse.csr_array(upper) @ gain)
     return Eliminated(unknowns, basis, blocks.swapaxes(1, 2) @ blocks, sparse.csr_array(coupling), True)
 
 
 def _condition_without_fill(matrix: NDArray, pivots: NDArray) -> float:
     values, vectors = np.linalg.eigh(pivots)
-    whitener = _block_diagonal(vectors / np.sqrt(abs(values))[:, None])
+    whitener = block_diagonal(vectors / np.sqrt(abs(values))[:, None])
     return float(np.linalg.cond(whitener.T @ matrix @ whitener))
 
 
@@ -154,8 +155,3 @@ def _selection(positions: NDArray, size: int) -> sparse.csr_array:
 def _diagonal_blocks(matrix: Matrix, k: int) -> NDArray:
     """(levels, k, k), of a matrix whose unknowns run level by level."""
     return np.array([[matrix.diagonal(b - a)[min(a, b) :: k] for b in range(k)] for a in range(k)]).transpose(2, 0, 1)
-
-
-def _block_diagonal(blocks: NDArray) -> sparse.csr_array:
-    levels = np.arange(len(blocks) + 1)
-    return sparse.bsr_array((blocks, levels[:-1], levels), (len(blocks) * blocks.shape[1],) * 2).tocsr()
