@@ -274,7 +274,7 @@ class GLM:
         ``corr_g`` and ``coef_g``; the point is then the mode without the group terms, with every effect at zero.
         """
         require_likelihood(self._why_no_likelihood, "to_pymc()")
-        self._data.local_table("to_pymc()")
+        self._data.require_local("to_pymc()")
         return methods.to_pymc(self._data, self._problem)
 
 

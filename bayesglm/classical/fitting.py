@@ -26,8 +26,8 @@ def kind_of_errors(data: Observations, prior: JointPrior, se: str, clustered: bo
     """Clusters and sampling weights imply robust errors."""
     require_choice("se", se, ("model", "robust", "quasi"))
     sampled = "sampling_weights" in data.spec.plan.roles
-    if data.spec.groups and (clustered or sampled or se != "model"):
-        asked = "cluster=" if clustered else "sampling_weights=" if sampled else f"se={se!r}"
+    if data.spec.groups and (clustered or se != "model"):
+        asked = "cluster=" if clustered else f"se={se!r}"
         raise BayesGLMError(
             f"{asked} is for models without group terms, since the errors of a model with them come from its "
             f"likelihood; leave it out, or drop the group terms and use fit(cluster={show(data.spec.groups[0].name)})"

@@ -29,7 +29,6 @@ def sample(
     data: Observations, problem: Problem, chains: int, draws: int, rng: np.random.Generator, engine: str
 ) -> Draws:
     layout = Layout.of(data.family, data.spec)
-    require_room(int(chains) * int(draws), layout.size)
     require_proper(problem, data)
     warn_of_heavy_tails(problem)
     return nuts.sample(_engine(data, problem, chains, engine), problem, chains, draws, rng, layout)
@@ -49,7 +48,6 @@ def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nut
 
 
 def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:
-    require_room(int(draws), Layout.of(data.family, data.spec).size)
     if data.spec.groups and data.table is None:
         raise BayesGLMError(
             "a posterior with group effects needs the rows in one process, since each draw moves every level's effect, "

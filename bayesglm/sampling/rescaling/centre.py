@@ -45,8 +45,8 @@ class Centre(NamedTuple):
         is_theta = np.r_[~layout.located, np.ones(len(phi), bool)] & marginal.free
         own, logged = is_theta[marginal.free], np.r_[layout.logged, np.ones(len(phi), bool)][marginal.free]
         curvature = summit.curvature + np.diag(logged * np.maximum(WIDEST**-2 - np.diag(summit.curvature), 0))
-        root = Cholesky(curvature).root.panel[own]
-        covariance = Cholesky(curvature).root.panel @ root.T
+        root = Cholesky(curvature).root.panel
+        covariance = root @ root[own].T
         theta_root = np.linalg.cholesky(covariance[own])
         skews = [_skew(marginal, summit, axis) for axis in np.linalg.solve(theta_root, covariance.T)]
         return cls(marginal, common, phi, roots, effects, is_theta, theta_root, np.array(skews))
