@@ -24,7 +24,7 @@ from bayesglm.priors.joint import resolve
 from bayesglm.results.draws import generator
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import describe_model, describe_priors
-from bayesglm.sampling import methods
+from bayesglm.sampling import methods, pymc_export
 from bayesglm.sampling.prior_draws import sample_prior
 
 
@@ -275,7 +275,7 @@ class GLM:
         """
         require_likelihood(self._why_no_likelihood, "to_pymc()")
         self._data.require_local("to_pymc()")
-        return methods.to_pymc(self._data, self._problem)
+        return pymc_export.to_pymc(self._data, self._problem)
 
 
 def _observe(read: Callable[..., Observations], family: FamilyLike, *options: object) -> Observations:

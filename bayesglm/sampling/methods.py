@@ -1,7 +1,5 @@
 """The ways from a problem to its posterior. PyMC and numba are slow to import, so they are imported late."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bayesglm.errors import BayesGLMError
@@ -13,10 +11,7 @@ from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.sampling import importance, nuts
 from bayesglm.sampling.diagnostics import Draws
-from bayesglm.sampling.propriety import require_posterior, require_proper, warn_of_heavy_tails
-
-if TYPE_CHECKING:
-    import pymc
+from bayesglm.sampling.propriety import require_proper, warn_of_heavy_tails
 
 MOST_VALUES = 500_000_000  # parameters and about ten statistics, in all draws
 
@@ -57,14 +52,3 @@ def approximate(data: Observations, problem: Problem, draws: int, rng: np.random
     if data.spec.groups:
         return importance.approximate_grouped(prepare_groups(data, problem), draws, rng)
     return importance.approximate(problem, find_mode(problem, sampling=True), draws, rng)
-
-
-def to_pymc(data: Observations, problem: Problem) -> "pymc.Model":
-    from bayesglm.density.pymc_model import translate
-
-    require_posterior(problem.prior, data)
-    try:
-        start = find_mode(problem, sampling=True).parameters
-    except BayesGLMError:  # a model with no mode can still be inspected
-        start = np.zeros(problem.layout.size) if problem.exact else problem.start
-    return translate(data, problem.prior, problem.basis.aliased, problem.basis.parameters(start)).model
