@@ -7,11 +7,19 @@ exponentials (the *values*), and returns derivatives with respect to the logarit
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import expit
+
+
+class Distribution(NamedTuple):
+    """A prior as plain data: the name of one of `bayesglm.priors`, and its arguments."""
+
+    name: str
+    arguments: tuple[float, ...]
 
 
 class Auxiliary:
@@ -21,6 +29,17 @@ class Auxiliary:
     dims: ClassVar[tuple[str, ...]] = ()
     is_location = False  # whether it takes the place of an intercept
     power = -2.0  # the power of each positive value to which an observation's precision is proportional
+    levels_off = False  # whether the likelihood stays positive at an end, so that a formula needs proper priors
+    proper_default: Distribution | None = None  # what a posterior uses where no prior is given, if flat ones leave none
+    end = 1  # the sign of the unconstrained value at its limit
+
+    def each(self) -> list[tuple["Auxiliary", slice]]:
+        """The named parameters, each with its place among the components."""
+        return [(self, slice(0, self.size))] if self.size else []
+
+    def at_limit(self, value: float, centre: NDArray) -> str:
+        """Why it should be taken to lie at its limit, if it should. `centre` is the mean response."""
+        return ""
 
     @cached_property
     def logged(self) -> NDArray:
@@ -83,6 +102,7 @@ class Positive(Auxiliary):
 
     name: str
     power: float = 1.0
+    link = "log"
 
     @cached_property
     def logged(self) -> NDArray:
@@ -94,6 +114,55 @@ class Positive(Auxiliary):
 
     def natural(self, values: NDArray) -> NDArray:
         return values[0]
+
+
+@dataclass(frozen=True)
+class Proportion(Auxiliary):
+    """One number between `low` and `high`, held as the logit of its place there. Row functions get that logit."""
+
+    name: str
+    low: float = 0.0
+    high: float = 1.0
+    link = "logit"
+    levels_off = True
+    proper_default = Distribution("Beta", (1.0, 1.0))
+
+    @cached_property
+    def logged(self) -> NDArray:
+        return np.zeros(1, bool)
+
+    def symbolic(self, tensor: Any, values: list[Any]) -> Any:
+        return self.low + (self.high - self.low) * tensor.sigmoid(values[0])
+
+    def natural(self, values: NDArray) -> NDArray:
+        return self.low + (self.high - self.low) * expit(values[0])
+
+
+@dataclass(frozen=True)
+class Several(Auxiliary):
+    """Numbers with a name each. What concerns one of them is asked of `each`."""
+
+    members: tuple[Auxiliary, ...]
+
+    def each(self) -> list[tuple[Auxiliary, slice]]:
+        return [(member, slice(k, k + 1)) for k, member in enumerate(self.members)]
+
+    @cached_property
+    def logged(self) -> NDArray:
+        return np.concatenate([member.logged for member in self.members])
+
+    @property
+    def components(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    def symbolic(self, tensor: Any, values: list[Any]) -> Any:
+        return tuple(member.symbolic(tensor, values[own]) for member, own in self.each())
+
+
+def joined(*kinds: Auxiliary) -> Auxiliary:
+    """The members of all, in order."""
+    members = tuple(member for kind in kinds for member, _ in kind.each())
+    return Several(members) if len(members) > 1 else members[0] if members else Auxiliary()
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Family(ABC):
     improper_links: ClassVar[tuple[str, ...]] = ()  # under which flat priors leave the posterior improper
     profile_holds_aux: ClassVar[bool] = False  # whether R profiles a coefficient with `aux` held at its estimate
     overdispersion_remedy: ClassVar[str] = ""
+    plain: ClassVar[bool] = True  # whether the mean is the inverse link of η, and R's conventions for a GLM hold
+
+    parts: tuple[str, ...] = ()  # the auxiliary parameters that have a linear predictor of their own
+    roles: tuple[str, ...] = ()  # the limits that are columns, which `statistics` gets after the response
 
     aux: Auxiliary = Auxiliary()
     row: RowFunction
@@ -82,8 +86,14 @@ class Family(ABC):
         return ()
 
     @property
-    def width(self) -> int:
+    def mean_width(self) -> int:
+        """The linear predictors that share the mean's design."""
         return len(self.predictors) or 1
+
+    @property
+    def width(self) -> int:
+        """All the linear predictors."""
+        return self.mean_width + len(self.parts)
 
     @property
     def means(self) -> tuple[Any, ...]:
@@ -144,6 +154,18 @@ class Family(ABC):
     def recorded(self, y: NDArray, size: Real) -> NDArray:
         """The response as `simulate` returns it: outcomes last, and labels as codes."""
 
+    def masses(self, y: NDArray) -> Real:
+        """Which rows have a probability, and not a density, as their likelihood."""
+        return self.discrete
+
+    def given(self, limits: Mapping[str, NDArray]) -> "Family":
+        """The family of rows that have these values in its `roles`."""
+        return self
+
+    def limits_in(self, y: NDArray) -> dict[str, NDArray]:
+        """What `given` takes, for training rows."""
+        return {}
+
     # ---- density
 
     def normalizer_key(self, y: NDArray, size: Real) -> Real:
@@ -203,8 +225,12 @@ class Family(ABC):
         return []
 
     def at_limit(self, aux: NDArray, centre: NDArray) -> str:
-        """Why `aux` should be taken to be infinite, if it should."""
-        return ""
+        """Why some of `aux` should be taken to lie at its limit, if it should."""
+        return "; ".join(filter(None, (member.at_limit(aux[own][0], centre) for member, own in self.aux.each())))
+
+    def starts(self, aux: NDArray) -> list[NDArray]:
+        """Other unconstrained values than `aux` to climb from, where the likelihood may have several maxima."""
+        return []
 
     def rows_for_propriety(self, y: NDArray) -> Real:
         """Which rows count towards the number that flat priors need beyond the coefficients."""
@@ -231,6 +257,10 @@ class Family(ABC):
     @abstractmethod
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         """One response for each η, as `recorded` returns it."""
+
+    def log_tails(self, value: NDArray, eta: NDArray, aux: NDArray, size: Real) -> tuple[NDArray, NDArray]:
+        """log P(Y ≤ value) and log P(Y > value), of the response before any censoring."""
+        raise BayesGLMError(f"family {self.name!r} has no distribution function")
 
     def symbolic_log_partition(self, math: Any, eta: Any) -> Any:
         """a(η) of a tensor, for the conjugate prior."""

@@ -19,6 +19,13 @@ from bayesglm.families.special import Real, stirling_remainder
 
 @dataclass(frozen=True)
 class Theta(Positive):
+    levels_off = True
+
+    def at_limit(self, value: float, centre: NDArray) -> str:
+        if value < 1e6 * max(centre[0], 1.0):
+            return ""
+        return "the counts show no over-dispersion, so theta is infinite and this is the Poisson fit"
+
     @property
     def default_prior(self) -> tuple[str, NDArray]:
         return "flat on 1/sqrt(theta)", np.array([-0.5])
@@ -85,11 +92,6 @@ class NegativeBinomial(Scalar):
 
     def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
         return np.ones(1), np.full(1, 3.0)
-
-    def at_limit(self, aux: NDArray, centre: NDArray) -> str:
-        if aux[0] < 1e6 * max(centre[0], 1.0):
-            return ""
-        return "the counts show no over-dispersion, so theta is infinite and this is the Poisson fit"
 
     def rows_for_propriety(self, y: NDArray) -> Real:
         # As θ falls, a positive count's likelihood is of order θ, and each coefficient's range of order 1/θ.

@@ -1,0 +1,167 @@
+"""A family in which some auxiliary parameters have a linear predictor, as in `sigma ~ x`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.data.cells import Cells
+from bayesglm.errors import BayesGLMError, listing, show
+from bayesglm.families.auxiliary import Positive, joined
+from bayesglm.families.base import Constraint, Expansion, Family, RowFunction
+from bayesglm.families.special import Real
+
+KEY, SIZE = -2, -1  # the statistics that follow the base family's
+DESCRIBED = ("name", "response", "size_keyword", "bounds", "discrete", "link", "reparametrize", "outcomes", "roles")
+Normalizer = Callable[[Real, Real], tuple[Real, Real, Real]]
+
+
+def _base_values(order: Sequence[int], logged: Sequence[bool], eta: Real, aux: Real) -> list[Real]:
+    """The values of the base family's `aux`, which are ours in this `order`."""
+    ours = [*(np.exp(eta[1 + k]) if is_log else eta[1 + k] for k, is_log in enumerate(logged)), *aux]
+    return [ours[order.index(k)] for k in range(len(order))]
+
+
+@cache
+def _compose(base_row: RowFunction, normalizer: Normalizer, order: tuple[int, ...], logged: tuple[bool, ...]) -> Any:
+    def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
+        values, own = _base_values(order, logged, eta, aux), [0.0] * (1 + len(order))
+        value = base_row(y[:KEY], eta[:1], values, own)
+        score[:] = [own[0], *(own[1 + k] for k in order)]
+        for k in np.flatnonzero(logged).tolist():
+            level, slope, _ = normalizer(y[KEY], values[order[k]])
+            value, score[1 + k] = value + level / y[SIZE], score[1 + k] + slope / y[SIZE]
+        return value
+
+    return row
+
+
+class Distributional(Family):
+    """η[0] is the base family's, and η[1:] are the unconstrained `parts`.
+
+    A part's normalizer differs between rows, so it joins `row`, divided by the size that multiplies that.
+    """
+
+    plain = False
+    mergeable = False
+
+    def __init__(self, base: Family, parts: Sequence[str]) -> None:
+        members = [member for member, _ in base.aux.each()]
+        able = [member.name for member in members if isinstance(member, Positive) or member.name == "zero"]
+        able = [] if base.predictors else able
+        for part in parts:
+            if part not in able:
+                rest = f"only {listing(able)} can have one" if able else "only its mean can have one"
+                raise BayesGLMError(f"family={base.name!r} takes no formula for {show(part)}; {rest}")
+        names = [member.name for member in members]
+        self.base, self.parts = base, tuple(parts)
+        self.members = tuple(members[names.index(part)] for part in parts)
+        self.aux = joined(*(member for member in members if member.name not in parts))
+        self.order = tuple(map(names.index, [*parts, *self.aux.components]))  # the place of ours in the base's `aux`
+        self.logged = tuple(bool(member.logged[0]) for member in self.members)
+        self.__dict__ |= {name: getattr(base, name) for name in (*DESCRIBED, "normalizer")}
+        self.row = _compose(base.row, base.normalizer, self.order, self.logged)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Distributional, (self.base, self.parts)
+
+    def split(self, eta: NDArray, aux: NDArray) -> tuple[NDArray, NDArray]:
+        """The base family's η, and the values of its `aux` for each row."""
+        return eta[:1], np.stack(np.broadcast_arrays(*_base_values(self.order, self.logged, eta, aux)))
+
+    def _ours(self, unconstrained: NDArray) -> NDArray:
+        return unconstrained[list(self.order[len(self.parts) :])]
+
+    @property
+    def note(self) -> str:
+        return self.base.note
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return self.base.domain
+
+    def margin(self, eta: NDArray) -> NDArray:
+        """Only the mean's η has a boundary."""
+        return np.concatenate([self.base.margin(eta[:1]), np.full_like(eta[1:], np.inf)])
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        y, sizes = self.base.statistics(response, size)
+        each = np.ones(y.shape[1]) if sizes is None else sizes
+        return np.vstack([y, self.base.normalizer_key(y, each) * np.ones(len(each)), each]), sizes
+
+    def observed(self, y: NDArray) -> NDArray:
+        return self.base.observed(y[:KEY])
+
+    def recorded(self, y: NDArray, size: Real) -> NDArray:
+        return self.base.recorded(y[:KEY], size)
+
+    def masses(self, y: NDArray) -> Real:
+        return self.base.masses(y[:KEY])
+
+    def given(self, limits: Mapping[str, NDArray]) -> Family:
+        return Distributional(self.base.given(limits), self.parts) if limits else self
+
+    def limits_in(self, y: NDArray) -> dict[str, NDArray]:
+        return self.base.limits_in(y[:KEY])
+
+    def normalizer_key(self, y: NDArray, size: Real) -> Real:
+        return self.base.normalizer_key(y[:KEY], size)
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return self.base.log_base(y[:KEY], size)
+
+    def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
+        values, places = _base_values(self.order, self.logged, eta, aux), [0, *(1 + k for k in self.order)]
+        value, own, lower = self.base.expand(y[:KEY], eta[:1], values)  # type: ignore[arg-type]
+        score = [own[i] for i in places]
+        curvature = [[lower[max(i, j)][min(i, j)] for j in places[: row + 1]] for row, i in enumerate(places)]
+        for k in np.flatnonzero(self.logged).tolist():
+            level, slope, second = (part / y[SIZE] for part in self.normalizer(y[KEY], values[self.order[k]]))
+            value, score[1 + k], curvature[1 + k][-1] = (
+                value + level,
+                score[1 + k] + slope,
+                curvature[1 + k][-1] - second,
+            )
+        return Expansion(value, score, curvature)
+
+    def working_response(self, y: NDArray, size: Real, centre: NDArray) -> tuple[NDArray, Real]:
+        """Of the mean's η alone."""
+        return self.base.working_response(y[:KEY], size, centre)
+
+    def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
+        return self._ours(self.base.start_aux(residual_cov, centre))
+
+    def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
+        locations, scales = self.base.weak_aux(spread, centre)
+        return self._ours(locations), self._ours(scales)
+
+    def recession(self, y: NDArray) -> list[Constraint]:
+        return [(rows, c[[0, *(1 + k for k in self.order)]]) for rows, c in self.base.recession(y[:KEY])]
+
+    def expected(self, eta: NDArray, aux: NDArray) -> NDArray:
+        return self.base.expected(*self.split(eta, aux))
+
+    def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
+        """With the dispersion, which is not free to scale it."""
+        eta, values = self.split(eta, aux)
+        precision = values[0] ** self.base.aux.power if self.base.has_dispersion else 1.0
+        return self.base.unit_variance(eta, values) / precision
+
+    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
+        eta, values = self.split(eta, aux)
+        precision = values[0] ** self.base.aux.power if self.base.has_dispersion else 1.0
+        return self.base.unit_deviance(y[:KEY], eta, values) * precision
+
+    def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return self.base.simulate(rng, *self.split(eta, aux), size)
+
+    def log_tails(self, value: NDArray, eta: NDArray, aux: NDArray, size: Real) -> tuple[NDArray, NDArray]:
+        return self.base.log_tails(value, *self.split(eta, aux), size)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        parts = [(pm.math.exp if is_log else pm.math.sigmoid)(eta[:, 1 + k]) for k, is_log in enumerate(self.logged)]
+        ours = [*parts, *(aux if self.aux.size > 1 else [aux] * self.aux.size)]
+        natural = tuple(ours[self.order.index(k)] for k in range(len(ours)))
+        return self.base.likelihood(pm, name, eta[:, 0], natural if len(ours) > 1 else natural[0], size, **options)
