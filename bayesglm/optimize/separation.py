@@ -31,14 +31,37 @@ def can_separate(problem: Problem) -> bool:
     return bool(_patterns(problem.family)) and not problem.prior.conjugate
 
 
+class Separated(NamedTuple):
+    columns: list[str]  # the coefficients that diverge
+    rows: NDArray  # for each row used, whether its likelihood tends to 1
+    complete: bool  # whether no other row's likelihood changes on the way, so that those rows alone give the limit
+
+
 def diverging(problem: Problem, pinned: NDArray) -> list[str]:
     """The coefficients that move along a direction of separation that leaves the `pinned` priors' quantities alone."""
-    family, matrix = problem.family, problem.basis.matrix
-    cone = Cone(family, problem.rows, 1 / _column_sizes(problem))
+    cone, directions = _search(problem, pinned)
+    return _moving(problem, directions, cone.scale)
+
+
+def separated(problem: Problem) -> Separated:
+    """What diverges under the flat priors among the problem's, and which rows that predicts perfectly."""
+    if can_separate(problem) and not problem.prior.jeffreys:
+        cone, directions = _search(problem, np.array([bool(entry.linear) for entry in problem.prior.entries], bool))
+        if directions.size:
+            perfect, moved = np.hstack(list(problem.rows.map(partial(cone.constraints.fates, directions[:, 0]))))
+            return Separated(_moving(problem, directions, cone.scale), perfect, bool((perfect == moved).all()))
+    return Separated([], np.zeros(problem.rows.n, bool), True)
+
+
+def _search(problem: Problem, pinned: NDArray) -> tuple["Cone", NDArray]:
+    cone = Cone(problem.family, problem.rows, 1 / _column_sizes(problem))
     held = problem.prior_terms().linear[pinned] if pinned.any() else None
-    directions = cone.typical_directions(held, problem.diagonal)
+    return cone, cone.typical_directions(held, problem.diagonal)
+
+
+def _moving(problem: Problem, directions: NDArray, scale: NDArray) -> list[str]:
     # A coefficient moves if its motion is more than the rounding of the internal motions that make it up.
-    moves, noise = directions * cone.scale[:, None], LOOSE * cone.scale
+    moves, noise, matrix = directions * scale[:, None], LOOSE * scale, problem.basis.matrix
     if matrix is not None:
         moves, noise = matrix @ moves, abs(matrix) @ noise
     return [name for name, moving in zip(problem.prior.names, abs(moves).max(1, initial=0) > noise) if moving]
@@ -114,6 +137,13 @@ class Constraints:
             weights[involved[:, None], tight.rows] += bound.pattern[involved, None] / tight.lengths
         return np.r_[(weights[:width] @ block.X * self.units).ravel(), weights[width:].sum(1)]
 
+    def fates(self, direction: NDArray, block: Block) -> NDArray:
+        """Whether each row comes to be predicted perfectly, and whether its likelihood changes at all (2, n)."""
+        loose, tight = np.zeros((2, len(block)), bool)
+        for bound in self.bounds(direction, block):
+            loose[bound.rows[bound.slack > LOOSE]] = tight[bound.rows[bound.slack <= LOOSE]] = True
+        return np.stack([loose & ~tight & self.family.discrete, loose])
+
     def gram_of_tight(self, direction: NDArray, block: Block) -> Matrix:
         tight = [bound.where(bound.slack <= LOOSE) for bound in self.bounds(direction, block)]
         if is_sparse(block.X) or len(direction) > len(self.units):
@@ -147,7 +177,10 @@ class Cone:
         self.working: list[Matrix] = []
 
     def typical_directions(self, held: Matrix | None, diagonal: NDArray) -> NDArray:
-        """A few columns from the cone's span, in which each coordinate that can move does. `held` rows stay at zero."""
+        """A few columns from the cone's span, in which each coordinate that can move does. `held` rows stay at zero.
+
+        The first lies in the cone, and loosens every row that can be loosened.
+        """
         fixed, direction = self._fixed(held), np.zeros(len(self.scale))
         gain = self.rows.reduce(partial(self.constraints.sum_of_tight, direction))
         # Each direction loosens some row that is still tight, so their sum loosens every row that can be loosened.

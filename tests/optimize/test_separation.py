@@ -5,6 +5,7 @@ import samples
 from scipy import optimize, sparse, special
 
 import bayesglm as bg
+from bayesglm.optimize.separation import separated
 
 CELLS = pd.DataFrame({"g": list("aaaabbbbcccc"), "x": [1.0, 2, 3, 4] * 3, "m": 5})
 BINARY_LINKS = ["logit", "probit", "cloglog"]
@@ -216,3 +217,19 @@ def test_a_fill_value_is_named_and_not_taken_for_separation(fill):
 def test_under_the_log_link_a_group_without_events_separates():
     data = {"g": list("aaaabbbb"), "y": [0, 1, 0, 1, 0, 0, 0, 0]}
     assert diverging(bg.GLM("y ~ g", data, "bernoulli", "log")) == ["g[T.b]"]
+
+
+@pytest.mark.parametrize(
+    ("family", "y", "perfect", "complete"),
+    [
+        ("poisson", [1, 0, 2, 3, 0, 0, 0, 0, 1, 2, 0, 4], "b", True),
+        ("bernoulli", [1, 0, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1], "bc", True),
+        ("bernoulli", [1, 0, 1, 0, 0, 1, 0, 0, 1, 1, 0, 1], "", True),
+        ("categorical", list("uvwuuvuvuvww"), "", False),
+    ],
+)
+def test_the_rows_that_are_predicted_perfectly(family, y, perfect, complete):
+    model = bg.GLM("y ~ g", CELLS.assign(y=y), family)
+    found = separated(model._problem)
+    np.testing.assert_array_equal(found.rows, CELLS["g"].isin(list(perfect)))
+    assert (found.columns, found.complete) == (diverging(model), complete)
