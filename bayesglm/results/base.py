@@ -1,7 +1,7 @@
 """What `Fit` and `Posterior` share. They differ only in how they carry uncertainty."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from bayesglm.classical.quasi import require_likelihood
 from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response, linear_predictor
+from bayesglm.results.checks import check_statistic
 from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, generator, predictive_bounds
 from bayesglm.results.effects import Intervention, Quantity, effects_table
@@ -402,3 +403,44 @@ class Result(ABC):
         with np.errstate(over="ignore"):
             found = self._summarize_ratio(np.exp(values), prob) if exponentiate else self._summarize(values, prob)
         return pd.DataFrame(found._asdict(), [str(combination)])
+
+    def check(
+        self,
+        statistic: str | Callable[[NDArray], Any],
+        *,
+        by: str | Sequence[str] | None = None,
+        draws: int = 1000,
+        prob: float = 0.95,
+        seed: Any = 0,
+    ) -> pd.DataFrame:
+        """Compare a statistic of the response with its predictive distribution.
+
+        Parameters
+        ----------
+        statistic : {"mean", "sd", "median", "min", "max", "zeros"} or function
+            A function takes the responses as `simulate` gives them, in an array with the rows first.
+        by : str or list of str, optional
+            Columns within whose groups the statistic is taken.
+        draws : int
+            How many data sets to simulate.
+        prob : float
+            The probability of the interval.
+        seed : int
+
+        Returns
+        -------
+        DataFrame
+            ``observed``; the ``predicted`` mean with ``lower`` and ``upper``; and ``p_value``, the share of simulated
+            values above the observed, with ties counted half. One near 0 or 1 shows what the model misses.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
+        >>> posterior.check("max")["observed"].round().tolist()
+        [2033.0]
+        """
+        require_count("draws", draws)
+        require_probability(prob)
+        rng = generator(seed)
+        return check_statistic(self.model, self._draw_parameters(draws, rng), rng, statistic, by, prob)
