@@ -15,7 +15,7 @@ from llvmlite import binding, ir
 
 from bayesglm.families.base import RowFunction
 from bayesglm.sampling.kernel import elementary  # noqa: F401  (it registers the elementary functions)
-from bayesglm.sampling.kernel.lanes import REAL, WIDTH, Lanes
+from bayesglm.sampling.kernel.lanes import REAL, WIDTH, Builder, Lanes
 from bayesglm.sampling.kernel.native import COMPILING
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -43,7 +43,7 @@ def _compile(row: RowFunction, statistics: int, width: int, aux_size: int, singl
     arguments = [INDEX, INDEX, DOUBLE.as_pointer(), work_type.as_pointer(), DOUBLE.as_pointer(), DOUBLE.as_pointer()]
     function = ir.Function(module, ir.FunctionType(DOUBLE, arguments), "loop")
     rows, stride, columns, work, aux, aux_score = function.args
-    builder = ir.IRBuilder(function.append_basic_block())
+    builder = Builder(function.append_basic_block())
     entry = builder.block
 
     def broadcast(k: int) -> Lanes:
@@ -76,7 +76,7 @@ def _compile(row: RowFunction, statistics: int, width: int, aux_size: int, singl
     following = builder.add(i, INDEX(WIDTH))
     for variable, update in zip((i, *sums), (following, *updated)):
         variable.add_incoming(variable.type(None), entry)
-        variable.add_incoming(update, body)
+        variable.add_incoming(update, builder.block)
     builder.cbranch(builder.icmp_signed("<", following, rows), body, end)
     builder.position_at_end(end)
     total, *aux_totals = (_horizontal_sum(builder, vector) for vector in updated)
