@@ -1,6 +1,5 @@
 """The result of `GLM.sample`, `GLM.approximate` and `GLM.sample_prior`."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -11,20 +10,15 @@ from numpy.typing import NDArray
 
 from bayesglm.classical.residuals import conditional_rows
 from bayesglm.classical.uncertainty import pearson
-from bayesglm.errors import BayesGLMError, require_count
+from bayesglm.errors import BayesGLMError
 from bayesglm.results import checks, loo
-from bayesglm.results.base import Result, require_probability
-from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
-from bayesglm.results.draws import Draws, generator
+from bayesglm.results.base import require_probability
+from bayesglm.results.draws import generator
 from bayesglm.results.groups import SampledGroup
-from bayesglm.results.labelling import as_draws, require_room
+from bayesglm.results.labelling import require_room
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
-from bayesglm.results.population import Population
+from bayesglm.results.sampled import SampledResult
 from bayesglm.results.summary import (
-    Estimate,
-    by_medians,
-    by_moments,
-    equal_tails,
     flattened,
     is_held,
     size_for_mean,
@@ -36,11 +30,11 @@ from bayesglm.results.wording import as_text, captions, heading, tails
 from bayesglm.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
-    import xarray
+    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BasePosterior(Result):
+class BasePosterior(SampledResult):
     """The numbers of a `Posterior`."""
 
     model: Trained
@@ -110,41 +104,8 @@ class BasePosterior(Result):
             known["pearson"] = conditional_rows(model.data, mean).reduce(partial(pearson, model.family, mean))
         return float(known.get("pearson", np.nan))
 
-    @property
-    def _points(self) -> NDArray:
-        return self._parameters.reshape(-1, self._parameters.shape[-1])
-
-    @property
-    def _centre(self) -> NDArray:
-        return self._points
-
     def _group(self, position: int) -> SampledGroup:
         return SampledGroup(self.model, position, self._points)
-
-    def _combine(self, weights: NDArray) -> NDArray:
-        return self._points[:, self.model.layout.coef] @ weights[:, None]
-
-    def _average(self, population: Population) -> NDArray:
-        return population.average(self._points)
-
-    def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:
-        return by_moments(values, prob)
-
-    def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
-        return by_medians(values, prob)
-
-    def _mean_draws(self, cases: Cases, seed: int = 0) -> Callable[[Coded], NDArray]:
-        """Of the average over the population, or else of each level's own mean (components, draws, rows)."""
-        if cases.groups == "average":
-            return partial(expected_response, self.model, self._points)
-        return partial(Draws(self.model, self._points).mean, seed=seed)
-
-    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        means = self._mean_draws(cases)
-        return cases.map(lambda coded: equal_tails(means(coded).swapaxes(0, 1), prob), len(self._points))
-
-    def _draw_parameters(self, draws: int, rng: np.random.Generator) -> NDArray:
-        return self._points[np.resize(rng.permutation(len(self._points)), draws)]
 
     def _reported_variables(self, exponentiate: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
         """What summaries and plots show: a parameter with no mean gives way to one derived from it.
@@ -189,33 +150,6 @@ class BasePosterior(Result):
         rows = [f"coef[{column}{outcome}]" for column in model.columns for outcome in outcomes]
         return table.reindex([*rows, *table.index.difference(rows, sort=False)])
 
-    def predict_draws(
-        self, new: Any = None, *, groups: str = "fitted", seed: Any = None, offset: Any = None, exposure: Any = None
-    ) -> "xarray.DataArray":
-        """Draws of the expected response, for quantities of your own. The arguments are those of `predict`.
-
-        In each draw, the rows of an unseen level share one effect, which `seed` governs.
-
-        Returns
-        -------
-        xarray.DataArray
-            With the dimensions ``draw`` (all chains, one after another), ``row`` and perhaps ``outcome``.
-
-        Examples
-        --------
-        >>> import bayesglm as bg
-        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
-        >>> posterior.predict_draws({"income": [500, 1000]}).shape
-        (4000, 2)
-        """
-        model, points = self.model, self._points
-        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict_draws()", groups=groups)
-        cases.require_mean()
-        labels = model.family.means
-        require_room(len(points), cases, labels)
-        parts = cases.map(self._mean_draws(cases, int(generator(seed).integers(2**62))), len(points))
-        return as_draws(model, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
-
     def loo(self, *, by: str | None = None) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as `arviz_stats.loo` returns it.
 
@@ -243,47 +177,6 @@ class BasePosterior(Result):
                 size = float(size_for_mean(draws[..., ~is_held(draws)]).mean())
             self._cache[key] = loo.leave_one_out(self.model, self._parameters, size / len(self._points), by is not None)
         return self._cache[key]
-
-    def check(
-        self,
-        statistic: str | Callable[[NDArray], Any],
-        *,
-        by: str | Sequence[str] | None = None,
-        draws: int = 1000,
-        prob: float = 0.95,
-        seed: Any = 0,
-    ) -> pd.DataFrame:
-        """Compare a statistic of the response with its predictive distribution.
-
-        Parameters
-        ----------
-        statistic : {"mean", "sd", "median", "min", "max", "zeros"} or function
-            A function takes the responses as `simulate` gives them, in an array with the rows first.
-        by : str or list of str, optional
-            Columns within whose groups the statistic is taken.
-        draws : int
-            How many data sets to simulate.
-        prob : float
-            The probability of the interval.
-        seed : int
-
-        Returns
-        -------
-        DataFrame
-            ``observed``; the ``predicted`` mean with ``lower`` and ``upper``; and ``p_value``, the share of simulated
-            values above the observed, with ties counted half. One near 0 or 1 shows what the model misses.
-
-        Examples
-        --------
-        >>> import bayesglm as bg
-        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
-        >>> posterior.check("max")["observed"].round().tolist()
-        [2033.0]
-        """
-        require_count("draws", draws)
-        require_probability(prob)
-        rng = generator(seed)
-        return checks.check_statistic(self.model, self._draw_parameters(draws, rng), rng, statistic, by, prob)
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         table = self.summary(prob=prob, **options).drop(
