@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesglm.api.results import Fit, Posterior
-from bayesglm.classical.fitting import fit_grouped, fit_plain, kind_of_errors, require_integration
+from bayesglm.classical.fitting import Fitted, fit_grouped, fit_plain, kind_of_errors, require_integration
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
+from bayesglm.classical.separated import without_separated
 from bayesglm.data.distributed import is_dask
-from bayesglm.errors import BayesGLMError, listing, require_choice, require_count, warn
+from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, require_count, warn
 from bayesglm.families import Family, FamilyLike
 from bayesglm.families.binomial import Shares
 from bayesglm.model.assembly import from_arrays, from_formula
@@ -170,20 +171,35 @@ class GLM:
             warn(f"not estimated, being collinear with earlier columns: {names}; such a coefficient is NaN")
         return Trained.of(self._data, self._priors, self._prior, self._problem)
 
-    def fit(self, *, se: str = "model", cluster: Any = None, reml: bool = True, quadrature: int | None = None) -> Fit:
+    def fit(
+        self,
+        *,
+        se: str = "model",
+        cluster: Any = None,
+        strata: Any = None,
+        separation: str = "error",
+        reml: bool = True,
+        quadrature: int | None = None,
+    ) -> Fit:
         """Find the posterior's mode by Newton's method. Under flat priors it is the maximum likelihood estimate.
 
         Group effects are integrated out. `reml` and `quadrature` say how, and change nothing in a model without them.
 
         Parameters
         ----------
-        se : {"model", "robust", "quasi"}
-            ``"robust"`` is the sandwich estimate, which `cluster` and sampling weights imply. ``"quasi"`` scales the
-            errors by Pearson's dispersion. The choice carries into every interval. Both allow Poisson amounts and
-            binomial shares that are not whole.
-        cluster : str or array, optional
-            A column, or a label for each row of the data, within whose groups rows may be dependent. With G
-            groups, tests and intervals have G − 1 degrees of freedom. Neither this nor `se` is for group terms.
+        se : {"model", "robust", "jackknife", "quasi"}
+            ``"robust"`` is the sandwich estimate, which `cluster`, `strata` and sampling weights imply. ``"jackknife"``
+            is HC3, or its analogue for clusters, and suits small data. ``"quasi"`` scales the errors by Pearson's
+            dispersion. The choice carries into every interval. All three allow Poisson amounts and binomial shares
+            that are not whole.
+        cluster : str, list of str, or array, optional
+            A column, or a label for each row of the data, within whose groups rows may be dependent; or several
+            columns that cross. With G groups in the column that has fewest, tests and intervals have G − 1 degrees of
+            freedom. Neither this nor `se` is for group terms or smooths.
+        strata : str or array, optional
+            A survey's strata, within which `cluster` gives the sampling units; by default each row is one.
+        separation : {"error", "drop"}
+            ``"drop"`` leaves out the rows that are predicted perfectly, and gives NaN for what only they determine.
         reml : bool
             Whether a linear model's variances maximize the restricted likelihood. It needs flat coefficients.
         quadrature : int, optional
@@ -197,16 +213,26 @@ class GLM:
         BayesGLMError
             If the optimizer does not converge.
         """
-        data, kind = self._data, kind_of_errors(self._data, self._prior, se, cluster is not None)
+        data, kind = self._data, kind_of_errors(self._data, self._prior, se, cluster, strata)
         require_integration(reml, quadrature)
+        require_choice("separation", separation, ("error", "drop"))
         if kind == "model":
             require_likelihood(self._why_no_likelihood, "a plain fit()")
-        if data.spec.groups:
-            parameters, uncertainty, limit, integration = fit_grouped(data, self._problem, reml, quadrature)
-        else:
-            parameters, uncertainty, limit, integration = fit_plain(data, self._problem, kind, cluster)
-        trained, why = self._trained(), self._why_no_likelihood
-        fit = Fit(trained, parameters, uncertainty, limit, {}, why, integration, quadrature is None)
+
+        def estimate(data: Observations, problem: Problem) -> Fitted:
+            if data.spec.groups:
+                return fit_grouped(data, problem, reml, quadrature)
+            return fit_plain(data, problem, kind, cluster, strata)
+
+        try:
+            found, trained = estimate(data, self._problem), self._trained()
+        except SeparationError:
+            if separation != "drop":
+                raise
+            data, problem, dropped = without_separated(data, self._problem)
+            found, trained = estimate(data, problem), Trained.of(data, self._priors, self._prior, problem, dropped)
+        parameters, uncertainty, limit, integration = found
+        fit = Fit(trained, parameters, uncertainty, limit, {}, self._why_no_likelihood, integration, quadrature is None)
         for warning in fit._warnings:
             warn(warning)
         return fit

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.classical.clusters import read_clusters
 from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.marginal.estimate import Integration, estimate
@@ -22,20 +23,24 @@ class Fitted(NamedTuple):
     integration: Integration | None = None
 
 
-def kind_of_errors(data: Observations, prior: JointPrior, se: str, clustered: bool) -> str:
-    """Clusters and sampling weights imply robust errors."""
-    require_choice("se", se, ("model", "robust", "quasi"))
-    sampled = "sampling_weights" in data.spec.plan.roles
-    if data.spec.groups and (clustered or se != "model"):
-        asked = "cluster=" if clustered else f"se={se!r}"
+def kind_of_errors(data: Observations, prior: JointPrior, se: str, cluster: object, strata: object) -> str:
+    """Clusters, strata and sampling weights imply robust errors."""
+    require_choice("se", se, ("model", "robust", "jackknife", "quasi"))
+    design = "strata=" if strata is not None else "cluster=" if cluster is not None else ""
+    if data.spec.groups and (design or se != "model"):
         raise BayesGLMError(
-            f"{asked} is for models without group terms, since the errors of a model with them come from its "
-            f"likelihood; leave it out, or drop the group terms and use fit(cluster={show(data.spec.groups[0].name)})"
+            f"{design or f'se={se!r}'} is for models without group terms, since the errors of a model with them come "
+            "from its likelihood; leave it out, or drop the group terms and use "
+            f"fit(cluster={show(data.spec.groups[0].name)})"
         )
-    if clustered or sampled:
+    if design or "sampling_weights" in data.spec.plan.roles:
         if se == "quasi":
-            raise BayesGLMError("clusters and sampling weights bring robust standard errors; leave out se='quasi'")
-        se = "robust"
+            raise BayesGLMError(
+                "clusters, strata and sampling weights bring robust standard errors; leave out se='quasi'"
+            )
+        se = "robust" if se == "model" else se
+    if se == "jackknife" and strata is not None:
+        raise BayesGLMError("the jackknife leaves out clusters with no regard to strata; leave out se= or strata=")
     if se != "model" and not prior.is_flat:
         raise BayesGLMError(
             f'{se} standard errors belong to the maximum likelihood estimate, so they need priors="flat"'
@@ -50,10 +55,10 @@ def require_integration(reml: object, quadrature: object) -> None:
         require_count("quadrature", quadrature)
 
 
-def fit_plain(data: Observations, problem: Problem, kind: str, cluster: object) -> Fitted:
-    clusters, mode = None if cluster is None else data.clusters(cluster), find_mode(problem)
+def fit_plain(data: Observations, problem: Problem, se: str, cluster: object, strata: object) -> Fitted:
+    ways, mode = read_clusters(data, cluster, strata), find_mode(problem)
     with np.errstate(all="ignore"):
-        uncertainty = estimate_uncertainty(problem, mode, data, kind, clusters)
+        uncertainty = estimate_uncertainty(problem, mode, data, se, ways)
     return Fitted(problem.basis.parameters(mode.parameters), uncertainty, mode.limit)
 
 

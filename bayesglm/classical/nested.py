@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import special
+from scipy import linalg, sparse, special
 
 from bayesglm.classical.submodels import Refit, flat_problem, marginal_loglik, refit, with_columns
 from bayesglm.classical.uncertainty import UNSEEN_SHARE, Uncertainty, holds_aux
 from bayesglm.errors import BayesGLMError, listing, warn
+from bayesglm.linalg.matrices import Matrix
+from bayesglm.linalg.root import Root
 from bayesglm.model.model import Model
 from bayesglm.model.observations import Observations
 from bayesglm.priors.joint import JointPrior
 
 SINGULAR = 1e-6  # a singular value of a root with unit rows; its square is the rounding error of the covariance
+ROUNDING = 1e-13  # likewise for a root that was never a covariance
 WALD_CELLS = 10_000_000  # in the dense root of one term, whose decomposition then takes some seconds
 NO_GAIN = 1e-5  # twice a gain in log-likelihood that is only the tolerance of two climbs
 
@@ -56,22 +59,53 @@ def is_linear_mixed(model: Model) -> bool:
 def satterthwaite_test(
     model: Model, parameters: NDArray, uncertainty: Uncertainty, restriction: Restriction, df: int
 ) -> Test:
-    """Wald's F for `df` constraints, with lmerTest's degrees of freedom (Fai and Cornelius, 1996).
-
-    The constraints are rotated until they are uncorrelated. The denominator is that of the F whose mean equals that of
-    their mean t², in which each t has Satterthwaite's ν.
-    """
-    assert uncertainty.root is not None
+    """Of the `df` constraints that the restriction makes."""
     if not df:
         return Test.of(0.0, 0, np.nan)
     free = restriction.directions if model.null is None else np.c_[restriction.directions, model.null.vectors]
     constraints = np.linalg.svd(free / np.maximum(np.linalg.norm(free, axis=0), np.finfo(float).tiny))[0][:, -df:]
-    rotation, sds, _ = np.linalg.svd(constraints.T @ uncertainty.root.panel[model.layout.coef], full_matrices=False)
-    gradients = constraints @ rotation
-    t, nu = (parameters[model.layout.coef] - restriction.origin) @ gradients / sds, uncertainty.df_of(gradients)
+    return wald_test(uncertainty, parameters[model.layout.coef] - restriction.origin, constraints.T)
+
+
+def wald_test(uncertainty: Uncertainty, coef: NDArray, constraints: Matrix) -> Test:
+    """That independent combinations (constraints, coefficients) are all zero. Where there is none, the error says why.
+
+    A linear mixed model has lmerTest's degrees of freedom (Fai and Cornelius, 1996). The constraints are rotated until
+    they are uncorrelated, and the denominator is that of the F whose mean equals that of their mean t², in which each t
+    has Satterthwaite's ν.
+    """
+    if uncertainty.root is None:
+        raise BayesGLMError("the fit has no standard errors")
+    df, own = constraints.shape[0], slice(0, len(coef))
+    root = uncertainty.root[own]
+    if df * root.panel.shape[1] > WALD_CELLS or (root.scatter.nnz and df * root.size > WALD_CELLS):
+        raise BayesGLMError("the term has too many columns for a Wald test")
+    root = (root if root.scatter.nnz else Root.of(root.panel)).mapped(constraints)
+    unseen = uncertainty.unseen and uncertainty.unseen[own].mapped(constraints)
+    if unseen and (unseen.variances > UNSEEN_SHARE * root.variances).any():
+        raise BayesGLMError(uncertainty.why_unseen)
+    scale = np.sqrt(np.maximum(root.variances, np.finfo(float).tiny))
+    vectors, values, _ = np.linalg.svd(root.dense() / scale[:, None], full_matrices=False)
+    if (values > (SINGULAR if uncertainty.kind == "robust" else ROUNDING) * values[:1]).sum() < df:
+        raise BayesGLMError("the covariance of the term is singular, as when it has more columns than clusters")
+    whiten = (vectors / values).T / scale
+    if unseen and np.linalg.norm(unseen.transposed(whiten.T), 2) ** 2 > UNSEEN_SHARE:
+        raise BayesGLMError(uncertainty.why_unseen)
+    chi_square = float(np.square(whiten @ (constraints @ coef)).sum())
+    if uncertainty.covariance_slopes is None:
+        return Test.of(chi_square, df, uncertainty.df)
+    nu = uncertainty.df_of(constraints.T @ np.linalg.svd(root.panel, full_matrices=False)[0])
     if df == 1 or np.isinf(nu).all():
-        return Test.of(t @ t, df, nu[0])
-    return Test.of(t @ t, df, 2 + 1 / np.mean(1 / (nu - 2)) if (nu > 2).all() else 2.0)
+        return Test.of(chi_square, df, nu[0])
+    return Test.of(chi_square, df, 2 + 1 / np.mean(1 / (nu - 2)) if (nu > 2).all() else 2.0)
+
+
+def independent(constraints: NDArray, se: NDArray) -> NDArray:
+    """Those of the combinations that the others do not imply. `se` gives the coefficients a common unit."""
+    scaled = constraints * se
+    scaled /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), np.finfo(float).tiny)
+    upper, order = linalg.qr(scaled.T, mode="r", pivoting=True)
+    return constraints[np.sort(order[: (abs(np.diag(upper)) > ROUNDING).sum()])]
 
 
 def nested_test(model: Model, uncertainty: Uncertainty, dispersion: float, small: Refit, large: Refit) -> Test:
@@ -107,25 +141,6 @@ def _wilks(log_ratio: float, responses: int, columns: int, spare: float) -> Test
     return Test.of(np.expm1(np.maximum(log_ratio, 0) / power) * denominator, df, denominator)
 
 
-def _wald(uncertainty: Uncertainty, parameters: NDArray, chosen: NDArray, df: int) -> float:
-    """θᵀ V⁻¹ θ over the chosen parameters. Where there is none, the error says why."""
-    if uncertainty.root is None:
-        raise BayesGLMError("the fit has no standard errors")
-    root, unseen = uncertainty.root[chosen], uncertainty.unseen and uncertainty.unseen[chosen]
-    if unseen and (unseen.variances > UNSEEN_SHARE * root.variances).any():
-        raise BayesGLMError(uncertainty.why_unseen)
-    if len(chosen) * root.size > WALD_CELLS:
-        raise BayesGLMError("the term has too many columns for a Wald test")
-    scale = np.sqrt(np.maximum(root.variances, np.finfo(float).tiny))
-    vectors, values, _ = np.linalg.svd(root.dense() / scale[:, None], full_matrices=False)
-    if not (values > SINGULAR * values[0]).sum() == df == len(chosen):
-        raise BayesGLMError("the robust covariance of the term is singular, as when it has more columns than clusters")
-    whiten = (vectors / values).T / scale
-    if unseen and np.linalg.norm(unseen.transposed(whiten.T), 2) ** 2 > UNSEEN_SHARE:
-        raise BayesGLMError(uncertainty.why_unseen)
-    return float(np.square(whiten @ parameters[chosen]).sum())
-
-
 def tabulate(records: Mapping[str, Mapping[str, object]], columns: list[str]) -> pd.DataFrame:
     """A row for each record. Only a table with an F test keeps the denominator's degrees of freedom."""
     table = pd.DataFrame(list(records.values()), list(records), columns)
@@ -156,7 +171,10 @@ class Deletion(NamedTuple):
         df = family.width * (full.rank - small.rank)
         try:
             if df and uncertainty.kind == "robust":
-                return small.deviance, Test.of(_wald(uncertainty, parameters, chosen, df), df, uncertainty.df), ""
+                if df < len(chosen):
+                    raise BayesGLMError("the term is collinear with later columns")
+                constraints = sparse.eye_array(layout.coef.stop, format="csr")[chosen]
+                return small.deviance, wald_test(uncertainty, parameters[layout.coef], constraints), ""
             if df and not np.isfinite(small.deviance):
                 raise BayesGLMError("the model without the term has no maximum")
         except BayesGLMError as cause:

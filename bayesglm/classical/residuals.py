@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.classical.jackknife import located_terms
 from bayesglm.classical.sandwich import located_root
 from bayesglm.classical.uncertainty import internal_rows, precision
 from bayesglm.data.rows import Block, Rows
@@ -67,7 +68,6 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     if not problem.has_covariance:
         raise BayesGLMError("influence() needs the covariance matrix, for which the model has too many coefficients")
     family, layout, rows, mode = problem.family, problem.layout, internal_rows(problem, data), find_mode(problem)
-    coef, aux = layout.split(mode.parameters)
     information = rows.reduce(partial(likelihood.information, family, mode.parameters))
     prior = mode.objective.prior.expand(mode.parameters)  # which holds the estimate as further rows would
     penalty = None if prior.jacobian is None else Penalty(prior.jacobian, abs(prior.curvatures))
@@ -76,10 +76,9 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     scale = layout.located.sum() * dispersion * precision(layout, mode.parameters)
 
     def of_block(block: Block) -> NDArray:
-        eta, weights, Q = block.eta(coef), _own_weights(data, block), row_covariances(layout, block.X, root)
-        curvature, m = family.information(block.y, eta, aux), Q.shape[1]
-        W = np.array([[weights * part for part in likelihood.symmetric_row(curvature[:m], i)] for i in range(m)]).T
-        score = np.array([weights * part for part in family.value_and_score(block.y, eta, aux)[1][:m]]).T
+        weights, Q = _own_weights(data, block), row_covariances(layout, block.X, root)
+        W, score = located_terms(layout, mode.parameters, block)
+        W, score, m = W * weights[:, None, None], score * weights[:, None], Q.shape[1]
         leverage, rest = np.einsum("nij,nji->n", W, Q), np.eye(m) - W @ Q
         alone = abs(np.linalg.det(rest)) < FULL_LEVERAGE  # such a row alone determines a coefficient
         step = np.linalg.solve(np.where(alone[:, None, None], np.eye(m), rest), score[..., None])[..., 0]

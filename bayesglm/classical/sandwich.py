@@ -7,13 +7,16 @@ Without clusters, each observation is one.
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import TypeVar
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from bayesglm import limits
+from bayesglm.classical.clusters import Clusters, intersections
+from bayesglm.classical.jackknife import without_clusters, without_rows
 from bayesglm.data.rows import Block, Rows, add
 from bayesglm.density import likelihood
 from bayesglm.linalg.cholesky import Cholesky, Penalty
@@ -28,6 +31,14 @@ RIDGE = 1e-12  # relative; lets a singular matrix be factorized, and is far belo
 FULL_RANK = 1e-6  # of the whitened meat, whose eigenvalues are about one if the model is right
 CONFINED = 1e-8  # a variance of the probes below this is the rounding error of a Gram matrix
 PROBES = 2  # with one, two clusters would draw the same number to within that error once in 3,000 times
+MOST_CROSSING = 4000  # coefficients under clusters in several ways, whose meat is dense and is decomposed
+MENDED = 0.01  # the share of a variance that setting negative eigenvalues to zero may add without a note
+
+
+class Robust(NamedTuple):
+    root: Root
+    unseen: Root | None  # of the covariance that the sandwich misses, as the model has it
+    mended: bool = False  # whether the sandwich had negative eigenvalues that mattered
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,27 +85,79 @@ class Sandwich:
     problem: Problem
     parameters: NDArray  # internal
     rows: Rows  # in the same coordinates, and not reduced to sufficient statistics
-    clusters: NDArray | None  # a code for each row
+    ways: tuple[Clusters, ...]
     sampled: bool  # whether the rows' counts are sampling weights, and not numbers of copies
+    jackknife: bool
 
-    def root(self, bread: Root) -> tuple[Root, bool]:
-        """HC0, times G/(G − 1) for G clusters, and whether it is known to have full rank."""
-        layout = self.problem.layout
-        if self.clusters is None:
-            meat = self.rows.reduce(partial(_outer_products, layout, self.parameters, 2 if self.sampled else 1))
-            if not bread.is_dense:
-                return SandwichRoot.around(bread, _whitened_root(bread, meat)), False
+    def covariance(self, bread: Root) -> Robust:
+        """HC0, times G/(G − 1) for G clusters; or the jackknife, which has no such factor."""
+        if len(self.ways) > 1:
+            return self._in_several_ways(bread)
+        clusters = self.ways[0] if self.ways else None
+        totals = None if clusters is None else self._totals(clusters)
+        if totals is not None and not bread.is_dense:
+            return Robust(SandwichRoot.around(bread, bread.mapped(totals)), self._unseen(clusters))
+        if totals is None:
+            left_out = self._located if self.jackknife else None
+            meat = self.rows.reduce(
+                partial(_outer_products, self.problem.layout, self.parameters, self.sampled, left_out)
+            )
         else:
-            count = int(self.clusters.max()) + 1
-            totals = self._sum(partial(_cluster_scores, layout, self.parameters, count)) * np.sqrt(count / (count - 1))
-            if not bread.is_dense:
-                return SandwichRoot.around(bread, bread.mapped(totals)), False
             meat = totals.T @ totals
+        if not bread.is_dense:
+            return Robust(SandwichRoot.around(bread, _whitened_root(bread, meat)), self._unseen(clusters))
         factor = _square_root(bread.panel.T @ dense(meat) @ bread.panel)
         values = (factor**2).sum(0)
-        return Root.of(bread.panel @ factor), bool(values.min() > FULL_RANK * max(values.max(), 1))
+        full_rank = values.min() > FULL_RANK * max(values.max(), 1)
+        return Robust(Root.of(bread.panel @ factor), None if full_rank else self._unseen(clusters))
 
-    def unseen(self) -> Root | None:
+    def _in_several_ways(self, bread: Root) -> Robust:
+        """A difference of sandwiches can have negative eigenvalues, which are set to zero in the bread's coordinates.
+
+        It has some wherever a way's own dummies are in the model. Such directions have no error in any case, and are
+        taken out first, so that the others keep theirs. Nor may a dispersion, which is orthogonal to them, spoil them.
+        """
+        terms = [(sign, self._totals(clusters)) for sign, clusters in intersections(self.ways)]
+        missed = [root for clusters in self.ways if (root := self._unseen(clusters))]
+        unseen = None
+        if missed:
+            scatter = sparse.hstack([root.scatter for root in missed], format="csr")
+            unseen = Root(np.hstack([root.panel for root in missed]), scatter)
+        # The levels of a large factor that lie within clusters have unseen columns of their own.
+        confined = np.diff(unseen.scatter.indptr) > 0 if unseen else np.zeros(len(bread.panel), bool)
+        levels = bread.scatter[:, abs(bread.scatter[confined]).sum(0) == 0]
+        what, advice = "the number of coefficients that cross the clusters", "cluster in one way"
+        limits.require_within(bread.panel.shape[1] + levels.shape[1], MOST_CROSSING, what, advice)
+        A = np.hstack([bread.panel, levels.toarray()])
+        meat = sum(sign * A.T @ (totals.T @ totals @ A) for sign, totals in terms)
+        if np.linalg.eigvalsh(meat)[0] >= 0:
+            return Robust(Root.of(A @ _square_root(meat)), unseen)
+        shown = self.problem.layout.located & ~confined
+        apart = (A[shown] ** 2 <= CONFINED * (A[shown] ** 2).sum(1, keepdims=True)).all(0)
+        meat = meat * (apart == apart[:, None])
+        if unseen and unseen.panel.size:
+            seen = linalg.null_space(np.linalg.lstsq(A[~confined], unseen.panel[~confined])[0].T, CONFINED**0.5)
+            A, meat = A @ seen, seen.T @ meat @ seen
+        root, added = (Root.of(A @ _square_root(sign * meat)) for sign in (1, -1))
+        material = added.variances > MENDED * root.variances + CONFINED * bread.variances
+        return Robust(root, unseen, bool(material[shown].any()))
+
+    @cached_property
+    def _located(self) -> Root:
+        information = self.rows.reduce(partial(likelihood.information, self.problem.family, self.parameters))
+        return located_root(self.problem, information)
+
+    def _totals(self, clusters: Clusters) -> Matrix:
+        """A row for each cluster, whose outer products sum to the meat."""
+        layout, codes = self.problem.layout, clusters.codes
+        if not self.jackknife:
+            totals = self._sum(partial(_cluster_scores, layout, self.parameters, clusters.size), codes)
+            return clusters.deviations(totals)
+        block = self.rows.gather()
+        located = without_clusters(layout, self.parameters, self._located, codes, block)
+        return _cluster_scores(layout, self.parameters, clusters.size, codes, block, located)
+
+    def _unseen(self, clusters: Clusters | None) -> Root | None:
         """The root of the model's covariance along the directions that move the rows of one cluster only.
 
         The fit makes every cluster's score zero along such a direction, so the sandwich misses that variance. To find
@@ -102,7 +165,7 @@ class Sandwich:
         it. B(w²) − B(w)² is the variance of w over the rows that a direction moves, and vanishes just on their span.
         """
         probed = partial(_probed_information, self.problem.layout, self.parameters, not self.sampled)
-        plain, squared, *probes = self._sum(probed)
+        plain, squared, *probes = self._sum(probed, None if clusters is None else clusters.codes)
         root = located_root(self.problem, plain)
         levels = root.scatter.T.tocsr()
         second, *first = (row_products(levels @ sparse.csr_array(matrix), levels) for matrix in (squared, *probes))
@@ -116,15 +179,15 @@ class Sandwich:
         unseen = Root(basis @ vectors[:, abs(values) < CONFINED], root.scatter[:, confined])
         return unseen if unseen.size else None
 
-    def _sum(self, function: Callable[[NDArray | None, Block], T]) -> T:
+    def _sum(self, function: Callable[[NDArray | None, Block], T], codes: NDArray | None) -> T:
         """Over the blocks, each with the clusters of its rows."""
 
-        def terms(clusters: NDArray) -> Iterator[T]:
+        def terms(codes: NDArray) -> Iterator[T]:
             start = 0
             for block in self.rows.map(lambda block: block):
-                yield function(clusters[start : (start := start + len(block))], block)
+                yield function(codes[start : (start := start + len(block))], block)
 
-        return self.rows.reduce(partial(function, None)) if self.clusters is None else reduce(add, terms(self.clusters))
+        return self.rows.reduce(partial(function, None)) if codes is None else reduce(add, terms(codes))
 
 
 def located_root(problem: Problem, information: Matrix, penalty: Penalty | None = None) -> Root:
@@ -136,10 +199,12 @@ def located_root(problem: Problem, information: Matrix, penalty: Penalty | None 
     return root.mapped(sparse.eye_array(layout.size, format="csr")[:, located])
 
 
-def _row_scores(layout: Layout, parameters: NDArray, block: Block) -> Matrix:
-    """The gradient of one copy of each row (rows, parameters)."""
+def _row_scores(layout: Layout, parameters: NDArray, block: Block, located: NDArray | None) -> Matrix:
+    """The gradient of one copy of each row (rows, parameters). `located` replaces its scores in what sets the mean."""
     family, (coef, aux) = layout.family, layout.split(parameters)
     score = family.value_and_score(block.y, block.eta(coef), aux)[1]
+    if located is not None:
+        score[: located.shape[1]] = located.T
     score = [part * block.sizes * np.ones(len(block)) for part in score]
     by_eta, by_aux = score[: family.width], score[family.width :]
     for k in np.flatnonzero(family.aux.logged):
@@ -147,14 +212,19 @@ def _row_scores(layout: Layout, parameters: NDArray, block: Block) -> Matrix:
     return stack([*(scale_rows(block.X, part).T for part in by_eta), *(part[None] for part in by_aux)]).T
 
 
-def _outer_products(layout: Layout, parameters: NDArray, power: int, block: Block) -> Matrix:
-    scores = _row_scores(layout, parameters, block)
-    return scores.T @ scale_rows(scores, block.counts**power)
+def _outer_products(layout: Layout, parameters: NDArray, sampled: bool, left_out: Root | None, block: Block) -> Matrix:
+    """The jackknife, which needs the located root, leaves out one copy of a row, but all of a sampling weight."""
+    weights = block.weights if sampled else block.sizes * np.ones(len(block))
+    located = None if left_out is None else without_rows(layout, parameters, left_out, weights, block)
+    scores = _row_scores(layout, parameters, block, located)
+    return scores.T @ scale_rows(scores, block.counts ** (2 if sampled else 1))
 
 
-def _cluster_scores(layout: Layout, parameters: NDArray, count: int, clusters: NDArray | None, block: Block) -> Matrix:
-    membership = sparse.csr_array((block.counts, (clusters, np.arange(len(block)))), (count, len(block)))
-    return membership @ _row_scores(layout, parameters, block)
+def _cluster_scores(
+    layout: Layout, parameters: NDArray, count: int, codes: NDArray | None, block: Block, located: NDArray | None = None
+) -> Matrix:
+    membership = sparse.csr_array((block.counts, (codes, np.arange(len(block)))), (count, len(block)))
+    return membership @ _row_scores(layout, parameters, block, located)
 
 
 def _probed_information(

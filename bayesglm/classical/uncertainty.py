@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.classical import clusters
 from bayesglm.classical.sandwich import Sandwich
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError, warn
@@ -20,6 +21,10 @@ from bayesglm.optimize.problem import Problem
 from bayesglm.priors.distributions import Fixed
 
 UNSEEN_SHARE = 0.1  # of a variance; to miss more would leave the standard error over 5% too small
+MENDED = (
+    "the covariance for these crossed clusters had negative eigenvalues, as it often has with few clusters or little "
+    "dependence; they are set to zero, so some errors are larger than vcovCL's"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,8 @@ class Uncertainty:
     unseen: Root | None = None  # of the covariance that a sandwich misses, as the model has it
     covariance_slopes: NDArray | None = None  # of a linear model with group effects; see `GroupedEstimate`
     conditional_sds: NDArray | None = None  # of group effects; see there too
+    sandwich: str = ""  # which robust errors these are, in words
+    doubt: str = ""  # why they may be off, if they may
 
     @property
     def why_unseen(self) -> str:
@@ -104,15 +111,12 @@ def internal_rows(problem: Problem, data: Observations) -> Rows:
 
 
 def estimate_uncertainty(
-    problem: Problem, mode: Mode, data: Observations, kind: str, clusters: NDArray | None
+    problem: Problem, mode: Mode, data: Observations, se: str, ways: tuple[clusters.Clusters, ...]
 ) -> Uncertainty:
-    """`clusters` gives a code for each row."""
     family, layout, flat = problem.family, problem.layout, problem.prior.is_flat
-    count = 0 if clusters is None else int(clusters.max()) + 1
-    if count == 1:
-        raise BayesGLMError("clustered standard errors need at least two clusters")
+    kind = "robust" if se == "jackknife" else se
     estimated = flat and (kind == "quasi" or (has_free_scale(family) and not problem.prior.fixed_aux))
-    df = count - 1.0 if count else problem.nobs - problem.rank if estimated else np.inf
+    df = float(min(way.df for way in ways)) if ways else problem.nobs - problem.rank if estimated else np.inf
     if mode.point is None:
         return Uncertainty(None, kind, df)
     if not problem.has_covariance:
@@ -125,12 +129,16 @@ def estimate_uncertainty(
         root = root.scaled(layout.located)
     if kind == "robust":
         sampled = "sampling_weights" in data.spec.plan.roles
-        sandwich = Sandwich(problem, mode.parameters, internal_rows(problem, data), clusters, sampled)
-        root, full_rank = sandwich.root(root)
-        if (unseen := None if full_rank else sandwich.unseen()) is not None:
+        sandwich = Sandwich(problem, mode.parameters, internal_rows(problem, data), ways, sampled, se == "jackknife")
+        root, unseen, mended = sandwich.covariance(root)
+        if unseen is not None:
             spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0))
             unseen = problem.basis.root(unseen.scaled(spread * layout.located))
-        return Uncertainty(problem.basis.root(root), kind, df, clusters=count, unseen=unseen)
+        count = min((way.size for way in ways), default=0)
+        words = ("from the jackknife" if se == "jackknife" else "robust") + clusters.describe(ways)
+        return Uncertainty(
+            problem.basis.root(root), kind, df, 1.0, count, unseen, sandwich=words, doubt=MENDED if mended else ""
+        )
     if not estimated:
         return Uncertainty(problem.basis.root(root), kind, df)
     if np.isnan(inflation := _inflation(problem, mode)):

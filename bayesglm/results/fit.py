@@ -1,5 +1,6 @@
 """The result of `GLM.fit`."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.nested import Deletion, single_term_deletions
+from bayesglm.classical.nested import Deletion, Test, independent, single_term_deletions, tabulate, wald_test
 from bayesglm.classical.quasi import require_likelihood
 from bayesglm.classical.residuals import RESIDUALS, conditional_rows, influence, residuals
 from bayesglm.classical.submodels import Refit, goodness, marginal_loglik, profile_limits, refit
@@ -18,6 +19,7 @@ from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, holds_au
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
+from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
 from bayesglm.results.nesting import removable_terms
@@ -26,6 +28,8 @@ from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wald import SLOPE_STEP, WaldResult, critical_value
 from bayesglm.results.wording import as_text, captions, criterion_name, heading, number, tails
+
+Combination = str | Mapping[str, float]
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 NO_DEVIANCE = "no saturated model compares with its marginal likelihood; use loglik, or compare() with a smaller model"
@@ -327,10 +331,7 @@ class BaseFit(WaldResult):
         >>> fit.anova()["df"].to_dict()
         {'selfLR': 1, 'age': 1}
         """
-        if not self.model.is_flat:
-            raise BayesGLMError(
-                'anova() tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
-            )
+        self._require_tests("anova()")
         model, integration = self.model, self._integration
         if (loglik := self.loglik if integration else self._figure("loglik")) == np.inf:
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
@@ -341,6 +342,49 @@ class BaseFit(WaldResult):
                 return single_term_deletions(partial(deletion.plain, self.dispersion), terms)
             without = partial(deletion.grouped, model.problem("").prior, integration.nodes)
             return single_term_deletions(without, terms).drop(columns="deviance")
+
+    def test(self, combinations: Combination | Sequence[Combination]) -> pd.DataFrame:
+        """The Wald test that several linear combinations of the coefficients are all zero, with the fit's own errors.
+
+        Parameters
+        ----------
+        combinations : list of str or dict
+            Each as for `contrast`. One that the others imply is not counted.
+
+        Returns
+        -------
+        DataFrame
+            One row, with ``statistic``, ``df`` and ``p_value``. The statistic is F if there is a column
+            ``df_denominator``, and otherwise χ².
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("vote ~ selfLR + age + educ", bg.datasets.load("anes96"), "bernoulli").fit()
+        >>> fit.test(["age", "educ"])["df"].item()
+        2
+        """
+        self._require_tests("test()")
+        listed = list(combinations) if isinstance(combinations, list | tuple | pd.Index) else [combinations]
+        if not listed:
+            raise BayesGLMError("test() takes a list of combinations of the coefficients, such as ['a', 'b - c']")
+        weights, coef = np.array([contrast_weights(own, self.model) for own in listed]), self.model.layout.coef
+        test = Test.of(np.nan, len(weights), self._uncertainty.df)
+        if np.isfinite(weights).all():
+            sds = np.sqrt(np.nan_to_num(self._root[coef].variances))
+            if not len(weights := independent(weights, np.where(sds > 0, sds, 1.0))):
+                raise BayesGLMError("every combination is zero whatever the coefficients, so there is nothing to test")
+            try:
+                test = wald_test(self._uncertainty, self._parameters[coef], weights)
+            except BayesGLMError as cause:
+                warn(f"there is no test: {cause}")
+        return tabulate({", ".join(map(str, listed)): test._asdict()}, list(Test._fields))
+
+    def _require_tests(self, what: str) -> None:
+        if not self.model.is_flat:
+            raise BayesGLMError(
+                f'{what} tests maximum likelihood fits, so it needs priors="flat"; for posteriors use bg.compare()'
+            )
 
     def _sections(self, *, prob: float = 0.95, **options: Any) -> tuple[list[str], pd.DataFrame, list[str]]:
         model, family, uncertainty = self.model, self.model.family, self._uncertainty
@@ -370,7 +414,7 @@ class BaseFit(WaldResult):
             lines.append(f"dispersion {number(self.dispersion)}")
         if uncertainty.kind == "robust":
             clustering = f", in {uncertainty.clusters:,} clusters" if uncertainty.clusters else ""
-            lines.append(f"standard errors are robust{clustering}")
+            lines.append(f"standard errors are {uncertainty.sandwich or f'robust{clustering}'}")
         if not model.is_flat:
             intervals = "" if options.get("interval") == "profile" else " and intervals"
             lines.append(f"standard errors{intervals} are from the Laplace approximation")
@@ -390,7 +434,11 @@ class BaseFit(WaldResult):
     def _warnings(self) -> list[str]:
         """The notes that cannot wait until the fit is printed."""
         doubt = self._integration.doubt if self._integration else ""
-        return [note for note in (self._limit, doubt, self._unseen_note()) if note]
+        return [
+            note
+            for note in (self.model.dropped.note, self._limit, doubt, self._uncertainty.doubt, self._unseen_note())
+            if note
+        ]
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no rows of a Dask frame, so what needs them is computed first."""

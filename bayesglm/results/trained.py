@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesglm.classical.separated import Dropped
 from bayesglm.data.columns import Labels
 from bayesglm.data.rows import Block
 from bayesglm.data.table import Table
@@ -27,14 +28,33 @@ from bayesglm.priors.joint import JointPrior, resolve
 class Trained(Model):
     data: Observations | None
     known: dict[str, Any] = field(default_factory=dict)  # what has been computed from the rows so far
+    dropped: Dropped = field(default_factory=Dropped)  # for separation
 
     @classmethod
-    def of(cls, data: Observations, priors: Any, prior: JointPrior, problem: Problem | None) -> "Trained":
+    def of(
+        cls, data: Observations, priors: Any, prior: JointPrior, problem: Problem | None, dropped: Dropped | None = None
+    ) -> "Trained":
         basis, lines = problem.basis if problem else Basis(), prior.describe(data.family.aux.name)
         counts, known = (data.rows.n, data.nobs, data.selection), {"problem": problem} if problem else {}
         return cls(
-            data.spec, data.family, priors, lines, prior.is_flat, *counts, basis.aliased, basis.null, data, known
+            data.spec,
+            data.family,
+            priors,
+            lines,
+            prior.is_flat,
+            *counts,
+            basis.aliased,
+            basis.null,
+            data,
+            known,
+            dropped or Dropped(),
         )
+
+    @cached_property
+    def estimated(self) -> NDArray:
+        """Which coefficients are neither aliased nor unbounded."""
+        estimated = super().estimated
+        return estimated & ~np.isin(self.names, self.dropped.unbounded) if self.dropped.rows else estimated
 
     def without_data(self) -> "Trained":
         known = {key: value for key, value in self.known.items() if key != "problem"}

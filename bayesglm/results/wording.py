@@ -25,14 +25,16 @@ def percent(prob: float) -> str:
     return f"{100 * prob:.6g}%"
 
 
-def describe_model(spec: Spec, family: Family, n: int, nobs: float, selection: Selection) -> list[str]:
+def describe_model(
+    spec: Spec, family: Family, n: int, nobs: float, selection: Selection, separated: int = 0
+) -> list[str]:
     formula = spec.plan.formula.text if spec.plan.formula else f"{spec.plan.response_name} ~ X"
     roles = "".join(f"; {keyword.replace('_', ' ')}: {role.name}" for keyword, role in spec.plan.roles.items())
     rows = f"{n:,} rows" if nobs == n else f"{n:,} rows, standing for {nobs:,.0f} observations"
     lines = [formula, f"{family}; {family.note}" if family.note else str(family), rows + roles]
     if selection.missing:
         lines.append(describe_missing(selection))
-    if empty := selection.total - selection.incomplete - n:
+    if empty := selection.total - selection.incomplete - separated - n:
         lines.append(f"{empty:,} rows were left out for a weight or a total of zero")
     return lines
 
@@ -46,7 +48,7 @@ def describe_priors(lines: dict[str, str], most: int) -> list[str]:
 
 
 def heading(model: Trained) -> list[str]:
-    lines = describe_model(model.spec, model.family, model.n, model.nobs, model.selection)
+    lines = describe_model(model.spec, model.family, model.n, model.nobs, model.selection, model.dropped.rows)
     references = {
         factor.expression.name: factor.levels[factor.contrast]
         for _, coding in getattr(model.spec.predictors, "codings", [])
@@ -55,9 +57,8 @@ def heading(model: Trained) -> list[str]:
     }
     if references:
         lines.append("reference levels: " + ", ".join(f"{name} = {level!r}" for name, level in references.items()))
-    if len(model.aliased):
-        aliased = listing(model.columns[j] for j in model.aliased)
-        lines.append(f"not estimated, being collinear with earlier columns: {aliased}")
+    if aliased := [model.columns[j] for j in model.aliased if model.columns[j] not in model.dropped.unbounded]:
+        lines.append(f"not estimated, being collinear with earlier columns: {listing(aliased)}")
     return [*lines, *describe_used_priors(model)]
 
 
