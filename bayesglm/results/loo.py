@@ -1,7 +1,8 @@
-"""Leave-one-out cross-validation by ArviZ, a block of rows at a time."""
+"""Leave-one-out cross-validation, a block of rows at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,28 @@ from bayesglm.errors import BayesGLMError, listing, require_choice, silenced, wa
 from bayesglm.results.cases import CELLS, Coded, linear_predictor
 from bayesglm.results.integrated import level_log_likelihoods
 from bayesglm.results.labelling import row_coordinate
+from bayesglm.results.psis import loo_scores
 from bayesglm.results.trace import dataset, traced_names, tree
 from bayesglm.results.trained import Trained
-from bayesglm.threads import quietly
+from bayesglm.threads import in_parallel
 
 FEWEST_DRAWS = 100  # fewer leave too short a tail to fit a Pareto distribution to
 
 
-def pointwise_log_likelihood(model: Trained, points: NDArray, purpose: str) -> Iterator[NDArray]:
-    """Arrays (points, rows) that run through the rows used."""
+def pointwise_log_likelihood(
+    model: Trained, points: NDArray, purpose: str, then: Callable[[NDArray], NDArray] = np.asarray
+) -> Iterator[NDArray]:
+    """`then` of arrays (points, rows) that run through the rows used."""
     family, rows = model.family, model.observations(purpose).rows
     model.table(purpose)
-    step = max(2 * CELLS // (len(points) * (family.width + family.aux.size)), 1)
+    step = max(CELLS // (len(points) * (family.width + family.aux.size)), 1)
 
     def of_part(part: Block) -> NDArray:
         eta, aux = linear_predictor(model, points, Coded.of(part))
-        return family.log_density(part.y, part.sizes, eta, aux)
+        return then(family.log_density(part.y, part.sizes, eta, aux))
 
     for block in map(rows.load, rows.sources):
-        for start in range(0, len(block), step):
-            yield quietly(of_part, block.take(slice(start, start + step)))
+        yield from in_parallel(of_part, [block.take(slice(i, i + step)) for i in range(0, len(block), step)])
 
 
 def repeats(model: Trained) -> NDArray:
@@ -66,13 +69,14 @@ def leave_one_out(model: Trained, parameters: NDArray, efficiency: float, by_lev
     if len(points) < FEWEST_DRAWS or np.isnan(efficiency):
         raise BayesGLMError(f"loo() needs longer chains, with {FEWEST_DRAWS} draws at least; ask sample() for more")
     index, dim, units = model.table("loo()").index, "row", "rows"
-    blocks: Iterable[NDArray] = pointwise_log_likelihood(model, points, "loo()")
+    score = partial(loo_scores, efficiency=efficiency)
+    scores = pointwise_log_likelihood(model, points, "loo()", score)
     if by_level:
         index, dim, units = model.spec.groups[0].levels, traced_names(model)[0].level, "levels"
-        blocks = np.array_split(level_log_likelihoods(model, points), len(index) * len(points) // CELLS + 1, axis=1)
-    counted = slice(None) if by_level else repeats(model)
+        runs = len(index) * len(points) // CELLS + 1
+        scores = in_parallel(score, np.array_split(level_log_likelihoods(model, points), runs, axis=1))
+    elpd, k, lppd = np.hstack(list(scores))[:, slice(None) if by_level else repeats(model)]
     with silenced():
-        elpd, k, lppd = np.hstack([_scores(values, efficiency) for values in blocks])[:, counted]
         # ArviZ's record differs between versions, so ArviZ makes one, from a stand-in with as many draws.
         stand_in = np.linspace([-1.0, -2.0], 0.0, len(points)).reshape(*parameters.shape[:2], 2)
         groups = {"log_likelihood": dataset({"y": (("row",), stand_in)}, {})}
@@ -86,21 +90,3 @@ def leave_one_out(model: Trained, parameters: NDArray, efficiency: float, by_lev
     totals = dict(zip(("elpd", "se", "p"), map(float, array_stats.loo_summary(elpd, lppd - elpd))))
     pointwise = {"elpd_i": xarray.DataArray(elpd, coords, dim), "pareto_k": xarray.DataArray(k, coords, dim)}
     return replace(record, **totals, **pointwise, n_data_points=len(k), warning=bool(poor), log_weights=None)
-
-
-def _scores(values: NDArray, efficiency: float) -> NDArray:
-    """Each row's leave-one-out density, Pareto k and in-sample density (3, rows), from log-likelihoods."""
-    from arviz_stats.base import array_stats
-
-    values = np.ascontiguousarray(values.T)
-    # ArviZ refuses a row whose least likely draws are tied, as they are for a perfectly predicted one.
-    jitter = 1e-13 * np.random.default_rng(0).standard_normal(values.shape[1])
-    log_weights, k = array_stats.psislw(values + jitter * np.maximum(abs(values), 1), r_eff=efficiency, axis=-1)
-    k = np.where(np.ptp(values, axis=1) < 1e-6, 0.0, k)
-    return np.stack([_log_sum(values + log_weights), k, _log_sum(values) - np.log(values.shape[1])])
-
-
-def _log_sum(logs: NDArray) -> NDArray:
-    """Several times faster than SciPy's logsumexp."""
-    top = logs.max(1)
-    return top + np.log(np.exp(logs - top[:, None]).sum(1))

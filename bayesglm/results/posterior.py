@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,6 @@ from bayesglm.results.trace import container, dataset, parameter_dataset, parame
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text, captions, heading, tails
 from bayesglm.sampling.diagnostics import Diagnostics
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
