@@ -15,10 +15,10 @@ CONCLUSIONS = {
     "classical_glm.py": r"AIC (\S+) and \1\n",
     "count_models.py": r"AIC:\n[^\n]*\nnegative_binomial.*cross-validation:\n[^\n]*\nwith ",
     "dask_cluster.py": r"Claims expected: (\d+), observed: \1\n",
+    "gaussian_process.py": r"without the process: 0\.3.*with the process: 0\.[12]",
     # With losses of four to one, the best allowance is the 80% quantile.
     "priors_to_decision.py": r"It covers (7[7-9]|8[0-3])%",
     "softmax_classification.py": r"Held-out accuracy [56]\d%; [a-z ]+ [34]\d%",
-    "varying_intercept.py": r"partly pooled.*between groups: [12]\.",
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesglm.api import pymc_export
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.classical.fitting import Fitted, fit_grouped, fit_plain, kind_of_errors, require_integration
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
@@ -25,7 +26,7 @@ from bayesglm.priors.joint import resolve
 from bayesglm.results.draws import generator
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import describe_model, describe_priors
-from bayesglm.sampling import methods, pymc_export
+from bayesglm.sampling import methods
 from bayesglm.sampling.prior_draws import sample_prior
 
 
@@ -292,16 +293,25 @@ class GLM:
         result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
         return Posterior(Trained.of(self._data, self._priors, self._prior, problem), *result)
 
-    def to_pymc(self) -> Any:
+    def to_pymc(self, data: Any = None, extend: pymc_export.Extension | None = None) -> Any:
         """The same model as a `pymc.Model`, to inspect or extend.
 
         It has the variable ``coef``, the auxiliary parameters by name, and PyMC's own distribution as the likelihood,
         named after the response. Its initial point is the mode, if there is one. A grouping factor g adds ``sd_g``,
         ``corr_g`` and ``coef_g``; the point is then the mode without the group terms, with every effect at zero.
+
+        Parameters
+        ----------
+        data : frame, optional
+            Other rows, coded with the training levels, knots and priors, for `pm.sample_posterior_predictive` on a
+            trace that PyMC drew from the training model. They need no response.
+        extend : function, optional
+            ``extend(eta, rows)`` runs inside the model, and returns the η that the likelihood sees. `rows` is a pandas
+            frame of the rows used. With several linear predictors, η has a column for each, the mean's first.
         """
         require_likelihood(self._why_no_likelihood, "to_pymc()")
         self._data.require_local("to_pymc()")
-        return pymc_export.to_pymc(self._data, self._problem)
+        return pymc_export.to_pymc(Trained.of(self._data, self._priors, self._prior, self._problem), data, extend)
 
 
 def _observe(read: Callable[..., Observations], family: FamilyLike, *options: object) -> Observations:

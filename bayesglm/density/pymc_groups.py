@@ -47,8 +47,11 @@ class GroupBuilder:
         """Where the log sds and the partial correlations lie among the coordinates."""
         return self.translation.layout.positions(self.shape.root)
 
-    def shift(self, membership: Membership, room: float | None) -> TensorVariable:
-        """Declare the factor's variables, and return what they add to η. A unit in z moves η by `room` at most."""
+    def shift(self, membership: Membership, training: Membership, room: float | None) -> TensorVariable:
+        """Declare the factor's variables, and return what they add to the η of the rows with this `membership`.
+
+        A unit in z moves the `training` rows' η by `room` at most.
+        """
         translation, prior, family = self.translation, self.prior, self.translation.layout.family
         sd, corr, coef, level, term, term_2 = self.names
         translation.model.add_coords({level: coordinate(self.grouping.levels), term: prior.terms})
@@ -63,11 +66,15 @@ class GroupBuilder:
             translation.model.add_coord(term_2, prior.terms)
             unit_rows = root / sds[:, None]
             pm.Deterministic(corr, pt.dot(unit_rows, unit_rows.T), dims=(term, term_2))
-        z = self._standardized((level, term), membership, room)
+        z = self._standardized((level, term), training, room)
         effects = pm.Deterministic(coef, pt.dot(z, root.T) if prior.is_correlated else z * sds, dims=(level, term))
+        if (unseen := membership.codes.max() + 1 - self.shape.levels) > 0:
+            dims = translation.dimension(f"{level}_new", range(unseen)), term
+            new = pm.Normal(translation.unused(f"z_{self.name}_new"), dims=dims)
+            effects = pt.concatenate([effects, pt.dot(new, root.T)])
         if not family.predictors:
             return (effects[membership.codes] * membership.columns.T).sum(1)
-        by_outcome = effects.reshape((self.shape.levels, self.shape.columns, family.width))
+        by_outcome = effects.reshape((-1, self.shape.columns, family.width))
         return (by_outcome[membership.codes] * membership.columns.T[:, :, None]).sum(1)
 
     def _sds(self, sd: str, term: str) -> TensorVariable:

@@ -1,5 +1,6 @@
 """The model in PyMC's own distributions. This defines what the fast path must compute."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +15,14 @@ from scipy.sparse import csr_matrix
 from bayesglm.data.rows import Block
 from bayesglm.density.group_names import group_names
 from bayesglm.density.pymc_groups import GroupBuilder
+from bayesglm.density.pymc_rows import ModelRows
 from bayesglm.density.pymc_variables import Dims, Scaled, Transform, Translation, coordinate, stacked_arguments
 from bayesglm.families import Family
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.linalg.matrices import dense, is_sparse
 from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
-from bayesglm.priors.distributions import Fixed, Flat, Prior
+from bayesglm.priors.distributions import Conjugate, Fixed, Flat, Prior
 from bayesglm.priors.joint import JointPrior
 
 SAFE_JITTER = 20.0  # how far PyMC's random start may move η before its densities underflow
@@ -28,16 +30,24 @@ RESERVED_ENDINGS = ("__", ":")  # PyMC takes such a name for a transformed value
 START_SD = 0.5  # units of η
 
 
-def translate(data: Observations, prior: JointPrior, aliased: NDArray, start: NDArray) -> Translation:
-    """The `aliased` columns are left out, and the coefficients and `aux` in `start` become the initial point."""
+def translate(
+    data: Observations,
+    prior: JointPrior,
+    aliased: NDArray,
+    start: NDArray,
+    rows: ModelRows | None = None,
+    extend: Callable[[TensorVariable], TensorVariable] | None = None,
+) -> Translation:
+    """The `aliased` columns are left out, and the coefficients and `aux` in `start` become the initial point.
+
+    The training data decides the free variables, whatever `rows` the likelihood has.
+    """
     family, names = data.family, data.spec.predictors.names
     layout, kept = Layout.of(family, data.spec), np.delete(np.arange(len(names)), aliased)
-    block, index = data.rows.gather(), data.local_table("to_pymc()").index
-    if block.count is not None:  # a potential would defeat predictive sampling, so the rows are repeated
-        block = block.take(np.arange(len(block)).repeat(block.count.astype(int)))
-    labelled = len(index) == len(block) and index.is_unique and index.nlevels == 1
+    block = data.rows.gather()
+    rows = rows or ModelRows.of(family, block, data.local_table("to_pymc()").index, np.arange(len(block)))
     coords = {
-        "row": coordinate(index) if labelled else range(len(block)),
+        "row": coordinate(rows.labels),
         "term": [names[j] for j in kept],
         **family.aux.coords,
     }
@@ -51,10 +61,15 @@ def translate(data: Observations, prior: JointPrior, aliased: NDArray, start: ND
         builder = _Builder(translation, _sampling_units(family, block, room))
         coef = builder.coefficients(kept)
         aux = builder.auxiliary(coef, kept)
-        eta = _linear_predictor(family, block, kept, coef)
-        for factor, membership in zip(zip(data.spec.groups, layout.groups, prior.groups, traced), block.groups):
-            eta = eta + GroupBuilder(translation, *factor).shift(membership, room)
-        _observe(data, prior, block, eta, aux)
+        eta = _linear_predictor(rows, kept, coef)
+        for i, factor in enumerate(zip(data.spec.groups, layout.groups, prior.groups, traced)):
+            eta = eta + GroupBuilder(translation, *factor).shift(rows.groups[i], block.groups[i], room)
+        if prior.conjugate:
+            training = rows._replace(X=block.X, offset=block.offset)
+            _imagine(prior.conjugate, family, _linear_predictor(training, kept, coef), block.counts)
+        if extend:
+            eta = extend(pt.specify_shape(eta, (len(rows.positions), family.width)[: eta.ndim]))
+        _observe(data.spec.plan.response_name, rows, eta, aux)
     return translation
 
 
@@ -87,33 +102,37 @@ def _sampling_units(family: Family, block: Block, room: float | None) -> NDArray
     return np.tile((room or 1.0) / len(largest) / np.where(largest > 0, largest, 1.0), family.width)
 
 
-def _linear_predictor(family: Family, block: Block, kept: NDArray, coef: TensorVariable) -> TensorVariable:
-    X = block.X[:, kept]
+def _linear_predictor(rows: ModelRows, kept: NDArray, coef: TensorVariable) -> TensorVariable:
+    X, family = rows.X[:, kept], rows.family
     if is_sparse(X):
         eta = sparse.structured_dot(sparse.as_sparse_variable(csr_matrix(X)), coef.reshape((len(kept), family.width)))
         eta = eta if family.predictors else eta[:, 0]
     else:
         eta = pt.dot(pt.constant(X, name="X"), coef) if len(kept) else pt.zeros(len(X))
-    return eta if block.offset is None else eta + block.offset
+    return eta if rows.offset is None else eta + rows.offset
 
 
-def _observe(data: Observations, prior: JointPrior, block: Block, eta: TensorVariable, aux: TensorVariable) -> None:
-    family, model = data.family, pm.modelcontext(None)
-    if prior.conjugate:
-        mean = np.atleast_1d(prior.conjugate.mean)[: family.width]
-        linear = pt.dot(eta, mean) if family.predictors else eta * mean[0]
-        imagined = linear - family.symbolic_log_partition(pm.math, eta)
-        pm.Potential("conjugate_prior", prior.conjugate.weight * imagined.mean())
-    observed, dims = family.recorded(block.y, block.sizes), ["row"]
-    if observed.ndim > 1:
+def _imagine(prior: Conjugate, family: Family, eta: TensorVariable, counts: NDArray) -> None:
+    mean = np.atleast_1d(prior.mean)[: family.width]
+    linear = pt.dot(eta, mean) if family.predictors else eta * mean[0]
+    imagined = linear - family.symbolic_log_partition(pm.math, eta)
+    pm.Potential("conjugate_prior", prior.weight * pt.dot(imagined, counts / counts.sum()))
+
+
+def _observe(response: str, rows: ModelRows, eta: TensorVariable, aux: TensorVariable | None) -> None:
+    family, model, dims = rows.family, pm.modelcontext(None), ["row"]
+    if family.response == "columns":
         model.add_coord("response", coordinate(family.outcomes))
         dims.append("response")
     # A slash would nest the trace's groups, and PyMC reserves double colons.
-    name = data.spec.plan.response_name.replace("/", "_over_").replace("::", "_")
+    name = response.replace("/", "_over_").replace("::", "_")
     taken = name in model.named_vars or name in model.coords or name in ("chain", "draw")
     taken = taken or name.endswith(RESERVED_ENDINGS)
-    observed = observed.astype(np.int64) if family.discrete else observed
-    family.likelihood(pm, f"{name}_observed" if taken else name, eta, aux, block.sizes, observed=observed, dims=dims)
+    if rows.observed is None:  # PyMC predicts only what is observed; these have no density, so cannot pass for data
+        observed = pt.constant(np.full([len(model.coords[dim]) for dim in dims], -1 if family.discrete else np.nan))
+    else:
+        observed = rows.observed.astype(np.int64) if family.discrete else rows.observed
+    family.likelihood(pm, f"{name}_observed" if taken else name, eta, aux, rows.size, observed=observed, dims=dims)
 
 
 @dataclass

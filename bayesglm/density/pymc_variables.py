@@ -97,7 +97,7 @@ class Translation:
         taken = {*self.reserved, *self.model.named_vars, *self.model.coords}
         return name if name not in taken else self.unused(f"{name}_free")
 
-    def dimension(self, name: str, labels: Sequence[str]) -> str:
+    def dimension(self, name: str, labels: Sequence[str | int]) -> str:
         """Add a dimension that no trace has."""
         self.model.add_coord(name := self.unused(name), labels)
         return name
