@@ -42,8 +42,12 @@ class Cholesky:
             self._coupling: Matrix = self._blocks.coupling
             self._tied: tuple[NDArray, NDArray] | None = None
             matrix = self._blocks.schur if ties is None else self._tie(self._blocks, ties)
-        self.upper = self._factor(dense(matrix))
-        self.log_determinant += 2 * np.log(abs(np.diag(self.upper))).sum()
+        self._finish(dense(matrix))
+
+    def _finish(self, matrix: NDArray) -> None:
+        """Factor the dense part."""
+        self.upper = self._factor(matrix)
+        self.log_determinant += 2 * np.log(abs(self.upper.diagonal())).sum()
 
     def _factor(self, matrix: NDArray) -> NDArray:
         upper, failed = lapack.dpotrf(matrix) if len(matrix) else (matrix, 0)
@@ -71,6 +75,20 @@ class Cholesky:
     def _solve_dense(self, b: NDArray) -> NDArray:
         return lapack.dpotrs(self.upper, b)[0] if len(b) else b
 
+    def _dense_root(self) -> NDArray:
+        return lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
+
+    def _dense_inverse(self) -> NDArray:
+        half = lapack.dpotri(self.upper)[0] if len(self.upper) else self.upper  # its lower triangle is zero
+        inverse = np.add(half, half.T, order="C")
+        inverse.flat[:: len(half) + 1] /= 2
+        return inverse
+
+    def inverse(self) -> NDArray:
+        """All of it, if no stage was eliminated."""
+        assert len(self.upper) == self.size
+        return self._dense_inverse()
+
     def solve(self, b: NDArray) -> NDArray:
         if (blocks := self._blocks) is None:
             return self._solve_dense(b)
@@ -89,7 +107,7 @@ class Cholesky:
         Ties enter through the dense columns alone. The sparse ones cannot hold the rest of their effect, a variance
         smaller by (the prior's information / all the rows') along one average of the levels for each tie.
         """
-        inverse = lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
+        inverse = self._dense_root()
         if (blocks := self._blocks) is None:
             return Root.of(inverse)
         panel, inverse = np.empty((self.size, len(blocks.rest))), np.ascontiguousarray(inverse)
@@ -105,8 +123,7 @@ class Cholesky:
 
         With M = S W and Σ the inverse of the Schur complement, the inverse is [[S Sᵀ + M Σ Mᵀ, −M Σ], [−Σ Mᵀ, Σ]].
         """
-        half = lapack.dpotri(self.upper)[0] if len(self.upper) else self.upper
-        covariance = np.ascontiguousarray(half + np.triu(half, 1).T)
+        covariance = self._dense_inverse()
         if (blocks := self._blocks) is None:
             return covariance[rows, columns]
         position, size = np.argsort(np.r_[blocks.first, blocks.rest]), len(blocks.first)

@@ -6,17 +6,30 @@ Both are cheap functions of a few numbers, so their derivatives are central diff
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.marginal.pattern import ByFactor
-from bayesglm.priors.distributions import Fixed, log_density
+from bayesglm.priors.distributions import Fixed, Shape, log_density
 from bayesglm.priors.groups import GroupPrior
 from bayesglm.priors.noncentred import correlation_factor, lkj_shapes
 
 STEP = 1e-5
 ROUNDED = 1e-4  # a prior sees √(sd² + ROUNDED²), so that an exponential one has no corner at zero
+
+
+class Expanded(NamedTuple):
+    roots: ByFactor
+    log_prior: float
+    on_roots: ByFactor  # the derivatives (elements, k, k) of each Λ in its own elements of φ
+    on_prior: NDArray
+
+    def gradient(self, slopes: ByFactor) -> NDArray:
+        """In φ, of the log prior plus a function with these slopes in each Λ."""
+        return self.on_prior + np.concatenate([(own * slopes[f]).sum((1, 2)) for f, own in self.on_roots.items()])
 
 
 class Coordinates(ABC):
@@ -25,6 +38,7 @@ class Coordinates(ABC):
     def __init__(self, priors: Sequence[GroupPrior]) -> None:
         self.priors = priors
         self.free, self.held = [], []
+        self.fixed = [np.flatnonzero(prior.fixed).tolist() for prior in priors]
         for prior in priors:
             within = np.zeros((len(prior.terms),) * 2, bool)
             for block in prior.blocks:
@@ -43,37 +57,60 @@ class Coordinates(ABC):
             .T
         )
 
-    @abstractmethod
-    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, float]:
-        """A factor's Λ and its log prior, from its elements of φ in their cells."""
+    @cached_property
+    def _parts(self) -> list[slice]:
+        """Each factor's elements."""
+        return [slice(*ends) for ends in pairwise(np.cumsum([0, *(free.sum() for free in self.free)]))]
 
-    def _cells(self, f: int, phi: NDArray) -> NDArray:
-        cells = np.zeros(self.free[f].shape)
-        cells[self.free[f]] = phi[self.entries[0] == f]
-        return cells
+    @cached_property
+    def _shapes(self) -> list[Shape]:
+        """Of the priors on each factor's sds. One that does not count is flat."""
+        chosen = [zip(prior.sds, self._counted(prior) & ~prior.fixed) for prior in self.priors]
+        return [Shape(*np.array([sd._shape() if counts else Shape() for sd, counts in own]).T) for own in chosen]
+
+    @cached_property
+    def _moves(self) -> list[NDArray]:
+        """For each factor, no change in its elements, then a step up in each, then a step down in each."""
+        steps = (STEP * np.eye(free.sum()) for free in self.free)
+        return [np.vstack([np.zeros(len(own)), own, -own]) for own in steps]
+
+    @abstractmethod
+    def _counted(self, prior: GroupPrior) -> NDArray:
+        """The sds whose priors apply."""
+
+    @abstractmethod
+    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, NDArray]:
+        """A factor's Λ and its log prior, from its elements of φ in their cells (points, k, k)."""
+
+    def _at(self, f: int, points: NDArray) -> tuple[NDArray, NDArray]:
+        cells = np.zeros((len(points), *self.free[f].shape))
+        cells[:, self.free[f]] = points
+        return self._root(f, cells)
 
     def roots(self, phi: NDArray) -> tuple[ByFactor, float]:
         """Each Λ, and the log prior."""
-        roots, priors = zip(*(self._root(f, self._cells(f, phi)) for f in range(len(self.priors))))
-        return dict(enumerate(roots)), sum(priors)
+        found = [self._at(f, phi[None, part]) for f, part in enumerate(self._parts)]
+        return {f: root[0] for f, (root, _) in enumerate(found)}, sum(prior[0] for _, prior in found)
 
-    def derivatives(self, phi: NDArray) -> tuple[list[NDArray], NDArray]:
-        """For each element of φ, the derivative of its factor's Λ, and that of the log prior."""
-        on_roots, on_prior = [], []
-        for f, row, column in self.entries.T:
-            cells, move = self._cells(f, phi), np.zeros(self.free[f].shape)
-            move[row, column] = STEP
-            (up, high), (down, low) = self._root(f, cells + move), self._root(f, cells - move)
-            on_roots.append((up - down) / (2 * STEP))
-            on_prior.append((high - low) / (2 * STEP))
-        return on_roots, np.array(on_prior)
+    def expand(self, phi: NDArray) -> Expanded:
+        roots, log_prior, on_roots, on_prior = {}, 0.0, {}, np.empty(len(phi))
+        for f, (part, moves) in enumerate(zip(self._parts, self._moves)):
+            (root, prior), down = self._at(f, phi[part] + moves), 1 + moves.shape[1]
+            roots[f], log_prior = root[0], log_prior + prior[0]
+            on_roots[f] = (root[1:down] - root[down:]) / (2 * STEP)
+            on_prior[part] = (prior[1:down] - prior[down:]) / (2 * STEP)
+        return Expanded(roots, log_prior, on_roots, on_prior)
 
-    def _sd_prior(self, f: int, sds: NDArray, counted: NDArray) -> float:
-        prior, total = self.priors[f], 0.0
-        for i in np.flatnonzero(counted & ~prior.fixed):
-            shape, sd = prior.sds[i]._shape(), prior.units[i] * sds[i]
-            total += log_density(shape, sd)[0] + shape.power * np.log(sd)
-        return total
+    def row_sizes(self, roots: ByFactor) -> NDArray:
+        """For each element of φ, the sd of its row of Λ."""
+        rows = self.entries[1]
+        return np.concatenate(
+            [np.hypot.reduce(roots[f], axis=1, initial=0)[rows[own]] for f, own in enumerate(self._parts)]
+        )
+
+    def _sd_prior(self, f: int, sds: NDArray) -> NDArray:
+        shape, sds = self._shapes[f], self.priors[f].units * sds
+        return (log_density(shape, sds)[0] + shape.power * np.log(sds)).sum(-1)
 
 
 class Natural(Coordinates):
@@ -82,23 +119,29 @@ class Natural(Coordinates):
     The row of a held sd is that sd times a unit vector, which leans from its own axis by the elements of φ, as angles.
     """
 
-    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, float]:
-        prior, root = self.priors[f], cells.copy()
-        for i in np.flatnonzero(prior.fixed):
-            angle = np.linalg.norm(cells[i])
-            root[i] *= self.held[f][i] * np.sinc(angle / np.pi)
-            root[i, i] = self.held[f][i] * np.cos(angle)
-        if prior.is_flat:
-            return root, 0.0
-        sds, diagonal = np.hypot(np.linalg.norm(root, axis=1), ROUNDED), np.hypot(np.diag(root), ROUNDED)
-        return root, self._sd_prior(f, sds, prior.stated) + 2 * (prior.corr.eta - 1) * np.log(diagonal / sds).sum()
+    @cached_property
+    def _flat(self) -> list[bool]:
+        return [prior.is_flat for prior in self.priors]
+
+    def _counted(self, prior: GroupPrior) -> NDArray:
+        return prior.stated
+
+    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, NDArray]:
+        for i in self.fixed[f]:
+            angle = np.linalg.norm(cells[:, i], axis=1)
+            cells[:, i] *= self.held[f][i] * np.sinc(angle / np.pi)[:, None]
+            cells[:, i, i] = self.held[f][i] * np.cos(angle)
+        if self._flat[f]:
+            return cells, np.zeros(len(cells))
+        sds, diagonal = np.hypot(np.linalg.norm(cells, axis=2), ROUNDED), np.hypot(cells.diagonal(0, 1, 2), ROUNDED)
+        return cells, self._sd_prior(f, sds) + 2 * (self.priors[f].corr.eta - 1) * np.log(diagonal / sds).sum(1)
 
     def of(self, roots: ByFactor) -> NDArray:
         """φ, from lower triangular Λ."""
         parts = []
         for f, root in roots.items():
             cells = root.copy()
-            for i in np.flatnonzero(self.priors[f].fixed):
+            for i in self.fixed[f]:
                 angle = np.arctan2(np.linalg.norm(root[i, :i]), root[i, i])
                 cells[i] /= self.held[f][i] * np.sinc(angle / np.pi)
             parts.append(cells[self.free[f]])
@@ -117,9 +160,14 @@ class Logarithmic(Coordinates):
         """The power of each 1 − z² in the density of φ, which is one more than in that of z."""
         return [lkj_shapes(prior) for prior in self.priors]
 
-    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, float]:
-        fixed = self.priors[f].fixed
-        sds = np.where(fixed, self.held[f], np.exp(np.diag(cells)))
-        correlation, log_rest = correlation_factor(np.tril(cells, -1))
-        density = self._sd_prior(f, sds, ~fixed) + np.trace(cells) + 2 * (self.powers[f] * log_rest).sum()
-        return sds[:, None] * correlation, density
+    def _counted(self, prior: GroupPrior) -> NDArray:
+        return np.ones(len(prior.terms), bool)
+
+    def _root(self, f: int, cells: NDArray) -> tuple[NDArray, NDArray]:
+        logs, eye = cells.diagonal(0, 1, 2), np.eye(cells.shape[1])
+        sds = np.where(np.isnan(self.held[f]), np.exp(logs), self.held[f])
+        density = self._sd_prior(f, sds) + logs.sum(1)
+        if not self.priors[f].is_correlated:
+            return sds[..., None] * eye, density
+        correlation, log_rest = correlation_factor(cells * (1 - eye))
+        return sds[..., None] * correlation, density + 2 * (self.powers[f] * log_rest).sum((1, 2))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.errors import BayesGLMError
+from bayesglm.linalg.elimination import block_diagonal
 from bayesglm.linalg.matrices import triangle
 from bayesglm.linalg.root import Root
 from bayesglm.marginal import mode
@@ -48,20 +49,21 @@ def covariance_root(
     wide, shifts = _under_uncertain_roots(problem, integrator, marginal, x, on_phi, v)
     effects = mode.effects_given(problem, integrator, common, wide)
     own, ends = effects.factor.root, count + len(shifts)
-    on_roots, factors = marginal.coordinates.derivatives(marginal.split(x)[1])[0], marginal.coordinates.entries[0]
+    on_roots, factors = marginal.coordinates.expand(marginal.split(x)[1]).on_roots, marginal.coordinates.entries[0]
     panel, scatter = np.zeros((layout.size, ends + own.panel.shape[1])), {}
     panel[layout.common, :count] = problem.plain.basis.parameters(on_common.T).T if on_common.size else 0.0
     for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
         group, (k, levels) = layout.groups[i], problem.pattern.shapes[f]
-        for j in np.flatnonzero(factors == f):
-            panel[layout.slices[group.root], :count] += np.outer(prior.basis @ on_roots[j], on_phi[j])
+        panel[layout.slices[group.root], :count] = (prior.basis @ on_roots[f]).reshape(-1, k * k).T @ on_phi[
+            factors == f
+        ]
         rows = slice(start := problem.pattern.positions[f][0, 0], start + k * levels)
         to_raw, target = prior.basis @ wide[f], panel[layout.slices[group.effects]].reshape(levels, k, -1)
         np.matmul(to_raw, (effects.response[rows] @ on_common).reshape(levels, k, -1), out=target[..., :count])
         for column, shift in enumerate(shifts, count):
             target[..., column] = (prior.basis @ shift[f]).T
         np.einsum("ab,jbc->jac", to_raw, own.panel[rows].reshape(levels, k, -1), out=target[..., ends:])
-        scatter[i] = sparse.kron(sparse.eye_array(levels), to_raw, "csr") @ own.scatter[rows]
+        scatter[i] = block_diagonal(np.broadcast_to(to_raw, (levels, k, k))) @ own.scatter[rows]
     above = sparse.csr_array((layout.size - problem.pattern.size, own.scatter.shape[1]))
     whole = sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr"))
     # A file gives back sorted entries and no empty last columns, and a loaded fit must draw the same numbers.

@@ -150,7 +150,7 @@ def natural(problem: GroupedProblem, integrator: Linear | Laplace) -> tuple[Marg
     (common, roots), coordinates = logarithmic.arguments(summit.x), Natural(problem.priors)
     marginal = replace(logarithmic, coordinates=coordinates, base=np.r_[common, coordinates.of(roots)])
     x, stretch = marginal.base[marginal.free], np.ones(len(summit.x))
-    stretch[marginal.is_phi] = [np.linalg.norm(roots[f][row]) for f, row, _ in coordinates.entries.T]
+    stretch[marginal.is_phi] = coordinates.row_sizes(roots)
     start = Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False)
     return marginal, refreshed(problem, marginal, integrator, start)
 

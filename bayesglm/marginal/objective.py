@@ -49,8 +49,8 @@ class Marginal:
 
     def split(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """The common parameters and φ."""
-        common, phi = np.split(self.theta(x), [self.prior.layout.size])
-        return common, phi
+        theta, size = self.theta(x), self.prior.layout.size
+        return theta[:size], theta[size:]
 
     def arguments(self, x: NDArray) -> tuple[NDArray, ByFactor]:
         common, phi = self.split(x)
@@ -59,13 +59,12 @@ class Marginal:
     def gradient(self, x: NDArray) -> tuple[float, NDArray]:
         """The value and the gradient, or NaN where the effects have no mode."""
         common, phi = self.split(x)
-        roots, log_prior = self.coordinates.roots(phi)
-        if not np.isfinite(log_prior) or (integral := self.integrator(common, roots)) is None:
+        at = self.coordinates.expand(phi)
+        if not np.isfinite(at.log_prior) or (integral := self.integrator(common, at.roots)) is None:
             return np.nan, np.full(len(x), np.nan)
-        prior, (on_roots, on_prior) = self.prior.expand(common), self.coordinates.derivatives(phi)
-        on_phi = [(integral.roots[f] * own).sum() for f, own in zip(self.coordinates.entries[0], on_roots)]
-        gradient = np.r_[integral.common + prior.gradient, on_prior + on_phi]
-        return integral.value + prior.value + log_prior, gradient[self.free]
+        prior = self.prior.expand(common)
+        gradient = np.concatenate([integral.common + prior.gradient, at.gradient(integral.roots)])
+        return integral.value + prior.value + at.log_prior, gradient[self.free]
 
     def rounding(self, x: NDArray, value: float) -> float:
         """The gradient's error, in standard errors. Quadrature's is that of the values by which it weighs its nodes."""
@@ -77,11 +76,8 @@ class Marginal:
         """A large change in each element of φ."""
         if isinstance(self.coordinates, Logarithmic):
             return np.ones(self.is_phi.sum())
-        roots = self.arguments(x)[1]
-        return np.array([max(np.linalg.norm(roots[f][row]), 1.0) for f, row, _ in self.coordinates.entries.T])
+        return np.maximum(self.coordinates.row_sizes(self.arguments(x)[1]), 1.0)
 
     def longest(self, x: NDArray, step: NDArray) -> float:
-        shares = np.r_[
-            step[self.is_logged] / LARGEST_LOG_STEP, step[self.is_phi] / (LARGEST_ROOT_STEP * self.phi_scales(x))
-        ]
-        return 1 / abs(shares).max(initial=1.0)
+        of_aux = abs(step[self.is_logged] / LARGEST_LOG_STEP).max(initial=1.0)
+        return 1 / abs(step[self.is_phi] / (LARGEST_ROOT_STEP * self.phi_scales(x))).max(initial=of_aux)

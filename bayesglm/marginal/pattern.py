@@ -1,37 +1,51 @@
 """Symmetric matrices over the effects, which have a small dense block wherever two levels share a row."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.frontal import Frontal, Fronts
+from bayesglm.linalg.matrices import NOWHERE
 
 Pair = tuple[int, int]  # of factors, the larger first
 Blocks = dict[Pair, NDArray]  # (k of the first, k of the second, pairs of levels)
 ByFactor = dict[int, NDArray]
 
+# The crossed effects are a dense border if that takes so few products, or has so many cells for each entry, at most.
+CHEAP_BORDER, FILLED_BORDER = 50_000_000, 8
+
 
 def sum_by(index: NDArray, count: int, values: NDArray) -> NDArray:
     """Totals (..., count) of values (..., n)."""
+    if values.size == len(index):
+        return np.bincount(index, values.ravel(), count).reshape(*values.shape[:-1], count)
     lines = values.reshape(-1, values.shape[-1])
     return np.array([np.bincount(index, line, count) for line in lines]).reshape(*values.shape[:-1], count)
 
 
+def along_first(matrix: NDArray, values: NDArray) -> NDArray:
+    """The matrix times values (k, ...)."""
+    return (matrix @ values.reshape(len(values), -1)).reshape(values.shape)
+
+
 def sandwiched(left: Mapping[int, NDArray], blocks: Blocks) -> Blocks:
     """L B Lᵀ, for the block-diagonal L that repeats each factor's matrix."""
-    return {(f, g): left[g] @ np.tensordot(left[f], block, 1) for (f, g), block in blocks.items()}
+    return {(f, g): left[g] @ along_first(left[f], block) for (f, g), block in blocks.items()}
 
 
 def trace_slopes(G: Blocks, roots: ByFactor, K: Blocks) -> ByFactor:
     """The derivative of −½ tr(K Λᵀ G Λ) in each factor's Λ."""
-    slopes = {f: np.zeros_like(roots[f]) for f, g in K if f == g}
-    for f, g in K:
-        products = np.tensordot(G[f, g], K[f, g], (2, 2))
+    slopes = {f: np.zeros(roots[f].shape) for f, g in K if f == g}
+    for (f, g), block in K.items():
+        count = block.shape[2]
+        products = (G[f, g].reshape(-1, count) @ block.reshape(-1, count).T).reshape(block.shape[:2] * 2)
         slopes[f] -= np.einsum("ajbl,jl->ab", products, roots[g])
         if f != g:
             slopes[g] -= np.einsum("jalb,jl->ab", products, roots[f])
@@ -73,16 +87,20 @@ class Pattern:
         return {f: vector[own] for f, own in self.positions.items()}
 
     def join(self, effects: ByFactor) -> NDArray:
-        return np.concatenate([effects[f].T.ravel() for f in self.shapes])
+        return np.concatenate([np.zeros(0), *(effects[f].T.ravel() for f in self.shapes)])
 
     @cached_property
-    def stages(self) -> list[NDArray]:
-        """The largest factor's effects, then those of each next one in which all before it are nested."""
+    def _nested(self) -> list[int]:
+        """The largest factor, then each next one in which all before it are nested."""
         nested: list[int] = []
         for g in self.shapes:
             if all(self.meetings[f, g].shape[1] == self.shapes[f][1] for f in nested):
                 nested.append(g)
-        return [self.positions[f].T for f in nested]
+        return nested
+
+    @cached_property
+    def stages(self) -> list[NDArray]:
+        return [self.positions[f].T for f in self._nested]
 
     @property
     def crossed(self) -> int:
@@ -96,7 +114,7 @@ class Pattern:
             np.broadcast_arrays(self.positions[f][:, None, first], self.positions[g][None, :, second])
             for (f, g), (first, second) in self.pairs.items()
         ]
-        rows, columns = (np.concatenate([grid[axis].ravel() for grid in grids]) for axis in (0, 1))
+        rows, columns = (np.concatenate([NOWHERE, *(grid[axis].ravel() for grid in grids)]) for axis in (0, 1))
         return rows, columns
 
     @cached_property
@@ -108,23 +126,49 @@ class Pattern:
         where = np.r_[rows, columns[mirrored]], np.r_[columns, rows[mirrored]]
         return sparse.csr_array((np.r_[np.arange(len(rows)), mirrored], where), (self.size, self.size))
 
+    def _values(self, blocks: Blocks) -> NDArray:
+        return np.concatenate([np.zeros(0), *(blocks[pair].ravel() for pair in self.pairs)])
+
     def matrix(self, blocks: Blocks) -> sparse.csr_array:
-        values, sources = np.concatenate([blocks[pair].ravel() for pair in self.pairs]), self._sources
+        values, sources = self._values(blocks), self._sources
         return sparse.csr_array((values[sources.data], sources.indices, sources.indptr), sources.shape)
 
     def blocks(self, values: NDArray) -> Blocks:
         """From a value for each of `entries`."""
-        shapes = [(self.shapes[f][0], self.shapes[g][0], own.shape[1]) for (f, g), own in self.pairs.items()]
-        parts = np.split(values, np.cumsum(np.prod(shapes, axis=1))[:-1])
-        return {pair: part.reshape(shape) for pair, part, shape in zip(self.pairs, parts, shapes)}
+        blocks, end = {}, 0
+        for (f, g), own in self.pairs.items():
+            shape = self.shapes[f][0], self.shapes[g][0], own.shape[1]
+            blocks[f, g] = values[end : (end := end + math.prod(shape))].reshape(shape)
+        return blocks
 
     def precision(self, G: Blocks, roots: ByFactor) -> Blocks:
         """Λᵀ G Λ + I: that of v, from the data's G for b."""
         blocks = sandwiched({f: root.T for f, root in roots.items()}, G)
         return blocks | {(f, f): blocks[f, f] + np.eye(k)[..., None] for f, (k, _) in self.shapes.items()}
 
+    @cached_property
+    def _fronts(self) -> Fronts | None:
+        """None where the crossed effects are many and meet few levels each, which calls for sparse products."""
+        cells = (self.size - self.crossed) * self.crossed
+        if cells * self.crossed > CHEAP_BORDER and cells > FILLED_BORDER * len(self.entries[0]):
+            return None
+        return Fronts(self.size, self.stages, [self.meetings[pair][1] for pair in pairwise(self._nested)])
+
+    @cached_property
+    def _slots(self) -> tuple[NDArray, NDArray]:
+        """Where the fronts hold each of `entries`, and its mirror image."""
+        assert self._fronts is not None
+        return self._fronts.slots(*self.entries), self._fronts.slots(*self.entries[::-1])
+
     def factor(self, G: Blocks, roots: ByFactor) -> Cholesky:
-        return Cholesky(self.matrix(self.precision(G, roots)), *self.stages)
+        if (fronts := self._fronts) is None:
+            return Cholesky(self.matrix(self.precision(G, roots)), *self.stages)
+        entries, (slots, mirrored) = np.zeros(fronts.length), self._slots
+        entries[mirrored] = entries[slots] = self._values(sandwiched({f: root.T for f, root in roots.items()}, G))
+        entries[fronts.diagonal] += 1
+        return Frontal(fronts, entries)
 
     def inverse(self, factor: Cholesky) -> Blocks:
+        if isinstance(factor, Frontal):
+            return self.blocks(factor.inverse_entries()[self._slots[0]])
         return self.blocks(factor.selected_inverse(*self.entries))

@@ -37,7 +37,7 @@ class GroupedBlock(Block):
 
     def spread(self, pair: Pair, values: NDArray) -> NDArray:
         """What values (k, ..., blocks) of the second factor's effects add to η (width, ..., rows)."""
-        return np.einsum("akn,k...n->a...n", self.designs[pair[1]], np.take(values, self.index[pair], axis=-1))
+        return np.einsum("akn,k...n->a...n", self.designs[pair[1]], values.take(self.index[pair], axis=-1))
 
     def shift(self, effects: ByFactor) -> Real:
         return sum(self.spread((f, f), own) for f, own in effects.items())
@@ -54,6 +54,8 @@ class GroupedBlock(Block):
         return Slopes(likelihood.pull_back(family, self, per_row, on_aux), effects)
 
     def stacked(self, parts: Sequence[Real]) -> NDArray:
+        if len(parts) == 1 and np.ndim(parts[0]) and np.shape(parts[0])[-1] == len(self):
+            return np.asarray(parts[0])[None]
         return np.stack(np.broadcast_arrays(*parts, np.empty(len(self)))[:-1])
 
     def on_eta(self, curvature: Curvature, width: int) -> NDArray:

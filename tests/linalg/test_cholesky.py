@@ -1,5 +1,7 @@
 """The blocked factorization against NumPy's dense inverse."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +9,7 @@ from scipy import sparse
 
 from bayesglm.linalg import elimination, matrices
 from bayesglm.linalg.cholesky import Cholesky, Penalty
+from bayesglm.linalg.frontal import Frontal, Fronts
 from bayesglm.linalg.iterative import Operator
 
 
@@ -35,6 +38,26 @@ def test_every_way_to_factor_gives_the_same_inverse(k, stages, sparse_cost, monk
     assert_allclose(factor.solve(b), inverse @ b, atol=1e-12)
     assert_allclose(factor.root.dense() @ factor.root.dense().T, inverse, atol=1e-12)
     assert_allclose(factor.selected_inverse(rows, columns), inverse[rows, columns], atol=1e-12)
+
+
+@pytest.mark.parametrize("border", [0, 4])
+@pytest.mark.parametrize("sizes", [(), (1,), (3,), (1, 1), (2, 1, 3), (1, 2, 1, 1)])
+def test_fronts_give_the_same_inverse(sizes, border):
+    rng, counts = np.random.default_rng(border), [24, 12, 4, 2][: len(sizes)]
+    pupil, ends = rng.integers(24, size=200), np.cumsum([0, *np.multiply(counts, sizes)], dtype=int)
+    own = [np.eye(count)[pupil % count][..., None] * rng.normal(size=(200, 1, k)) for count, k in zip(counts, sizes)]
+    place = rng.permutation(ends[-1] + border)
+    A = np.hstack([*(part.reshape(200, -1) for part in own), rng.normal(size=(200, border))])[:, np.argsort(place)]
+    stages = [place[start:end].reshape(-1, k) for start, end, k in zip(ends, ends[1:], sizes)]
+    fronts = Fronts(len(place), stages, [np.arange(count) % fewer for count, fewer in pairwise(counts)])
+    matrix, entries, b = A.T @ A + np.eye(len(place)), np.zeros(fronts.length), rng.normal(size=(len(place), 2))
+    entries[fronts.slots(*np.nonzero(matrix))] = matrix[np.nonzero(matrix)]
+    factor, inverse = Frontal(fronts, entries), np.linalg.inv(matrix)
+    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+    assert_allclose(factor.solve(b), inverse @ b, atol=1e-12)
+    assert_allclose(factor.solve(b[:, 0]), inverse @ b[:, 0], atol=1e-12)
+    assert_allclose(factor.root.dense() @ factor.root.dense().T, inverse, atol=1e-12)
+    assert_allclose(factor.selected_inverse(*np.nonzero(matrix)), inverse[np.nonzero(matrix)], atol=1e-12)
 
 
 def test_a_penalty_may_tie_the_blocks_together():
