@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, require_choice, silenced
-from bayesglm.results.cases import CELLS, Cases, cases_for, draw_response
+from bayesglm.results.cases import CELLS, Cases, cases_for
+from bayesglm.results.draws import Draws
 from bayesglm.results.loo import repeats
 from bayesglm.results.population import groups_of
 from bayesglm.results.summary import equal_tails
@@ -36,19 +37,18 @@ def observed_response(model: Trained, purpose: str) -> tuple[Cases, NDArray]:
     return cases.take(rows), y[rows]
 
 
-def replicates(cases: Cases, points: NDArray, rng: np.random.Generator) -> Iterator[NDArray]:
+def replicates(cases: Cases, points: NDArray | Draws, rng: np.random.Generator) -> Iterator[NDArray]:
     """A simulated copy of the response for each point, made a few at a time."""
     model, step = cases.model, max(8 * CELLS // (len(cases.table) * cases.model.family.width), 1)
-    for start in range(0, len(points), step):
-        chunk, seed = points[start : start + step], int(rng.integers(2**62))
-        drawn = np.concatenate(cases.map(partial(draw_response, model, chunk, seed=seed), len(chunk)), axis=-1)
+    draws = points if isinstance(points, Draws) else Draws(model, points)
+    for start in range(0, len(draws), step):
+        chunk, seed = draws[start : start + step], int(rng.integers(2**62))
+        drawn = np.concatenate(cases.map(partial(chunk.response, seed=seed), chunk.cost), axis=-1)
         yield from np.moveaxis(drawn, 0, -1) if model.family.response == "columns" else drawn[0]
 
 
-def check_statistic(
-    model: Trained, points: NDArray, rng: np.random.Generator, statistic: Any, by: Any, prob: float
-) -> pd.DataFrame:
-    family = model.family
+def check_statistic(draws: Draws, rng: np.random.Generator, statistic: Any, by: Any, prob: float) -> pd.DataFrame:
+    model, family = draws.model, draws.model.family
     labels = pd.Index(family.outcomes).to_numpy() if family.response == "labels" and family.means else None
     name = statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic").strip("<>")
     if not callable(statistic):
@@ -68,7 +68,7 @@ def check_statistic(
         return [np.ravel(statistic(values[rows])) for rows in members]
 
     with silenced(RuntimeWarning):
-        found = [evaluate(values) for values in itertools.chain([y], replicates(cases, points, rng))]
+        found = [evaluate(values) for values in itertools.chain([y], replicates(cases, draws, rng))]
         try:
             table = np.array(found, float)
         except (TypeError, ValueError):

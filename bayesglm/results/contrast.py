@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
+from bayesglm.results.multiplicity import means_of_pairs
 from bayesglm.results.trained import Trained
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 OPERAND_ENDS = r"(?=\s*(?:[-+*/)]|$))"
 NEGLIGIBLE = 1e-8  # a term's share of a sum, under which it is the rounding error of a factorization
 
+Combination = str | Mapping[str, float]
 
-def contrast_weights(combination: str | Mapping[str, float], model: Trained) -> NDArray:
+
+def contrast_weights(combination: Combination, model: Trained) -> NDArray:
     """A weight for each coefficient, or NaN if the data does not determine the combination."""
     position = {name: j for j, name in enumerate(model.names)}
     if not isinstance(combination, str | Mapping) or not combination:
@@ -38,6 +41,18 @@ def contrast_weights(combination: str | Mapping[str, float], model: Trained) -> 
         )
         return weights * np.nan
     return weights
+
+
+def are_all_pairs(weights: NDArray) -> bool:
+    """Whether the rows are the differences of all the pairs among k quantities.
+
+    Those span k − 1 dimensions, and k times the projection on their span holds 2 on its diagonal, and 0 or ±1 off it.
+    """
+    count, k = len(weights), means_of_pairs(len(weights))
+    if k * (k - 1) != 2 * count or np.isnan(weights).any():
+        return False
+    entries = k * weights @ np.linalg.pinv(weights) - 2 * np.eye(count)
+    return np.allclose(np.diag(entries), 0) and np.allclose(entries**3, entries)
 
 
 def _without_rounding(model: Trained, null: NDArray) -> NDArray:

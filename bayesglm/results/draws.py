@@ -1,6 +1,6 @@
 """Draws of the parameters, and from them draws of each row's η, mean and response."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,9 @@ class Draws:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    def __getitem__(self, some: slice) -> "Draws":
+        return replace(self, points=self.points[some])
 
     @property
     def cost(self) -> int:
@@ -92,6 +95,9 @@ class GroupedFitDraws(Draws):
             drawn = units * symmetric_root(covariances / units / units.T)
             points[:, layout.slices[shape.root]] = drawn.reshape(count, -1)
         return cls(model, points, centre=centre, root=root, normals=normals)
+
+    def __getitem__(self, some: slice) -> "GroupedFitDraws":
+        return replace(self, points=self.points[some], normals=self.normals[some])
 
     @property
     def cost(self) -> int:

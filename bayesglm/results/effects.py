@@ -1,26 +1,23 @@
-"""Standardized means, and the differences, ratios and slopes made from them."""
+"""Standardized means and slopes: averages over the rows, with one column set to other values."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.data.columns import Column, Labels, as_numbers, plain_labels
-from bayesglm.errors import BayesGLMError, listing, show, suggestion, warn
+from bayesglm.data.columns import Column, Labels, as_numbers
+from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families import Family
 from bayesglm.formula.derivative import design_slopes, group_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import function_of
-from bayesglm.model.model import has_natural_zero
 from bayesglm.results.cases import Cases, Coded, Tangent, cases_for, factors_of, linear_predictor
 from bayesglm.results.levels import new_covariance
-from bayesglm.results.population import Population, by_heading, column_of, factor_of, grouping_columns, variables_of
-from bayesglm.results.summary import Estimate
+from bayesglm.results.population import Population, column_of, factor_of, grouping_columns
 from bayesglm.results.trained import Trained
 
 FEW_VALUES = 20  # of a number that enters in steps; one with more is set to its quartiles
@@ -28,13 +25,6 @@ STEP = 1e-4  # in η, of the central difference through the inverse link, whose 
 SMALLEST_STEP = 1e-10  # relative to the terms of η, so that rounding does not swallow it
 SCALING_POINTS = 32  # the draws that tell how fast η changes
 STEPPED = ("floor", "ceil", "round", "sign", "where")
-
-
-class Quantity(NamedTuple):
-    kind: str
-    at: Any
-    values: NDArray  # (points, components, groups)
-    scale: str  # the link on which they are nearly normal
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +50,10 @@ class Intervention:
     def numbers(self, column: Column) -> NDArray:
         return as_numbers(self.name, column, self.population.cases.table.index)
 
+    @property
+    def observed(self) -> NDArray:
+        return self.numbers(column_of(self.population.cases, self.name))
+
     def slope(self, at: NDArray) -> NDArray:
         """The formula is differentiated exactly, and the inverse link by a central difference along that tangent."""
         cases = self.population.cases.with_column(self.name, at)
@@ -72,26 +66,6 @@ class Intervention:
         up, down = (self.mean(at, 0.5 / steps, Tangent(self.name, sign * steps)) for sign in (1, -1))
         return up - down
 
-    def quantities(self, values: Sequence[Any] | None, scale: str) -> Iterator[Quantity]:
-        cases, family = self.population.cases, self.population.cases.model.family
-        if values is None and scale != "slope":
-            values = default_values(cases, self.name)
-        if values is None:
-            x = self.numbers(column_of(cases, self.name))
-            yield self._unit_ratio(x) if scale == "ratio" else Quantity("slope", "average", self.slope(x), "identity")
-            return
-        values = plain_labels(values)
-        if scale == "slope":
-            yield from (Quantity("slope", at, self.slope(self.numbers(self.filled(at))), "identity") for at in values)
-            return
-        means = [self.mean(self.filled(value)) for value in values]
-        yield from (Quantity("mean", value, mean, mean_scale(family)) for value, mean in zip(values, means))
-        for value, mean in zip(values[1:], means[1:]):
-            if scale == "ratio":
-                yield Quantity("ratio", f"{value} / {values[0]}", _ratio(mean, means[0]), "log")
-            else:
-                yield Quantity("difference", f"{value} - {values[0]}", mean - means[0], "identity")
-
     def filled(self, value: Any) -> Column:
         """A column that holds one value in every row."""
         table = self.population.cases.table
@@ -100,8 +74,9 @@ class Intervention:
         labels = Labels(np.zeros(len(table), int), (value,), "declared")
         return labels if table.matrix is None else self.numbers(labels)
 
-    def _unit_ratio(self, x: NDArray) -> Quantity:
-        cases = self.population.cases
+    def raised_by_one(self) -> tuple[NDArray, NDArray]:
+        """The mean with one added to the column, and as it is."""
+        cases, x = self.population.cases, self.observed
         refusal = BayesGLMError(
             f"adding one to {show(self.name)} leaves the range on which the model is defined; "
             "name the values to compare with values="
@@ -112,7 +87,7 @@ class Intervention:
             raise refusal from error
         if self.causes and cases.spec.beyond_range(cases.with_column(self.name, x + 1).table):
             raise refusal
-        return Quantity("ratio", "+1", _ratio(raised, self.mean(x)), "log")
+        return raised, self.mean(x)
 
 
 def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> NDArray:
@@ -157,107 +132,6 @@ def exposure_of(cases: Cases, term: str) -> NDArray | None:
     if role is None or cases.model.family.bounds[1] == 1 or term in role.columns:
         return None
     return Evaluator(cases.table, cases.spec.state).numbers(role).values
-
-
-def effects_table(
-    population: Population,
-    intervene: Callable[[Population, str], Intervention],
-    summarize: Callable[[Quantity], Estimate],
-    term: str | None,
-    values: Sequence[Any] | None,
-    scale: str,
-) -> pd.DataFrame:
-    model = population.cases.model
-    if scale == "ratio" and not has_natural_zero(model.spec.plan, model.family):
-        advice = f"summary(exponentiate=True) gives each {model.ratio_name}"
-        raise BayesGLMError(
-            f"{show(model.spec.plan.response_name)} has no natural zero, so a ratio of its means has no meaning; "
-            + (advice if model.family.link.name == "identity" and model.ratio_name else "use scale='difference'")
-        )
-    outcomes = [{"outcome": outcome} for outcome in model.family.means] or [{}]
-    records, undefined = [], {}
-    for name in _terms(model, term, values, scale):
-        intervention = intervene(population, name)
-        _report_pooled_levels(population, name)
-        with np.errstate(all="ignore"):
-            quantities = list(intervention.quantities(values, scale))
-        if (exposure := exposure_of(population.cases, name)) is not None:
-            quantities += _rates(population, exposure, quantities)
-        if any(np.isnan(quantity.values[0]).any() for quantity in quantities):
-            undefined[name] = (intervention.causes or ["η is too large"])[0]
-        estimates = [summarize(quantity)._asdict() for quantity in quantities]
-        records += [
-            {"term": name, **key, **outcome, "quantity": quantity.kind, "value": quantity.at}
-            | {column: part[k, g] for column, part in estimate.items()}
-            for g, key in enumerate(population.keys)
-            for quantity, estimate in zip(quantities, estimates)
-            for k, outcome in enumerate(outcomes)
-        ]
-    for cause in dict.fromkeys(undefined.values()):
-        names = [name for name in undefined if undefined[name] == cause]
-        warn(f"some effects of {listing(names)} are NaN: in some rows {cause}")
-    return pd.DataFrame(records).assign(value=pd.Series([record["value"] for record in records], dtype=object))
-
-
-def _report_pooled_levels(population: Population, name: str) -> None:
-    """The mean of some levels' own effects is known far better than the population's, and is easily taken for it."""
-    cases, pooled = population.cases, []
-    for grouping, levels in zip(cases.spec.groups, cases.levels if cases.groups == "fitted" else []):
-        labels = {column for variable in grouping.by for column in variable.columns}
-        factors = (factor for part in grouping.parts for factor in part.predictors.factors.values())
-        varies = name in labels or any(name in factor.expression.columns for factor in factors)
-        is_split = all(by_heading(label) in population.keys[0] for label in labels - {name})
-        if varies and not is_split and np.ptp(levels.codes):
-            pooled.append(grouping.name)
-    if pooled:
-        warn(
-            f"the effect of {show(name)} varies by {listing(pooled)}, so its interval holds only for the levels in "
-            "these rows; for the population, as in summary(), pass groups='average'"
-        )
-
-
-def _terms(model: Trained, term: str | None, values: Sequence[Any] | None, scale: str) -> list[str]:
-    variables = variables_of(model)
-    if isinstance(term, str) and term in grouping_columns(model) and term not in variables:
-        raise BayesGLMError(
-            f"{show(term)} only groups the rows; result.groups gives its levels' effects, and by={show(term)} the "
-            "effects of another column within them"
-        )
-    if not variables:
-        raise BayesGLMError("the model has no predictor, and so no effects")
-    if term is not None and not (isinstance(term, str) and term in variables):
-        hint = suggestion(term, variables)
-        raise BayesGLMError(f"effects() takes a column that the model uses, not {show(term)}; {hint}")
-    if values is not None:
-        if term is None:
-            raise BayesGLMError("values= needs a term to set")
-        is_sequence = pd.api.types.is_list_like(values, allow_sets=False) and not isinstance(values, Iterator)
-        listed = list(values) if is_sequence else []
-        if not listed or any(
-            not np.isscalar(value) or value in (np.inf, -np.inf) or pd.isna(value) for value in listed
-        ):
-            raise BayesGLMError(f"values= must list the values of {show(term)} to compare, as in values=[a, b]")
-    asked = variables if term is None else [term]
-    terms = [name for name in asked if scale != "slope" or is_smooth(model, name)]
-    if not terms:
-        raise BayesGLMError(f"the model has no slope in {listing(asked)}, only labels or steps; use scale='difference'")
-    return terms
-
-
-def _rates(population: Population, exposure: NDArray, quantities: list[Quantity]) -> list[Quantity]:
-    """The same per unit of exposure. A ratio is the same for both."""
-    typical = np.bincount(population.groups, population.shares * exposure)
-    return [
-        Quantity("rate" if kind == "mean" else f"rate {kind}", at, values / typical, scale)
-        for kind, at, values, scale in quantities
-        if kind != "ratio"
-    ]
-
-
-def _ratio(mean: NDArray, reference: NDArray) -> NDArray:
-    if (np.median(mean * reference, axis=0) < 0).any():
-        raise BayesGLMError("the means differ in sign, so their ratio has no meaning; use scale='difference'")
-    return mean / reference
 
 
 def _training_or(cases: Cases) -> Cases:

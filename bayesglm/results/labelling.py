@@ -39,6 +39,15 @@ def as_draws(model: Trained, values: NDArray, labels: Sequence[Any], index: Any)
     return xarray.DataArray(data, coords, ("draw", *coords), model.spec.plan.response_name)
 
 
+def as_labelled_draws(values: NDArray, labels: pd.DataFrame) -> "xarray.DataArray":
+    """Draws (draws, rows) of a table's rows."""
+    import xarray
+
+    dims = ("draw", "row")
+    coords = {f"by_{name}" if name in dims else name: ("row", labels[name].to_numpy()) for name in labels}
+    return xarray.DataArray(values, {"row": labels.index.to_numpy(), **coords}, dims, "effect")
+
+
 def row_coordinate(index: Any) -> Any:
     return index.to_flat_index().rename("row")
 

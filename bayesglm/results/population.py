@@ -21,7 +21,7 @@ from bayesglm.results.trained import Trained
 
 MOST_GROUPS = 1000
 RESERVED = {"term", "outcome", "quantity", "value", "estimate", "se", "lower", "upper"}
-RESERVED |= {"statistic", "observed", "predicted", "p_value"}  # the other columns of the tables that show groups
+RESERVED |= {"df", "statistic", "observed", "predicted", "p_value", "p_positive"}  # of the tables that show groups
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,16 +1,19 @@
 """How a posterior carries its uncertainty: each quantity is evaluated at every draw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Result
 from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
 from bayesglm.results.draws import Draws, generator
-from bayesglm.results.labelling import as_draws, require_room
+from bayesglm.results.effect_table import Request, in_rows, labels_table
+from bayesglm.results.labelling import as_draws, as_labelled_draws, require_room
+from bayesglm.results.multiplicity import Adjustment
 from bayesglm.results.population import Population
 from bayesglm.results.summary import Estimate, by_medians, by_moments, equal_tails
 
@@ -40,6 +43,17 @@ class SampledResult(Result):
 
     def _summarize_ratio(self, values: NDArray, prob: float) -> Estimate:
         return by_medians(values, prob)
+
+    def _test(self, values: NDArray, prob: float, scale: str, adjustment: Adjustment) -> dict[str, NDArray]:
+        if adjustment.method:
+            raise BayesGLMError(
+                "adjust= corrects a fit's p values, and a posterior has none; effect_draws() gives the probability "
+                "that several comparisons hold at once"
+            )
+        is_ratio = scale == "log"
+        found = (by_medians if is_ratio else by_moments)(values, prob)
+        above = np.where(np.isnan(found.lower), np.nan, (values > (1 if is_ratio else 0)).mean(0))
+        return found._asdict() | {"p_positive": above}
 
     def _mean_draws(self, cases: Cases, seed: int = 0) -> Callable[[Coded], NDArray]:
         """Of the average over the population, or else of each level's own mean (components, draws, rows)."""
@@ -80,3 +94,36 @@ class SampledResult(Result):
         require_room(len(points), cases, labels)
         parts = cases.map(self._mean_draws(cases, int(generator(seed).integers(2**62))), len(points))
         return as_draws(model, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
+
+    def effect_draws(
+        self,
+        term: str | None = None,
+        *,
+        values: Sequence[Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        data: Any = None,
+        scale: str = "difference",
+        contrast: str = "reference",
+        across: bool = False,
+        groups: str = "fitted",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> "xarray.DataArray":
+        """The draws that `effects` summarizes, for the same arguments.
+
+        Returns
+        -------
+        xarray.DataArray
+            With the dimensions ``draw`` and ``row``. The rows are the table's, and have its labels as coordinates.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> posterior = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).sample(seed=1)
+        >>> posterior.effect_draws("income", values=[500, 1000])["value"].values.tolist()
+        [500, 1000, '1000 - 500']
+        """
+        request = Request(term, values, scale, contrast, across)
+        found = self._effects(request, by, data, groups, offset=offset, exposure=exposure)
+        draws = np.hstack([in_rows([quantity.values for quantity in effects.quantities]) for effects in found])
+        return as_labelled_draws(draws, labels_table(found, self.model.family.means))

@@ -81,16 +81,18 @@ def test_the_effect_on_a_count_and_on_its_rate():
     assert slopes.to_dict() == pytest.approx({"slope": 0.8586946, "rate slope": 0.1184406 * 87 / 30}, rel=1e-6)
     rates = fit.effects("x", values=[5]).set_index("quantity")["estimate"]
     assert rates.to_dict() == pytest.approx({"mean": 2.03311 * 2.5, "rate": 2.03311}, rel=1e-5)
-    assert_allclose(fit.effects("x", scale="ratio")[ESTIMATE], fit.contrast("x", exponentiate=True), rtol=1e-6)
+    assert_allclose(
+        fit.effects("x", scale="ratio")[ESTIMATE], fit.contrast("x", exponentiate=True)[ESTIMATE], rtol=1e-6
+    )
 
 
 def test_slopes_see_through_transforms_and_interactions():
     fit = bg.GLM("z ~ x + I(x**2) + log(x):t", DATA).fit()
     x, t = DATA["x"], DATA["t"]
     weights = dict(zip(fit.coef.index[1:], [1, 2 * x.mean(), (t / x).mean()]))
-    assert_allclose(fit.effects("x")[ESTIMATE], fit.contrast(weights), rtol=1e-6)
+    assert_allclose(fit.effects("x")[ESTIMATE], fit.contrast(weights)[ESTIMATE], rtol=1e-6)
     weights = dict(zip(fit.coef.index[1:], [1, 8, t.mean() / 4]))
-    assert_allclose(fit.effects("x", values=[4], scale="slope")[ESTIMATE], fit.contrast(weights), rtol=1e-6)
+    assert_allclose(fit.effects("x", values=[4], scale="slope")[ESTIMATE], fit.contrast(weights)[ESTIMATE], rtol=1e-6)
 
 
 def test_a_spline_has_a_slope_up_to_its_ends():
@@ -199,7 +201,7 @@ def test_contrast(text, weights):
     w = pd.Series(weights).reindex(fit.coef.index, fill_value=0)
     estimate, se = w @ fit.coef, np.sqrt(w @ fit.cov @ w)
     expected = [[estimate, se, *stats.t.interval(0.95, 4, estimate, se)]]
-    assert_allclose([fit.contrast(text), fit.contrast(weights)], [expected] * 2, rtol=1e-8)
+    assert_allclose([fit.contrast(text)[ESTIMATE], fit.contrast(weights)[ESTIMATE]], [expected] * 2, rtol=1e-8)
 
 
 def test_a_posteriors_contrast_across_outcomes(result_of):
@@ -207,11 +209,11 @@ def test_a_posteriors_contrast_across_outcomes(result_of):
     coef = posterior.trace.posterior["coef"].sel(term="x")
     draws = np.exp(coef.sel(outcome="a") - coef.sel(outcome="b")).values.ravel()
     expected = [*by_medians(draws), *np.quantile(draws, [0.025, 0.975])]
-    assert_allclose(posterior.contrast("a:x - b:x", exponentiate=True), [expected])
+    assert_allclose(posterior.contrast("a:x - b:x", exponentiate=True)[ESTIMATE], [expected])
 
 
 @pytest.mark.parametrize(
-    "bad", ["", "y", "x + 1", "x * x", "1 / x", "x / 0", "x +", "(x", "2", "()", {"x": "a"}, ["x"]]
+    "bad", ["", "y", "x + 1", "x * x", "1 / x", "x / 0", "x +", "(x", "2", "()", {"x": "a"}, [], [["x"]]]
 )
 def test_bad_contrasts_are_refused(bad):
     with pytest.raises(bg.BayesGLMError, match=r"contrast|coefficient"):

@@ -23,7 +23,7 @@ def test_a_ratio_with_no_mean_is_given_by_its_median():
     ]
     table = posterior.summary(exponentiate=True)
     assert_allclose(table.loc["coef[treated]", ["median", "mad_sd", "eti95_lb", "eti95_ub"]], expected)
-    assert_allclose(posterior.contrast("treated", exponentiate=True), [expected])
+    assert_allclose(posterior.contrast("treated", exponentiate=True).drop(columns="p_positive"), [expected])
     forest = posterior.plot("forest", exponentiate=True)
     assert_allclose(forest.axes[1].lines[0].get_xdata(), expected[0])
     assert "medians" in forest.get_supxlabel()

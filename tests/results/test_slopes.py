@@ -57,7 +57,9 @@ def test_a_skewed_column_with_zeros(infer, term, slope):
     r = np.random.RandomState(5)
     wealth = np.where(r.rand(400) < 0.2, 0, np.round(30000 * np.exp(1.5 * r.normal(size=400))))
     result = infer(bg.GLM(f"y ~ {term}", {"wealth": wealth, "y": 0.5 * np.arcsinh(wealth) + r.normal(size=400)}))
-    assert_allclose(result.effects("wealth")[ESTIMATE], result.contrast({term: slope(wealth).mean()}), rtol=1e-7)
+    assert_allclose(
+        result.effects("wealth")[ESTIMATE], result.contrast({term: slope(wealth).mean()})[ESTIMATE], rtol=1e-7
+    )
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -74,7 +76,7 @@ def test_a_matrix_with_an_outlier(container):
 
 def test_a_slope_of_zero_keeps_its_error():
     fit = bg.GLM("y ~ x", pd.DataFrame({"x": [-2, -1, 0, 1, 2], "y": [1, -1, 0, -1, 1]})).fit()
-    assert_allclose(fit.effects()[ESTIMATE], fit.contrast("x"), atol=1e-7)
+    assert_allclose(fit.effects()[[*ESTIMATE, "p_value"]], fit.contrast("x"), atol=1e-7)
 
 
 def test_a_spline_whose_knots_pile_up_at_its_ends():
