@@ -10,6 +10,7 @@ EXPANSION = 200_000  # terms formed while multiplying out, before duplicates go
 FACTORS_IN_TERM = 10
 CODING = 10_000_000  # the work of coding interactions: over the terms, four to the power of their factors of labels
 BASIS_COLUMNS = 200
+CURVES = 100  # of one smooth, with a factor as by=
 COLUMNS = 50_000
 CLASSES = 100
 GROUP_TERMS = 30  # effects in one level of a grouping factor

@@ -1,8 +1,10 @@
 """The model: it joins the data, the family, the prior and the inference, and computes nothing itself."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,10 @@ from bayesglm.classical.fitting import Fitted, fit_grouped, fit_plain, kind_of_e
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
 from bayesglm.classical.separated import without_separated
 from bayesglm.data.distributed import is_dask
-from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, require_count, warn
+from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, require_count, show, warn
 from bayesglm.families import Family, FamilyLike
 from bayesglm.families.binomial import Shares
+from bayesglm.formula.plan import KEYWORDS
 from bayesglm.model.assembly import from_arrays, from_formula
 from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
@@ -37,13 +40,15 @@ class GLM:
 
     Parameters
     ----------
-    formula : str
-        Such as ``"y ~ x + g"`` or, with lme4's group terms, ``"y ~ x + (x | g)"``. It is parsed, never executed.
+    formula : str or list of str
+        Such as ``"y ~ x + g"`` or, with a smooth and lme4's group terms, ``"y ~ s(x) + (z | g)"``. It is parsed, never
+        executed. In a list, each later formula is for an auxiliary parameter, as in ``"sigma ~ x"``.
     data : pandas, polars or Dask frame, or dict of columns
     family : str or Family subclass
         ``"normal"``, ``"bernoulli"``, ``"binomial"``, ``"categorical"``, ``"multinomial"``, ``"poisson"``,
         ``"negative_binomial"``, ``"gamma"``, ``"inverse_gaussian"``, ``"beta"``, ``"dirichlet"``,
-        ``"multivariate_normal"`` or ``"ordinal"``.
+        ``"multivariate_normal"``, ``"ordinal"``, ``"student_t"``, ``"lognormal"``, ``"weibull"``, ``"tweedie"`` or
+        ``"beta_binomial"``; or one with extra zeros, such as ``"zero_inflated_poisson"`` or ``"hurdle_gamma"``.
     link : str, optional
         By default the family's canonical or customary link.
     priors : str, dict or Conjugate
@@ -63,6 +68,12 @@ class GLM:
         The column that divides a row's variance.
     sampling_weights : str, optional
         The column of survey weights, which bring robust errors.
+    event : str, optional
+        The column that is true where the response was seen. Elsewhere it is known only to be larger.
+    censored : (low, high), optional
+        Each a number, a column or None. A response at or past a limit is known only to lie there or beyond.
+    truncated : (low, high), optional
+        The same, for limits outside which a response never reaches the data.
 
     Examples
     --------
@@ -74,7 +85,7 @@ class GLM:
 
     def __init__(
         self,
-        formula: str,
+        formula: str | Sequence[str],
         data: Any,
         family: FamilyLike = "normal",
         link: str | None = None,
@@ -87,8 +98,12 @@ class GLM:
         frequency_weights: str | None = None,
         variance_weights: str | None = None,
         sampling_weights: str | None = None,
+        event: str | None = None,
+        censored: tuple[float | str | None, float | str | None] | None = None,
+        truncated: tuple[float | str | None, float | str | None] | None = None,
     ) -> None:
-        keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
+        weights = frequency_weights, variance_weights, sampling_weights
+        keywords = _given(trials, offset, exposure, *weights, event, *_ends(censored=censored, truncated=truncated))
         read = from_dask if is_dask(data) else from_formula
         self._join(_observe(partial(read, formula, data), family, link, levels, keywords), priors)
 
@@ -108,6 +123,9 @@ class GLM:
         frequency_weights: Any = None,
         variance_weights: Any = None,
         sampling_weights: Any = None,
+        event: Any = None,
+        censored: tuple[Any, Any] | None = None,
+        truncated: tuple[Any, Any] | None = None,
     ) -> "GLM":
         """A model with η = Xθ as given. No intercept is added.
 
@@ -127,7 +145,8 @@ class GLM:
         >>> bg.GLM.from_arrays([[1, 0], [1, 0], [1, 1], [1, 1]], [1, 3, 6, 8]).fit().coef.round(6).tolist()
         [2.0, 5.0]
         """
-        keywords = _given(trials, offset, exposure, frequency_weights, variance_weights, sampling_weights)
+        weights = frequency_weights, variance_weights, sampling_weights
+        keywords = _given(trials, offset, exposure, *weights, event, *_ends(censored=censored, truncated=truncated))
         model = cls.__new__(cls)
         model._join(_observe(partial(from_arrays, X, y), family, link, levels, keywords), priors)
         return model
@@ -136,6 +155,8 @@ class GLM:
         self._data, self._priors = data, dict(priors) if isinstance(priors, Mapping) else priors
         with np.errstate(all="ignore"):
             self._prior = resolve(self._priors, data)
+        if self._prior.scales:
+            self._data = replace(data, spec=replace(data.spec, scales=self._prior.scales))
 
     @property
     def family(self) -> Family:
@@ -150,7 +171,7 @@ class GLM:
     def __repr__(self) -> str:
         data = self._data
         lines = describe_model(data.spec, data.family, data.rows.n, data.nobs, data.selection)
-        priors = self._prior.describe(data.family.aux.name)
+        priors = self._prior.describe_both()
         return "\n".join([*lines, *describe_priors(priors, len(priors))])
 
     @cached_property
@@ -161,16 +182,22 @@ class GLM:
     def _problem(self) -> Problem:
         return prepare(self._data, self._prior)
 
+    @cached_property
+    def _posterior_problem(self) -> Problem:
+        prior = self._prior.of_posterior
+        return self._problem if prior is self._prior else prepare(self._data, prior)
+
     @property
     def _size(self) -> int:
         """The numbers in one draw."""
         return Layout.of(self.family, self._data.spec).size
 
-    def _trained(self) -> Trained:
-        if len(aliased := self._problem.basis.aliased):
+    def _trained(self, problem: Problem | None = None) -> Trained:
+        problem = problem or self._problem
+        if aliased := [j for j in problem.basis.aliased if not self._data.spec.is_basis[j]]:
             names = listing(self._data.spec.predictors.names[j] for j in aliased)
             warn(f"not estimated, being collinear with earlier columns: {names}; such a coefficient is NaN")
-        return Trained.of(self._data, self._priors, self._prior, self._problem)
+        return Trained.of(self._data, self._priors, problem.prior, problem)
 
     def fit(
         self,
@@ -260,8 +287,8 @@ class GLM:
         methods.require_room(int(chains) * int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "sample()")
         self._data.require_local("sample()", "fit()" if self._data.spec.groups else "fit() or approximate()")
-        result = methods.sample(self._data, self._problem, chains, draws, generator(seed), engine)
-        return Posterior(self._trained(), *result)
+        result = methods.sample(self._data, self._posterior_problem, chains, draws, generator(seed), engine)
+        return Posterior(self._trained(self._posterior_problem), *result)
 
     def approximate(self, draws: int = 4000, *, seed: Any = None) -> Posterior:
         """Draw from the Laplace approximation and correct it by importance sampling, in two passes over the rows.
@@ -276,8 +303,8 @@ class GLM:
         require_count("draws", draws, 100)
         methods.require_room(int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "approximate()")
-        result = methods.approximate(self._data, self._problem, draws, generator(seed))
-        return Posterior(self._trained(), *result)
+        result = methods.approximate(self._data, self._posterior_problem, draws, generator(seed))
+        return Posterior(self._trained(self._posterior_problem), *result)
 
     def sample_prior(self, draws: int = 1000, *, seed: Any = None) -> Posterior:
         """Draw from the prior, which must be proper, for prior predictive checks.
@@ -290,8 +317,8 @@ class GLM:
         require_count("draws", draws)
         methods.require_room(int(draws), self._size)
         require_likelihood(self._why_no_likelihood, "sample_prior()")
-        result, problem = sample_prior(self._data, self._prior, draws, generator(seed))
-        return Posterior(Trained.of(self._data, self._priors, self._prior, problem), *result)
+        result, problem = sample_prior(self._data, self._prior.of_posterior, draws, generator(seed))
+        return Posterior(Trained.of(self._data, self._priors, self._prior.of_posterior, problem), *result)
 
     def to_pymc(self, data: Any = None, extend: pymc_export.Extension | None = None) -> Any:
         """The same model as a `pymc.Model`, to inspect or extend.
@@ -311,7 +338,8 @@ class GLM:
         """
         require_likelihood(self._why_no_likelihood, "to_pymc()")
         self._data.require_local("to_pymc()")
-        return pymc_export.to_pymc(Trained.of(self._data, self._priors, self._prior, self._problem), data, extend)
+        problem = self._posterior_problem
+        return pymc_export.to_pymc(Trained.of(self._data, self._priors, problem.prior, problem), data, extend)
 
 
 def _observe(read: Callable[..., Observations], family: FamilyLike, *options: object) -> Observations:
@@ -326,5 +354,17 @@ def _observe(read: Callable[..., Observations], family: FamilyLike, *options: ob
 
 
 def _given(*values: Any) -> dict[str, Any]:
-    keywords = ("trials", "offset", "exposure", "frequency_weights", "variance_weights", "sampling_weights")
-    return {keyword: value for keyword, value in zip(keywords, values) if value is not None}
+    return {keyword: value for keyword, value in zip(KEYWORDS, values, strict=True) if value is not None}
+
+
+def _ends(**pairs: Any) -> Iterator[Any]:
+    """Each pair's lower and upper limit. An infinite one is none."""
+    for keyword, pair in pairs.items():
+        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise BayesGLMError(
+                f"{keyword}= takes a lower and an upper limit, as in {keyword}=(0, None), not {show(pair)}"
+            )
+        for end, none in zip(pair or (None, None), (-np.inf, np.inf)):
+            if isinstance(end, bool) or (isinstance(end, Real) and end != none and not np.isfinite(float(end))):
+                raise BayesGLMError(f"a limit in {keyword}= is a number, a column or None, not {show(end)}")
+            yield None if isinstance(end, Real) and end == none else end

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bayesglm.formula.expression import CONSTANTS, NAME, PI, STRING, Expression, function_of
 from bayesglm.formula.functions import FACTOR_FUNCTIONS
-from bayesglm.formula.spec import Plan
+from bayesglm.formula.plan import Plan
 
 MENTION = re.compile(rf"{STRING}|`([^`]*)`|\d[\w.]*|({NAME})(\s*(?:\(|=(?!=)))?")
 HYPHENATED = re.compile(r"[\w.]+(?:-[\w.]+)+")

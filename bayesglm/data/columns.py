@@ -235,11 +235,11 @@ def require_one_rounding(name: str, labels: Labels, rows: Sequence[Any]) -> None
         )
 
 
-def missing_cells(name: str, column: Column, rows: Sequence[Any]) -> NDArray | None:
-    """Where a column has no value, or None if it is complete. An infinite value is refused."""
+def missing_cells(name: str, column: Column, rows: Sequence[Any], unbounded: bool = False) -> NDArray | None:
+    """Where a column has no value, or None if it is complete. An infinite value is refused, unless `unbounded`."""
     if isinstance(column, Labels):
         return column.codes < 0 if len(column.codes) and column.codes.min() < 0 else None
     if column.dtype.kind != "f" or np.isfinite(np.dot(column, column)) or np.isfinite(column).all():
         return None
-    Cells(name, column, rows).require(~np.isinf(column), "be finite", "correct it, or mark it as missing")
-    return np.isnan(column)
+    Cells(name, column, rows).require(~np.isinf(column) | unbounded, "be finite", "correct it, or mark it as missing")
+    return gaps if (gaps := np.isnan(column)).any() else None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm import limits
-from bayesglm.linalg.matrices import is_sparse, stack
+from bayesglm.linalg.matrices import Matrix, is_sparse, stack
 from bayesglm.threads import in_parallel
 
 T = TypeVar("T")
@@ -37,9 +37,10 @@ class Block:
     y: NDArray  # (statistics, n)
     size: NDArray | None  # trials, or variance weights
     count: NDArray | None  # frequency or sampling weights
-    offset: NDArray | None
+    offset: NDArray | None  # (n,), or (width, n)
     tally: tuple[NDArray, NDArray]  # the distinct keys of the family's normalizer, and the rows that each stands for
     groups: tuple[Membership, ...] = ()
+    spans: tuple[slice, ...] = ()  # the columns of each linear predictor, unless all have the same
 
     def __len__(self) -> int:
         return self.y.shape[1]
@@ -67,9 +68,17 @@ class Block:
         """The weighted sum of per-row values, along their last axis."""
         return self.weigh(values if np.ndim(values) else np.full(len(self), values)).sum(-1)
 
+    @functools.cached_property
+    def parts(self) -> list[Matrix]:
+        """X, cut into the `spans`."""
+        return [self.X[:, span] for span in self.spans]
+
     def eta(self, coef: NDArray) -> NDArray:
-        """The linear predictor (width, n), from coefficients (width, p)."""
-        eta = (self.X @ coef.T).T if is_sparse(self.X) else coef @ self.X.T
+        """The linear predictors (width, n), from coefficients (outcomes, p)."""
+        if self.spans:
+            eta = np.stack([X @ coef[0, span] for X, span in zip(self.parts, self.spans)])
+        else:
+            eta = (self.X @ coef.T).T if is_sparse(self.X) else coef @ self.X.T
         return eta if self.offset is None else eta + self.offset
 
     def detached(self) -> "Block":
@@ -79,10 +88,11 @@ class Block:
 
     def take(self, rows: Any, share: float | None = None) -> "Block":
         """Some of the rows, with the tally scaled to their share."""
-        size, count, offset = (None if part is None else part[rows] for part in (self.size, self.count, self.offset))
-        block = Block(
-            self.X[rows], self.y[:, rows], size, count, offset, self.tally, tuple(own.take(rows) for own in self.groups)
+        size, count, offset = (
+            None if part is None else part[..., rows] for part in (self.size, self.count, self.offset)
         )
+        groups = tuple(own.take(rows) for own in self.groups)
+        block = Block(self.X[rows], self.y[:, rows], size, count, offset, self.tally, groups, self.spans)
         return replace(
             block, tally=(self.tally[0], self.tally[1] * (share or block.counts.sum() / self.tally[1].sum()))
         )
@@ -99,14 +109,14 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     size, count, offset = (
-        None if getattr(blocks[0], name) is None else np.concatenate([getattr(block, name) for block in blocks])
+        None if getattr(blocks[0], name) is None else np.hstack([getattr(block, name) for block in blocks])
         for name in ("size", "count", "offset")
     )
     keys, counts = (np.concatenate(parts) for parts in zip(*(block.tally for block in blocks)))
     X, y = stack([block.X for block in blocks]), np.hstack([block.y for block in blocks])
     factors = zip(*(block.groups for block in blocks))
     groups = tuple(Membership(*map(np.hstack, zip(*parts))) for parts in factors)
-    return Block(X, y, size, count, offset, tally(keys, counts, len(keys)), groups)
+    return Block(X, y, size, count, offset, tally(keys, counts, len(keys)), groups, blocks[0].spans)
 
 
 def slices(n: int, bytes_per_row: int, sparse: bool = False) -> list[slice]:

@@ -50,6 +50,7 @@ class Family(ABC):
     overdispersion_remedy: ClassVar[str] = ""
     plain: ClassVar[bool] = True  # whether the mean is the inverse link of η, and R's conventions for a GLM hold
 
+    levels_off = False  # whether the likelihood can level off along the mean's coefficients, as under truncation
     parts: tuple[str, ...] = ()  # the auxiliary parameters that have a linear predictor of their own
     roles: tuple[str, ...] = ()  # the limits that are columns, which `statistics` gets after the response
 

@@ -61,7 +61,7 @@ class Distributional(Family):
         self.aux = joined(*(member for member in members if member.name not in parts))
         self.order = tuple(map(names.index, [*parts, *self.aux.components]))  # the place of ours in the base's `aux`
         self.logged = tuple(bool(member.logged[0]) for member in self.members)
-        self.__dict__ |= {name: getattr(base, name) for name in (*DESCRIBED, "normalizer")}
+        self.__dict__ |= {name: getattr(base, name) for name in (*DESCRIBED, "normalizer", "levels_off")}
         self.row = _compose(base.row, base.normalizer, self.order, self.logged)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,11 @@ from bayesglm.formula.evaluation import Evaluator, State
 from bayesglm.formula.expression import Expression, function_of
 from bayesglm.formula.functions import BASES, MOMENTS, Expansion
 from bayesglm.formula.groups import Grouping
+from bayesglm.formula.joined import side_by_side
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.predictors import FormulaPredictors
-from bayesglm.formula.spec import Spec
+from bayesglm.formula.smooths import SmoothTerm
+from bayesglm.formula.spec import Spec, summed
 from bayesglm.linalg.matrices import Matrix, dense, is_sparse
 
 
@@ -159,10 +161,30 @@ def design_slopes(spec: Spec, table: Table, column: str) -> tuple[Matrix, NDArra
         return sparse.csr_array(ones) @ sparse.csr_array(unit) if is_sparse(table.matrix) else ones * unit, np.zeros(n)
     derivative = partial(Differentiator, table, spec.state, column=column)
     with np.errstate(all="ignore"):
-        offset = sum((derivative(target=part)(part) for part in spec.plan.offsets), np.zeros(n))
+        offsets = [[derivative(target=x)(x) for x in own] for own in spec.plan.offsets_by_predictor]
         if exposure := spec.plan.roles.get("exposure"):
-            offset += derivative(target=exposure)(exposure) / Evaluator(table, spec.state).numbers(exposure).values
-    return _matrix_slopes(predictors, table, spec.state, column), offset
+            values = Evaluator(table, spec.state).numbers(exposure).values
+            offsets[0].append(derivative(target=exposure)(exposure) / values)
+    slopes: list[Matrix] = []
+    for own in spec.linear_predictors:
+        assert isinstance(own.fixed, FormulaPredictors)
+        slopes.append(_matrix_slopes(own.fixed, table, spec.state, column))
+        slopes += [_smooth_slopes(term, table, spec.state, column) for term in own.smooths]
+    return side_by_side(slopes) if len(slopes) > 1 else slopes[0], summed(offsets, n)
+
+
+def _smooth_slopes(term: SmoothTerm, table: Table, state: State, column: str) -> NDArray:
+    """The chain rule through each input, and the product rule for a number as `by`."""
+    total = np.zeros((len(table), term.width * len(term.curves)))
+    with np.errstate(all="ignore"):
+        for i, x in enumerate(term.call.variables):
+            derivative = Differentiator(table, state, column=column, target=x)
+            if column in x.columns and i < len(term.inputs):
+                total += _times(term.matrix(Evaluator(table, state), i), derivative(x)[:, None])
+            elif column in x.columns:
+                values = replace(term, by=None).matrix(Evaluator(table, state))
+                total += _times(values, derivative(x)[:, None])
+    return total
 
 
 def group_slopes(grouping: Grouping, table: Table, state: State, column: str) -> NDArray:

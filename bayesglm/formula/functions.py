@@ -36,7 +36,7 @@ SYNONYMS = {
     **{"asin": "arcsin", "asinh": "arcsinh", "qlogis": "logit"},
 }
 MOMENTS = ("center", "scale")
-BASES = ("bs", "cr", "cc", "poly")
+BASES = ("bs", "cr", "cc", "ns", "poly")
 FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
 BOUNDING = ("where", "clip", "minimum", "maximum", "sign", *FACTOR_FUNCTIONS)  # these can tame any value
 CONTRASTS = {
@@ -44,7 +44,7 @@ CONTRASTS = {
     for kind in ("treatment", "sum", "helmert", "diff", "poly")
     for spelling in (f"contr.{kind}", kind.capitalize())
 }
-FUNCTION_NAMES = (*ELEMENTWISE, *SYNONYMS, *MOMENTS, *BASES, *FACTOR_FUNCTIONS, "I", "Q", "c", "offset", "cbind")
+FUNCTION_NAMES = (*ELEMENTWISE, *SYNONYMS, *MOMENTS, *BASES, *FACTOR_FUNCTIONS, "I", "Q", "c", "s", "offset", "cbind")
 POINTERS = {
     "mean": "a mean would be taken anew on new data, so use center(x) or scale(x), which remember it",
     **dict.fromkeys(("std", "sd", "standardize"), "use scale(x), which remembers the mean and the standard deviation"),
@@ -57,8 +57,8 @@ POINTERS = {
     **dict.fromkeys(("numeric", "integer"), "convert the column before the fit, as pd.to_numeric does"),
     **dict.fromkeys(("na", "isna", "isnan"), "rows with missing values are left out; to keep them, fill them in first"),
     "interaction": "write a:b",
-    "ns": "for a natural spline use cr(x, df=4, constraints='center')",
-    "s": "penalized smooths are not supported; use a spline of fixed size, such as bs(x, df=5)",
+    **dict.fromkeys(("te", "t2", "ti"), "for a smooth of two columns write s(x, z)"),
+    "Surv": "write the time as the response, and give the other column as event=",
     "relevel": "set the reference with levels={'g': [...]} or C(g, Treatment('b'))",
     "ordered": "declare the order with levels={'g': [...]}",
     "cut": "bin the column before the fit, as pd.cut does",
@@ -89,15 +89,17 @@ def standardize(name: str, x: NDArray, state: dict[str, Any], center: Any = True
 
 
 def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **options: Any) -> Expansion:
-    """A spline or polynomial basis from formulaic, which learns its knots into `state` if that is empty."""
-    from formulaic.transforms import TRANSFORMS
-
+    """A spline or polynomial basis, which learns its knots into `state` if that is empty."""
     if any(option.startswith("_") for option in options):
         raise BayesGLMError("an argument's name cannot begin with an underscore")
     stated = args[:3:2] if name == "bs" else args[:1]  # bs(x, df, knots, degree)
     for size in (*stated, options.get("df"), options.get("degree")):
         if isinstance(size, int | float):
             limits.require_within(size, limits.BASIS_COLUMNS, "its size", "use a smaller one")
+    if name == "ns":
+        return _natural_spline(x, state, *args, **options)
+    from formulaic.transforms import TRANSFORMS
+
     if name == "poly":
         degree = args[0] if args else options.get("degree", 1)
         if degree < 1:
@@ -114,3 +116,22 @@ def expand_basis(name: str, x: NDArray, state: dict[str, Any], *args: Any, **opt
     if isinstance(raw, dict):
         return Expansion(np.column_stack(list(raw.values())), tuple(raw))
     return Expansion(raw, tuple(range(raw.shape[1]) if raw is result else range(1, raw.shape[1] + 1)))
+
+
+def _natural_spline(x: NDArray, state: dict[str, Any], df: int = 1, knots: Any = None) -> Expansion:
+    """R's: the cubic B-splines but the first, in the combinations that have no curvature at the ends."""
+    from scipy.interpolate import BSpline
+
+    if not state:
+        if not isinstance(df, int) or df < 1:
+            raise BayesGLMError("df must be a whole number of at least 1")
+        inner = np.quantile(x, np.arange(1, df) / df) if knots is None else np.sort(np.ravel(knots))
+        state["knots"] = np.r_[x.min(), inner, x.max()].tolist()
+        if not (np.diff(state["knots"]) > 0).all():
+            raise BayesGLMError("its knots must differ, and lie within the column's range; lower df, or give knots=")
+    ends, padded = [state["knots"][0], state["knots"][-1]], np.pad(state["knots"], 3, "edge")
+    splines = BSpline(padded, np.eye(len(padded) - 4)[:, 1:], 3)
+    natural = np.linalg.qr(splines(ends, 2).T, "complete")[0][:, 2:]
+    inside = x.clip(*ends)
+    values = (splines(inside) + (x - inside)[:, None] * splines(inside, 1)) @ natural
+    return Expansion(values, tuple(range(1, values.shape[1] + 1)))

@@ -18,7 +18,7 @@ from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Orders, declared_order, learn_levels
 from bayesglm.formula.functions import Expansion
-from bayesglm.formula.parser import GroupTerm, Term, term_name
+from bayesglm.formula.parser import GroupTerm, Term, in_part, term_name
 from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.linalg.matrices import dense
 
@@ -40,10 +40,12 @@ class Grouping:
     parts: tuple[Part, ...]
     labels: tuple[tuple[Any, ...], ...]  # of each variable in `by`
     combinations: NDArray  # (variables, levels): each level as positions among those labels, in sorted order
+    part: str = ""  # the parameter whose formula has it, unless that is the mean
+    predictor: int = 0  # and the position of that formula
 
     @property
     def name(self) -> str:
-        return term_name(self.by)
+        return in_part(self.part, term_name(self.by))
 
     @property
     def size(self) -> int:
@@ -105,13 +107,15 @@ def _positions(known: pd.Index, labels: Labels) -> NDArray:
 
 def by_factor(groups: Sequence[GroupTerm]) -> list[list[GroupTerm]]:
     """The terms of each factor, in the formula's order. a:b and b:a are one factor."""
-    factors: dict[frozenset[Expression], list[GroupTerm]] = {}
+    factors: dict[tuple[str, frozenset[Expression]], list[GroupTerm]] = {}
     for group in groups:
-        factors.setdefault(frozenset(group.by), []).append(group)
+        factors.setdefault((group.part, frozenset(group.by)), []).append(group)
     return list(factors.values())
 
 
-def learn_grouping(terms: Sequence[GroupTerm], evaluate: Evaluator, orders: Orders, rows: int) -> Grouping:
+def learn_grouping(
+    terms: Sequence[GroupTerm], evaluate: Evaluator, orders: Orders, rows: int, predictor: int
+) -> Grouping:
     by, name = terms[0].by, term_name(terms[0].by)
     parts = tuple(Part(FormulaPredictors.learn(term.terms, evaluate, orders, False), term.correlated) for term in terms)
     for part in parts:
@@ -119,7 +123,8 @@ def learn_grouping(terms: Sequence[GroupTerm], evaluate: Evaluator, orders: Orde
     labels = tuple(_learn_labels(variable, evaluate, orders) for variable in by)
     codes = [_positions(pd.Index(list(own)), labels_of(variable, evaluate)) for variable, own in zip(by, labels)]
     distinct = pd.MultiIndex.from_arrays(codes).unique().sort_values()
-    grouping = Grouping(by, parts, labels, np.array([distinct.get_level_values(i) for i in range(len(by))]))
+    combinations = np.array([distinct.get_level_values(i) for i in range(len(by))])
+    grouping = Grouping(by, parts, labels, combinations, terms[0].part, predictor)
     what = f"the number of effects in each level of {show(name)}"
     limits.require_within(len(grouping.columns), limits.GROUP_TERMS, what, f"nest a factor, as in (1 | {name}/f)")
     ((commonest, count),) = Counter(grouping.columns).most_common(1)

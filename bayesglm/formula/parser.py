@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.formula.expression import NAME, STRING, Expression, parse_expression
+from bayesglm.formula.smooths import SmoothCall
 
 Term = tuple[Expression, ...]  # the intercept is the empty term
 Terms = dict[frozenset[Expression], Term]  # in order of appearance; a:b and b:a are one term
@@ -27,6 +28,7 @@ class GroupTerm(NamedTuple):
     terms: tuple[Term, ...]
     by: Term
     correlated: bool
+    part: str = ""  # the parameter in whose formula it stands, unless that is the mean
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Formula:
     paired: bool  # whether the response was written cbind(...)
     removed: frozenset[str]  # the columns that follow a minus
     groups: tuple[GroupTerm, ...] = ()
+    smooths: tuple[SmoothCall, ...] = ()
+
+
+def in_part(part: str, name: str) -> str:
+    """What a column, a term or a grouping factor is called in a parameter's formula."""
+    return f"{part}_{name}" if part else name
 
 
 def term_name(term: Term) -> str:
@@ -59,7 +67,9 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     split = tokens.index("~")
     response, paired = _response(tokens[:split])
     taken = {*reserved, *(name for y in response for name in y.columns)}
-    taken |= {name for token in tokens if isinstance(token, Expression) and _is_offset(token) for name in token.columns}
+    taken |= {
+        name for token in tokens if isinstance(token, Expression) and _stands_alone(token) for name in token.columns
+    }
     fixed, bars = _without_bars(tokens[split + 1 :])
     taken |= {
         name for _, right, _ in bars for token in right if isinstance(token, Expression) for name in token.columns
@@ -69,12 +79,14 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     if parser.removed:
         _check_removed(parser.removed, text, columns)
     offsets = tuple(_offset(term) for term in terms if any(map(_is_offset, term)))
-    kept = sorted((term for term in terms if not any(map(_is_offset, term))), key=len)
+    smooths = tuple(_smooth(term) for term in terms if any(map(_is_smooth, term)))
+    kept = sorted((term for term in terms if not any(map(_stands_alone, term))), key=len)
     for y in response:
-        if (y,) in kept or any((y,) in group.terms or y in group.by for group in groups):
+        is_smoothed = any(y in smooth.variables for smooth in smooths)
+        if (y,) in kept or is_smoothed or any((y,) in group.terms or y in group.by for group in groups):
             raise BayesGLMError(f"{show(y.name)} is the response, so it cannot be a predictor too")
     removed = frozenset(name for factor in parser.removed for name in factor.columns)
-    return Formula(text, response, tuple(kept), offsets, paired, removed, groups)
+    return Formula(text, response, tuple(kept), offsets, paired, removed, groups, smooths)
 
 
 def _without_bars(tokens: Tokens) -> tuple[Tokens, list[tuple[Tokens, Tokens, bool]]]:
@@ -118,6 +130,23 @@ def _check_removed(removed: set[Expression], text: str, columns: Sequence[str]) 
 
 def _is_offset(factor: Expression) -> bool:
     return factor.function == "offset"
+
+
+def _is_smooth(factor: Expression) -> bool:
+    return factor.function == "s"
+
+
+def _stands_alone(factor: Expression) -> bool:
+    return _is_offset(factor) or _is_smooth(factor)
+
+
+def _smooth(term: Term) -> SmoothCall:
+    if len(term) > 1:
+        raise BayesGLMError(
+            f"a smooth stands alone, unlike {show(term_name(term))}; for a curve in each level of g write "
+            "g + s(x, by=g), and for a surface s(x, z)"
+        )
+    return SmoothCall.of(term[0])
 
 
 def _offset(term: Term) -> Expression:
@@ -194,6 +223,8 @@ class _Parser:
             raise BayesGLMError("a group term names its effects and then a grouping column, as in (1 | g) or (x | g)")
         if any(_is_offset(factor) for term in (*terms, *factors) for factor in term):
             raise BayesGLMError("an offset has no coefficient to vary by group; put it outside the group term")
+        if any(_is_smooth(factor) for term in (*terms, *factors) for factor in term):
+            raise BayesGLMError("a smooth cannot stand in a group term; for a curve in each level write s(x, by=g)")
         return [GroupTerm(terms, by, correlated) for by in factors]
 
     def _take(self, *symbols: str) -> str:

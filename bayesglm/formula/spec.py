@@ -1,13 +1,15 @@
-"""From a table to numbers, in three records.
+"""From a table to numbers, in two records.
 
-A `Plan` is what the user asked for, and needs no row. A `Selection` says which rows of one table can be used. A `Spec`
-is the plan with what those rows taught it (levels, knots, means), so that new data is coded the same way.
+A `Selection` says which rows of one table can be used. A `Spec` is a `Plan` with what those rows taught it (levels,
+knots, means), so that new data is coded the same way.
 """
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,17 +22,16 @@ from bayesglm.data.fill_values import refuse_fill_values
 from bayesglm.data.table import Table
 from bayesglm.errors import BayesGLMError, listing, show, suggestion
 from bayesglm.formula.evaluation import Evaluator, State, is_bounded, stateful_calls
-from bayesglm.formula.expression import Expression, measured_columns
-from bayesglm.formula.factor import Orders, declared_order, learn_levels, recode
+from bayesglm.formula.expression import Expression
+from bayesglm.formula.factor import Factor, Orders, declared_order, learn_levels, recode
 from bayesglm.formula.functions import Expansion
 from bayesglm.formula.groups import Grouping, by_factor, learn_grouping
+from bayesglm.formula.joined import JoinedPredictors, Predictor
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.parser import Formula, GroupTerm, parse_formula
+from bayesglm.formula.plan import WEIGHTS, Plan
 from bayesglm.formula.predictors import FormulaPredictors
+from bayesglm.formula.smooths import Smooth, SmoothCall, SmoothTerm, learn_smooth
 from bayesglm.threads import over_columns
-
-WEIGHTS = ("frequency_weights", "variance_weights", "sampling_weights")
-KEYWORDS = ("trials", "offset", "exposure", *WEIGHTS)  # the roles that a column may have
 
 
 class ResponseRules(Protocol):
@@ -47,68 +48,6 @@ class ResponseRules(Protocol):
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The columns that a model reads, and what for. It is known before any row is."""
-
-    response: tuple[Expression, ...]
-    roles: Mapping[str, Expression]  # by the model's keyword
-    formula: Formula | None = None
-    header: tuple[str, ...] = ()  # the data's columns that it takes to parse the formula again, and no others
-
-    @classmethod
-    def of_formula(cls, text: str, header: Sequence[str], keywords: Mapping[str, Any]) -> "Plan":
-        for keyword, column in keywords.items():
-            if not isinstance(column, str):
-                raise BayesGLMError(f"with a formula, {keyword}= names a column of the data; add the values as one")
-        formula = parse_formula(text, header, list(keywords.values()))
-        roles = {keyword: Expression.of_column(column) for keyword, column in keywords.items()}
-        plan = cls(formula.response, roles, formula)
-        needed = {*plan.columns(), *formula.removed}
-        return replace(plan, header=tuple(name for name in header if name in needed))
-
-    def with_paired_trials(self) -> "Plan":
-        """Read cbind(successes, failures) as successes out of their sum."""
-        if not (self.formula and self.formula.paired and len(self.response) == 2) or "trials" in self.roles:
-            return self
-        total = Expression.of_tree(ast.BinOp(self.response[0].tree, ast.Add(), self.response[1].tree))
-        total = replace(total, name=self.response_name)
-        return replace(self, response=self.response[:1], roles={**self.roles, "trials": total})
-
-    @property
-    def factors(self) -> list[Expression]:
-        """What the columns of the designs are made from, those that vary by group included."""
-        terms = [*(self.formula.terms if self.formula else ()), *(term for own in self.groups for term in own.terms)]
-        return list(dict.fromkeys(factor for term in terms for factor in term))
-
-    @property
-    def groups(self) -> tuple[GroupTerm, ...]:
-        return self.formula.groups if self.formula else ()
-
-    @property
-    def offsets(self) -> list[Expression]:
-        return [
-            *(self.formula.offsets if self.formula else ()),
-            *(self.roles[k] for k in ("offset",) if k in self.roles),
-        ]
-
-    @property
-    def measured_columns(self) -> list[str]:
-        """The columns whose magnitude reaches η."""
-        return list(dict.fromkeys(name for x in (*self.factors, *self.offsets) for name in measured_columns(x.tree)))
-
-    @property
-    def response_name(self) -> str:
-        return " + ".join(y.name for y in self.response)
-
-    def columns(self, training: bool = True, grouping: bool = True) -> list[str]:
-        """The columns needed to fit, or else to predict a mean. Without `grouping`, a row's levels are not needed."""
-        by = [variable for term in self.groups for variable in term.by] if grouping else []
-        roles = [role for keyword, role in self.roles.items() if training or keyword == "exposure"]
-        expressions = [*(self.response if training else ()), *self.factors, *by, *self.offsets, *roles]
-        return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
-
-
-@dataclass(frozen=True)
 class Selection:
     """Which rows of a table a model uses."""
 
@@ -118,10 +57,13 @@ class Selection:
     incomplete: int = 0
 
 
-def complete_rows(table: Table, matrix_names: Sequence[str] = ()) -> Selection:
-    gaps = over_columns(
-        lambda name: missing_cells(name, table.columns[name], table.index), [*table.columns], len(table)
-    )
+def complete_rows(table: Table, matrix_names: Sequence[str] = (), unbounded: Collection[str] = ()) -> Selection:
+    """Only `unbounded` columns may be infinite."""
+
+    def gaps_in(name: str) -> NDArray | None:
+        return missing_cells(name, table.columns[name], table.index, name in unbounded)
+
+    gaps = over_columns(gaps_in, [*table.columns], len(table))
     missing = {name: cells for name, cells in zip(table.columns, gaps) if cells is not None}
     if table.matrix is not None:
         missing |= missing_in_matrix(table.matrix, matrix_names, table.index)
@@ -135,7 +77,7 @@ def complete_rows(table: Table, matrix_names: Sequence[str] = ()) -> Selection:
 
 def training_rows(plan: Plan, table: Table, rules: ResponseRules, names: Sequence[str] = ()) -> tuple[Table, Selection]:
     """Leave out the rows that miss a value, and those that hold no observation."""
-    selection = complete_rows(table, names)
+    selection = complete_rows(table, names, plan.unbounded)
     table = table if selection.used is None else table[selection.used]
     if not len(table):
         return table, selection
@@ -178,16 +120,44 @@ def check_orders(levels: Any, plan: Plan) -> Orders:
     return orders
 
 
+class Scale(NamedTuple):
+    """A variable that holds learned scales of the coefficients."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Spec:
     """A plan with what training learned, which codes any table as the training rows were coded."""
 
     plan: Plan
-    predictors: FormulaPredictors | MatrixPredictors
+    predictors: FormulaPredictors | MatrixPredictors | JoinedPredictors
     outcomes: tuple[Any, ...]  # the labels of the response, or the names of its columns
     labelled: bool
     state: State
     groups: tuple[Grouping, ...] = ()
+    scales: tuple[Scale, ...] = ()  # which follow from the smooths and the priors
+
+    @cached_property
+    def linear_predictors(self) -> tuple[Predictor, ...]:
+        return (
+            self.predictors.each if isinstance(self.predictors, JoinedPredictors) else (Predictor("", self.predictors),)
+        )
+
+    @property
+    def spans(self) -> tuple[slice, ...]:
+        """The columns of each linear predictor, or nothing if all have the same."""
+        return self.predictors.spans if isinstance(self.predictors, JoinedPredictors) and self.plan.parts else ()
+
+    @property
+    def smooths(self) -> tuple[Smooth, ...]:
+        return self.predictors.smooths if isinstance(self.predictors, JoinedPredictors) else ()
+
+    @cached_property
+    def is_basis(self) -> NDArray:
+        """Which columns are a smooth's."""
+        return np.isin(np.arange(len(self.predictors.names)), [j for smooth in self.smooths for j in smooth.columns])
 
     def beyond_range(self, table: Table) -> str:
         """Why a spline makes some of these complete rows NaN in the design, or "" if none does."""
@@ -203,13 +173,14 @@ class Spec:
         return ""
 
     def offset(self, evaluate: Evaluator) -> NDArray | None:
-        parts = [evaluate.numbers(offset).values for offset in self.plan.offsets]
+        """(rows,), or (predictors, rows) where there are several formulas."""
+        parts = [[evaluate.numbers(offset).values for offset in own] for own in self.plan.offsets_by_predictor]
         if exposure := self.role("exposure", evaluate):
             exposure.require(
                 exposure.values > 0, "be positive as an exposure", "leave out the rows that were never exposed"
             )
-            parts.append(np.log(exposure.values))
-        return np.sum(parts, axis=0) if parts else None
+            parts[0].append(np.log(exposure.values))
+        return summed(parts, len(evaluate.table)) if any(parts) else None
 
     def role(self, keyword: str | None, evaluate: Evaluator) -> Cells | None:
         return evaluate.numbers(self.plan.roles[keyword]) if keyword and keyword in self.plan.roles else None
@@ -223,6 +194,44 @@ class Spec:
         return [Cells(y.name, recode(y, as_labels(value), self.outcomes, rows).astype(float), rows)]
 
 
+def summed(offsets: Sequence[Sequence[NDArray]], rows: int) -> NDArray:
+    """Each predictor's offsets, in the shape of `Spec.offset`."""
+    totals = [sum(own, np.zeros(rows)) for own in offsets]
+    return np.stack(totals) if len(totals) > 1 else totals[0]
+
+
+def join_predictors(
+    plan: Plan, fixed: Sequence[FormulaPredictors], smooth: Callable[[SmoothCall], SmoothTerm]
+) -> FormulaPredictors | JoinedPredictors:
+    """From each formula's `fixed` columns."""
+    if not plan.parts and not plan.smooths:
+        return fixed[0]
+    pieces = zip(["", *plan.parts], fixed, plan.formulas)
+    return JoinedPredictors(tuple(Predictor(part, own, tuple(map(smooth, f.smooths))) for part, own, f in pieces))
+
+
+def _learn_predictors(
+    plan: Plan, evaluate: Evaluator, rules: ResponseRules, orders: Orders, rows: int
+) -> FormulaPredictors | JoinedPredictors:
+    fixed = [FormulaPredictors.learn(own.terms, evaluate, orders, rules.needs_order) for own in plan.formulas]
+    for own in fixed:
+        own.check(rows)
+    factors = {x: Factor.learn(x, evaluate, orders) for smooth in plan.smooths for x in smooth.variables}
+    for call in (call for call in plan.smooths if call.by):
+        curves = len(factors[call.variables[-1]].levels or ())
+        limits.require_within(
+            curves, limits.CURVES, f"the number of curves in {show(call.expression.name)}", "merge levels"
+        )
+    predictors = join_predictors(plan, fixed, lambda call: learn_smooth(call, factors, evaluate))
+    if isinstance(predictors, JoinedPredictors):
+        for own in predictors.each:
+            if not own.fixed.names and (own.part or not rules.needs_order):
+                left = own.part or plan.response_name
+                raise BayesGLMError(f"the formula of {show(left)} has no coefficient; keep its intercept")
+        predictors.check()
+    return predictors
+
+
 def learn_spec(
     plan: Plan,
     evaluate: Evaluator,
@@ -232,7 +241,7 @@ def learn_spec(
     matrix: MatrixPredictors | None = None,
 ) -> Spec:
     """Learn levels and transforms from complete rows, which stand for `rows` in all."""
-    predictors: FormulaPredictors | MatrixPredictors
+    predictors: FormulaPredictors | MatrixPredictors | JoinedPredictors
     table = evaluate.table
     measured = [(name, table.columns[name]) for name in plan.measured_columns if name not in orders]
     numbers = [(name, column) for name, column in measured if not isinstance(column, Labels)]
@@ -243,15 +252,22 @@ def learn_spec(
         len(outcomes), limits.CLASSES, f"the number of outcomes in {show(plan.response_name)}", advice
     )
     if plan.formula:
-        predictors = FormulaPredictors.learn(plan.formula.terms, evaluate, orders, drop_intercept=rules.needs_order)
-        predictors.check(rows)
+        predictors = _learn_predictors(plan, evaluate, rules, orders, rows)
     else:
         assert matrix is not None
         predictors = matrix
         refuse_fill_values_in_matrix(table.matrix, matrix.names, table.index)
-    for expression in plan.offsets:
+    for expression in (offset for own in plan.offsets_by_predictor for offset in own):
         evaluate(expression)
-    groups = tuple(learn_grouping(terms, evaluate, orders, rows) for terms in by_factor(plan.groups))
+    groups = tuple(
+        learn_grouping(terms, evaluate, orders, rows, plan.predictor_of(terms[0].part))
+        for terms in by_factor(plan.groups)
+    )
+    for name, count in Counter(grouping.name for grouping in groups).items():
+        if count > 1:
+            raise BayesGLMError(
+                f"two grouping factors would be named {show(name)}, one of them after its parameter; rename the column"
+            )
     return Spec(plan, predictors, outcomes, rules.response == "labels", evaluate.state, groups)
 
 

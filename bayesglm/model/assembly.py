@@ -1,6 +1,6 @@
 """From a frame or arrays to `Observations`: choosing the rows, learning the specification, and coding the blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,10 +16,13 @@ from bayesglm.data.rows import Block, Rows, slices, tally
 from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, ResponseError, show, warn
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
+from bayesglm.families.limited import restrict
+from bayesglm.families.parts import Distributional
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
+from bayesglm.formula.plan import Plan, without_numbers
+from bayesglm.formula.spec import Selection, Spec, check_orders, learn_spec, training_rows
 from bayesglm.model.observations import Observations
 from bayesglm.threads import in_parallel
 
@@ -27,7 +30,12 @@ COPIED_CELLS = 10_000_000  # a larger table is shared with the frame, since a co
 
 
 def from_formula(
-    formula: str, data: Any, family: FamilyLike, link: str | None, levels: Any, keywords: Mapping[str, Any]
+    formula: str | Sequence[str],
+    data: Any,
+    family: FamilyLike,
+    link: str | None,
+    levels: Any,
+    keywords: Mapping[str, Any],
 ) -> Observations:
     frame = as_frame(data)
     plan, kind = plan_for(Plan.of_formula(formula, column_names(frame), keywords), family)
@@ -49,7 +57,7 @@ def detached(table: Table) -> Table:
 def from_arrays(
     X: Any, y: Any, family: FamilyLike, link: str | None, levels: Any, keywords: Mapping[str, Any]
 ) -> Observations:
-    matrix, names, index = read_matrix(X)
+    (matrix, names, index), (keywords, numbers) = read_matrix(X), without_numbers(keywords)
     aligned = isinstance(X, pd.DataFrame)
     label = getattr(y, "name", None)
     columns = read_vectors(
@@ -66,7 +74,8 @@ def from_arrays(
     if levels is not None and len(response) == 1:
         order = levels.get("y") if isinstance(levels, Mapping) and set(levels) == {"y"} else levels
         levels = order if isinstance(order, Mapping) else {response[0].name: order}
-    plan, kind = plan_for(Plan(response, {keyword: Expression.of_column(keyword) for keyword in keywords}), family)
+    roles = {keyword: Expression.of_column(keyword) for keyword in keywords}
+    plan, kind = plan_for(Plan(response, roles, numbers=numbers), family)
     table, is_shared = Table(columns, index, matrix), isinstance(matrix, np.ndarray) and is_huge(matrix)
     return from_table(plan, table, kind, link_of(family, link), levels, is_shared, names, is_frame(X))
 
@@ -95,6 +104,8 @@ def plan_for(plan: Plan, family: FamilyLike) -> tuple[Plan, type[Family]]:
             "sampling_weights give no likelihood to integrate group effects out of; leave out the group terms, and "
             "use fit(cluster=...)"
         )
+    if "sampling_weights" in plan.roles and plan.smooths:
+        raise BayesGLMError("sampling_weights give no likelihood to learn a smoothness from; for s(x) use ns(x, df=4)")
     return plan, kind
 
 
@@ -168,18 +179,22 @@ def bind(kind: type[Family], link: str | None, spec: Spec) -> Family:
         )
     if not spec.predictors.names and not family.aux.is_location:
         raise BayesGLMError("the model has no coefficient; keep the intercept, as in 'y ~ 1'")
-    return family
+    if spec.smooths and family.predictors:
+        raise BayesGLMError(f"s() needs one η, but family={family.name!r} has one for each outcome; use ns(x, df=4)")
+    family = restrict(family, spec.plan.bounds)
+    return Distributional(family, list(spec.plan.parts)) if spec.plan.parts else family
 
 
 def code_block(spec: Spec, family: Family, table: Table) -> Block:
     evaluate = Evaluator(table, spec.state)
-    y, size = family.statistics(spec.response(evaluate), spec.role(family.size_keyword, evaluate))
+    bounds = [evaluate.numbers(spec.plan.roles[role]) for role in family.roles]
+    y, size = family.statistics([*spec.response(evaluate), *bounds], spec.role(family.size_keyword, evaluate))
     weights = spec.role("frequency_weights", evaluate) or spec.role("sampling_weights", evaluate)
     count = weights.values if weights else None
     keys = family.normalizer_key(y, 1.0 if size is None else size)
     X, groups = spec.predictors.matrix(evaluate), tuple(grouping.membership(evaluate) for grouping in spec.groups)
     offset = spec.offset(evaluate)
-    return Block(X, np.ascontiguousarray(y), size, count, offset, tally(keys, count, len(table)), groups)
+    return Block(X, np.ascontiguousarray(y), size, count, offset, tally(keys, count, len(table)), groups, spec.spans)
 
 
 def _code_sealed(spec: Spec, family: Family, sealed: SealedTable) -> Block:

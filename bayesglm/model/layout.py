@@ -16,6 +16,7 @@ class GroupShape(NamedTuple):
     name: str
     levels: int
     columns: int
+    predictor: int = 0  # the η to which its effects are added, in a model with several formulas
 
     @property
     def root(self) -> str:
@@ -28,7 +29,7 @@ class GroupShape(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The coefficients, outcome by outcome, and then the family's unconstrained `aux`.
+    """The coefficients, outcome by outcome, the family's unconstrained `aux`, and the logarithms of `scales`.
 
     Each grouping factor g then has `root_g`, a matrix Λ whose Λ Λᵀ is the covariance of one level's effects. Last come
     the effects, `coef_g` (levels, columns, width). Λ's rows run over a level's columns and, within those, outcomes.
@@ -39,19 +40,26 @@ class Layout:
     family: Family
     columns: int  # of the design
     groups: tuple[GroupShape, ...] = ()
+    scales: int = 0  # how many are learned for smooths and shrinkage priors
 
     @classmethod
     def of(cls, family: Family, spec: Spec) -> "Layout":
-        groups = tuple(GroupShape(group.name, group.size, len(group.columns)) for group in spec.groups)
-        return cls(family, len(spec.predictors.names), groups)
+        groups = tuple(GroupShape(group.name, group.size, len(group.columns), group.predictor) for group in spec.groups)
+        return cls(family, len(spec.predictors.names), groups, sum(len(scale.labels) for scale in spec.scales))
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The sections of the vector, in order."""
-        width = self.family.width
+        width = self.family.mean_width
         roots = {group.root: (group.columns * width,) * 2 for group in self.groups}
         effects = {group.effects: (group.levels, group.columns, width) for group in self.groups}
-        return {"coef": (width, self.columns), "aux": (self.family.aux.size,), **roots, **effects}
+        return {
+            "coef": (width, self.columns),
+            "aux": (self.family.aux.size,),
+            "scales": (self.scales,),
+            **roots,
+            **effects,
+        }
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -74,7 +82,7 @@ class Layout:
 
     @property
     def common(self) -> slice:
-        """The coefficients and `aux`, which are all the parameters of a model without groups."""
+        """The coefficients and `aux`, which are all the parameters of a model without latent terms."""
         return slice(0, self.aux.stop)
 
     @property

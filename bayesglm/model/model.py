@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import Family
 from bayesglm.formula.expression import Expression, function_of
-from bayesglm.formula.spec import Plan, Selection, Spec
+from bayesglm.formula.plan import Plan
+from bayesglm.formula.spec import Selection, Spec
 from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.layout import Layout
 
@@ -118,7 +119,7 @@ class Model:
     @cached_property
     def estimated(self) -> NDArray:
         """Which coefficients are not aliased."""
-        estimated = np.ones((self.family.width, len(self.columns)), bool)
+        estimated = np.ones((self.family.mean_width, len(self.columns)), bool)
         estimated[:, self.aliased] = False
         return estimated.ravel()
 
@@ -127,7 +128,7 @@ class Model:
         values, index = np.where(self.estimated, values[self.layout.coef], np.nan), pd.Index(self.columns)
         if not self.family.predictors:
             return pd.Series(values, index, name=name, copy=False)
-        return pd.DataFrame(values.reshape(self.family.width, -1).T, index, list(self.family.predictors))
+        return pd.DataFrame(values.reshape(self.family.mean_width, -1).T, index, list(self.family.predictors))
 
     @property
     def ratio_name(self) -> str:

@@ -7,7 +7,7 @@ same from these.
 
 import ast
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -29,7 +29,8 @@ from bayesglm.formula.expression import Expression, function_of
 from bayesglm.formula.factor import Orders, declared_order
 from bayesglm.formula.functions import BASES, FACTOR_FUNCTIONS, MOMENTS
 from bayesglm.formula.groups import labels_of
-from bayesglm.formula.spec import Plan, Selection, Spec, check_orders, learn_spec, training_rows
+from bayesglm.formula.plan import Plan
+from bayesglm.formula.spec import Selection, Spec, check_orders, learn_spec, training_rows
 from bayesglm.model.assembly import (
     bind,
     code_block,
@@ -46,7 +47,12 @@ CATEGORICAL = ("declared", "sorted")
 
 
 def from_dask(
-    formula: str, frame: Any, family: FamilyLike, link: str | None, levels: Any, keywords: Mapping[str, Any]
+    formula: str | Sequence[str],
+    frame: Any,
+    family: FamilyLike,
+    link: str | None,
+    levels: Any,
+    keywords: Mapping[str, Any],
 ) -> Observations:
     if frame.ndim != 2:
         raise BayesGLMError("data must be a Dask frame, not a Dask series or array")
@@ -98,9 +104,14 @@ class Surveyor:
 
     @cached_property
     def expressions(self) -> list[Expression]:
-        return [*self.plan.response, *self.plan.factors, *self.plan.offsets]
+        return [*self.plan.response, *self.plan.terms]
 
     def refuse_unlearnable(self) -> None:
+        for smooth in self.plan.smooths:
+            raise BayesGLMError(
+                f"{show(smooth.expression.name)} needs the quantiles of a whole column, and a Dask frame is never "
+                "gathered; use ns(x, knots=[1, 2]), or build the model on frame.compute()"
+            )
         for variable in (variable for term in self.plan.groups for variable in term.by):
             if stateful_calls(variable.tree):
                 raise BayesGLMError(f"{show(variable.name)} cannot group a Dask frame; compute it as a column first")

@@ -9,6 +9,7 @@ Examples
 
 from bayesglm.priors.distributions import (
     LKJ,
+    Beta,
     Cauchy,
     Conjugate,
     Exponential,
@@ -17,13 +18,16 @@ from bayesglm.priors.distributions import (
     Gamma,
     HalfCauchy,
     HalfNormal,
+    Horseshoe,
     Normal,
     Prior,
+    Ridge,
     StudentT,
 )
 
 __all__ = [
     "LKJ",
+    "Beta",
     "Cauchy",
     "Conjugate",
     "Exponential",
@@ -32,7 +36,9 @@ __all__ = [
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
+    "Horseshoe",
     "Normal",
     "Prior",
+    "Ridge",
     "StudentT",
 ]

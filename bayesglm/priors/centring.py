@@ -8,7 +8,7 @@ loses its regression on those.
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -57,8 +57,8 @@ def row_weights(family: Family, block: Block) -> NDArray:
 
 def centre_design(data: Observations, has_level: bool) -> CentredDesign:
     """Nothing is centred unless the model `has_level`, an intercept or cutpoints, to take up the means."""
-    predictors = data.spec.predictors
-    total, means, variances, changes, two_valued = _measure(data)
+    predictors = data.spec.linear_predictors[0].fixed
+    total, means, variances, changes, two_valued = measure_columns(data)
     if not has_level:
         return CentredDesign([{j: 1.0} for j in range(len(means))], changes, variances, total)
     constant = np.zeros(len(means)) if predictors.constant is None else predictors.constant
@@ -85,6 +85,18 @@ def centre_design(data: Observations, has_level: bool) -> CentredDesign:
                     for i, factor in expansions[margins[k]].items():
                         expansions[j][i] = expansions[j].get(i, 0.0) + slopes[k] * factor
     return CentredDesign(expansions, changes, variances, total)
+
+
+def with_columns(data: Observations, predictors: FormulaPredictors | MatrixPredictors, start: int) -> Observations:
+    """The same rows, with only those columns of the design that `predictors` give from `start` on."""
+    if predictors is data.spec.predictors:
+        return data
+    rows = data.rows.transform(partial(_cut, slice(start, start + len(predictors.names))))
+    return replace(data, spec=replace(data.spec, predictors=predictors), rows=rows)
+
+
+def _cut(columns: slice, block: Block) -> Block:
+    return replace(block, X=block.X[:, columns], spans=())
 
 
 def _terms(predictors: FormulaPredictors | MatrixPredictors) -> list[tuple[list[int], list[int]]]:
@@ -148,7 +160,7 @@ def _triangle(family: Family, columns: list[int], means: NDArray, block: Block) 
     return triangle((dense(block.X[:, columns]) - means[columns]) * np.sqrt(row_weights(family, block))[:, None])
 
 
-class _Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
     total: float  # of the weights
     means: NDArray
     variances: NDArray
@@ -156,7 +168,7 @@ class _Moments(NamedTuple):
     two_valued: NDArray
 
 
-def _measure(data: Observations) -> _Moments:
+def measure_columns(data: Observations) -> ColumnMoments:
     total, sums, low, high = data.rows.reduce(partial(_sums_and_range, data.family), _combine)
     means = sums / total
     variances = data.rows.reduce(partial(_squares, data.family, means)) / total
@@ -164,7 +176,7 @@ def _measure(data: Observations) -> _Moments:
     two_valued = variances >= (1 - 1e-6) * (means - low) * (high - means)
     changes = np.where(two_valued, high - low, 2 * np.sqrt(variances))
     changes = np.where(high > low, changes, np.where(high != 0, abs(high), 1.0))
-    return _Moments(total, means, variances, changes, two_valued | (high == low))
+    return ColumnMoments(total, means, variances, changes, two_valued | (high == low))
 
 
 def _sums_and_range(family: Family, block: Block) -> tuple[Real, ...]:

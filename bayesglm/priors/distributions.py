@@ -9,13 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from bayesglm.errors import BayesGLMError, show
-from bayesglm.families.special import Real
+from bayesglm.families.special import Real, logistic
 
 
 class Shape(NamedTuple):
-    """Every prior is −tail·log(1 + z²) − normal·z²/2 − rate·v + power·log v in v, with z = (v − centre)/scale.
+    """Every prior is −tail·log(1 + z²) − normal·z²/2 − rate·v − odds·log(1 + eᵛ) + power·log v in v.
 
-    The fields are numbers for one prior, and arrays for several.
+    Here z = (v − centre)/scale. The fields are numbers for one prior, and arrays for several.
     """
 
     centre: Real = 0.0
@@ -23,19 +23,21 @@ class Shape(NamedTuple):
     tail: Real = 0.0
     normal: Real = 0.0
     rate: Real = 0.0
+    odds: Real = 0.0
     power: Real = 0.0
 
 
 def log_density(shape: Real, v: Real) -> tuple[Real, Real, Real]:
     """A prior's log density but for its `power`, its slope, and minus its second derivative."""
-    centre, scale, tail, normal, rate = (shape[i] for i in range(5))
+    centre, scale, tail, normal, rate, odds = (shape[i] for i in range(6))
+    softplus, share, spread = logistic(v)
     per_unit = 1 / scale
     z = (v - centre) * per_unit
     weight = 1 / (1 + z * z)
     return (
-        tail * np.log(weight) - 0.5 * normal * z * z - rate * v,
-        -(2 * tail * weight + normal) * z * per_unit - rate,
-        (2 * tail * weight * (2 * weight - 1) + normal) * per_unit * per_unit,
+        tail * np.log(weight) - 0.5 * normal * z * z - rate * v - odds * softplus,
+        -(2 * tail * weight + normal) * z * per_unit - rate - odds * share,
+        (2 * tail * weight * (2 * weight - 1) + normal) * per_unit * per_unit + odds * spread,
     )
 
 
@@ -185,8 +187,40 @@ class Gamma(Prior):
 
 
 @dataclass(frozen=True, repr=False)
+class Beta(Prior):
+    """A beta prior for a probability such as ``zero``, or for Tweedie's ``power`` less one.
+
+    `fit` takes its mode on the logit scale.
+    """
+
+    alpha: float
+    beta: float
+
+    def _shape(self) -> Shape:
+        return Shape(rate=-self.alpha, odds=self.alpha + self.beta)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.beta(self.alpha, self.beta)
+
+
+@dataclass(frozen=True, repr=False)
+class Ridge(Prior):
+    """A normal prior with one learned scale, for the coefficients under its key, on standardized columns."""
+
+
+@dataclass(frozen=True, repr=False)
+class Horseshoe(Prior):
+    """The regularized horseshoe, for the coefficients under its key, on standardized columns.
+
+    It pulls most to zero and leaves about `expected` alone. It has no mode, so `fit` refuses it.
+    """
+
+    expected: float
+
+
+@dataclass(frozen=True, repr=False)
 class Fixed(Prior):
-    """Holds a group's standard deviation, or a positive auxiliary parameter such as sigma, at `value`."""
+    """Holds a group's standard deviation, or an auxiliary parameter such as sigma, at `value`."""
 
     value: float
     positive = True

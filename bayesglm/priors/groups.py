@@ -14,6 +14,7 @@ from bayesglm.formula.groups import Grouping, Part
 from bayesglm.model.observations import Observations
 from bayesglm.priors.centring import LEVEL, centre_design
 from bayesglm.priors.distributions import LKJ, Fixed, Flat, Prior, StudentT
+from bayesglm.priors.entry import require_ordinary
 
 DEFAULT_TAIL, DEFAULT_REACH = 3, 2.5  # brms's half Student t, in units of η for a typical change in the column
 
@@ -63,6 +64,10 @@ class GroupPrior:
         return lines | ({f"corr_{self.name}{centred}": repr(self.corr)} if self.is_correlated else {})
 
 
+def default_sd(unit: float) -> Prior:
+    return StudentT(DEFAULT_TAIL, 0.0, DEFAULT_REACH * unit)
+
+
 def term_names(grouping: Grouping, outcomes: tuple[object, ...]) -> list[str]:
     """A name for each of a level's effects. In a vector response, each column has one for each outcome."""
     return [f"{outcome}:{column}" for column in grouping.columns for outcome in outcomes] or grouping.columns
@@ -78,29 +83,29 @@ def correlated_blocks(grouping: Grouping, width: int) -> list[NDArray]:
 def keys_of(grouping: Grouping, data: Observations) -> list[str]:
     """The keys of `priors=` that belong to the factor."""
     terms, name = term_names(grouping, data.family.predictors), grouping.name
-    is_correlated = len(correlated_blocks(grouping, data.family.width)) < len(terms)
+    is_correlated = len(correlated_blocks(grouping, data.family.mean_width)) < len(terms)
     return [f"sd_{name}", *(f"sd_{name}[{term}]" for term in terms), *([f"corr_{name}"] if is_correlated else [])]
 
 
 def resolve_group(priors: Mapping[str, Prior | str], data: Observations, index: int, unit: NDArray) -> GroupPrior:
-    """`unit` is that of η, for each outcome."""
-    grouping, width = data.spec.groups[index], data.family.width
+    """`unit` is that of the mean's η, for each outcome."""
+    grouping, width = data.spec.groups[index], data.family.mean_width
     name, terms = grouping.name, term_names(grouping, data.family.predictors)
     on_raw = any(isinstance(priors.get(key), Prior) for key in keys_of(grouping, data))
     starts = np.cumsum([0, *(len(part.predictors.names) for part in grouping.parts)])
     centrings, changes = zip(
         *(_standardize(data, index, part, start, on_raw) for part, start in zip(grouping.parts, starts))
     )
-    units = np.outer(1 / np.concatenate(changes), unit).ravel()
+    units = np.outer(1 / np.concatenate(changes), 1.0 if grouping.part else unit).ravel()
     rest = "weak" if priors.get("*") == "weak" else "flat"
     given = [priors.get(f"sd_{name}[{term}]", priors.get(f"sd_{name}", rest)) for term in terms]
     corr = priors.get(f"corr_{name}", "flat")
     if any(isinstance(prior, LKJ) for prior in given) or not isinstance(corr, LKJ | str):
         raise BayesGLMError(f"LKJ is the one prior for {show(f'corr_{name}')}, and is no prior for an sd")
-    sds = [
-        prior if isinstance(prior, Prior) else StudentT(DEFAULT_TAIL, 0.0, DEFAULT_REACH * own)
-        for prior, own in zip(given, units)
-    ]
+    for term, prior in zip(terms, given):
+        if isinstance(prior, Prior) and not isinstance(prior, Fixed):
+            require_ordinary(prior, f"sd_{name}[{term}]", signed=False)
+    sds = [prior if isinstance(prior, Prior) else default_sd(own) for prior, own in zip(given, units)]
     return GroupPrior(
         name,
         terms,
@@ -132,4 +137,4 @@ def _standardize(data: Observations, index: int, part: Part, start: int, on_raw:
 
 
 def _as_design(index: int, columns: slice, block: Block) -> Block:
-    return replace(block, X=block.groups[index].columns[columns].T)
+    return replace(block, X=block.groups[index].columns[columns].T, spans=())

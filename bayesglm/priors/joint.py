@@ -1,8 +1,8 @@
 """A model's `priors=` argument, resolved into one density over all its parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,27 +10,19 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion
-from bayesglm.families.auxiliary import Positive
+from bayesglm.families.parts import Distributional
+from bayesglm.formula.spec import Scale
 from bayesglm.model.layout import Layout
 from bayesglm.model.model import coefficient_names
 from bayesglm.model.observations import Observations
-from bayesglm.priors.distributions import LKJ, Conjugate, Fixed, Flat, Prior
-from bayesglm.priors.groups import GroupPrior, keys_of, resolve_group
+from bayesglm.priors.auxiliary import AuxiliaryPriors
+from bayesglm.priors.distributions import Conjugate, Fixed, Flat, Horseshoe, Normal, Prior, Ridge, Shape
+from bayesglm.priors.entry import Entry, require_ordinary
+from bayesglm.priors.groups import GroupPrior, default_sd, keys_of, resolve_group
+from bayesglm.priors.latent import Latent, Shrinkage, keys_of_smooths, resolve_latent
 from bayesglm.priors.weak import measure_response, weak_prior
 
 CENTRED = "Intercept (centred)"  # the key for η at the means of the predictors
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A proper prior on a linear combination of the parameters and of the exponentials of the logged `aux`."""
-
-    label: str
-    prior: Prior
-    parameter: int  # the one that it is the prior of; the others in the combination have entries of their own, or none
-    linear: Mapping[int, float]
-    exponential: Mapping[int, float] = field(default_factory=dict)  # by position within `aux`
-    weak: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +32,33 @@ class JointPrior:
     entries: list[Entry]
     mode_slope: NDArray  # the log density is the entries' plus slope·aux
     draw_slope: NDArray  # the same for draws, which includes the Jacobian of the logarithms
-    aux_note: str = ""  # what holds for an `aux` with no entry
+    notes: Mapping[str, str] = field(default_factory=dict)  # what holds for each member of `aux` that has no entry
     jeffreys: bool = False
     conjugate: Conjugate | None = None
-    fixed_aux: Fixed | None = None
+    held: Mapping[int, float] = field(default_factory=dict)  # unconstrained values, by position within `aux`
     groups: tuple[GroupPrior, ...] = ()  # their parameters are not in `layout`
+    latent: tuple[Latent, ...] = ()  # nor are their scales
+    scales: tuple[Scale, ...] = ()
+    is_basis: NDArray | bool = False  # which coefficients are a smooth's
+    with_defaults: "Callable[[], JointPrior] | None" = None
+
+    @property
+    def fixed_aux(self) -> Fixed | None:
+        return (
+            Fixed(float(np.exp(self.held[0])))
+            if self.held and self.layout.family.aux.logged.tolist() == [True]
+            else None
+        )
+
+    @cached_property
+    def of_posterior(self) -> "JointPrior":
+        """With proper priors where none is given and the likelihood levels off, so that a flat one has no posterior."""
+        return self.with_defaults() if self.with_defaults else self
+
+    @cached_property
+    def outer(self) -> "JointPrior":
+        """Without the entries that stand in for the `latent` priors."""
+        return replace(self, entries=[entry for entry in self.entries if not entry.latent]) if self.latent else self
 
     @property
     def size(self) -> int:
@@ -56,18 +70,21 @@ class JointPrior:
     @cached_property
     def proper(self) -> NDArray:
         """Which parameters have an entry, or are held."""
-        proper = self.layout.pack(aux=self.fixed_aux is not None).astype(bool)
-        proper[[entry.parameter for entry in self.entries]] = True
+        proper = np.zeros(self.size, bool)
+        proper[[*(entry.parameter for entry in self.entries), *(self.layout.aux.start + k for k in self.held)]] = True
         return proper
 
     @property
     def is_flat(self) -> bool:
-        """Whether the mode is the maximum of the likelihood."""
-        return not (self.entries or self.jeffreys or self.conjugate) and all(own.is_flat for own in self.groups)
+        """Whether the mode is the maximum of the likelihood, with any group effects and smooths integrated out."""
+        shaped = any(not isinstance(own, Shrinkage) or own.stated for own in self.latent)
+        return not (self.outer.entries or self.jeffreys or self.conjugate or shaped) and all(
+            own.is_flat for own in self.groups
+        )
 
     @cached_property
     def shapes(self) -> NDArray:
-        return np.array([entry.prior._shape() for entry in self.entries], float).reshape(-1, 6).T
+        return np.array([entry.prior._shape() for entry in self.entries], float).reshape(-1, len(Shape._fields)).T
 
     @cached_property
     def linear(self) -> sparse.csr_array:
@@ -82,52 +99,191 @@ class JointPrior:
             line[list(entry.exponential)] = list(entry.exponential.values())
         return matrix
 
-    def describe(self, aux_name: str) -> dict[str, str]:
+    def describe(self, _: str = "") -> dict[str, str]:
         """Each prior with its resolved numbers."""
         rest = "Jeffreys' prior" if self.jeffreys else repr(self.conjugate) if self.conjugate else "flat"
-        stated = {entry.parameter: entry for entry in self.entries}
-        if not any(map(self.is_coefficient, self.entries)):
-            lines = {"coefficients": rest}
-        else:
-            lines = {
-                stated[j].label if j in stated else name: repr(stated[j].prior) if j in stated else rest
-                for j, name in enumerate(self.names)
-            }
+        stated = {entry.parameter: entry for entry in self.entries if self.is_coefficient(entry)}
+        is_basis = np.broadcast_to(self.is_basis, len(self.names))
+        lines = {
+            stated[j].label if j in stated else name: repr(stated[j].prior) if j in stated else rest
+            for j, name in enumerate(self.names)
+            if not (stated[j].latent if j in stated else is_basis[j])
+        }
+        lines = lines if any(not entry.latent for entry in stated.values()) else {"coefficients": rest}
         own = {entry.label: repr(entry.prior) for entry in self.entries if not self.is_coefficient(entry)}
-        own |= {aux_name: self.aux_note} if self.layout.family.aux.size and self.aux_note else {}
-        own |= {label: line for group in self.groups for label, line in group.describe().items()}
+        own |= self.notes
+        own |= {label: line for term in (*self.latent, *self.groups) for label, line in term.describe().items()}
         return {f"{name} (coefficient)" if name in own else name: prior for name, prior in lines.items()} | own
 
-
-def resolve(priors: Any, data: Observations) -> JointPrior:
-    prior = _without_groups(priors, data)
-    if not data.spec.groups:
-        return prior
-    if prior.jeffreys or prior.conjugate:
-        kind = "Jeffreys' prior" if prior.jeffreys else "the conjugate prior"
-        raise BayesGLMError(f'{kind} is not defined for a model with group effects; use priors="weak"')
-    given = priors if isinstance(priors, Mapping) else {"*": priors}
-    unit = measure_response(data).unit if data.family.link.has_units else np.ones(data.family.width)
-    return replace(prior, groups=tuple(resolve_group(given, data, i, unit) for i in range(len(data.spec.groups))))
+    def describe_both(self) -> dict[str, str]:
+        """The same, with what only a posterior has."""
+        fit, draws = self.describe(), self.of_posterior.describe()
+        flat = fit.get("coefficients", "flat")
+        return {
+            label: line if fit.get(label, flat) == line else f"flat for fit(), {line} for sample()"
+            for label, line in draws.items()
+        }
 
 
-def _without_groups(priors: Any, data: Observations) -> JointPrior:
-    aux, layout = data.family.aux, Layout(data.family, len(data.spec.predictors.names))
-    names = coefficient_names(data.spec.predictors.names, data.family.predictors)
-    note, slope = aux.default_prior
-    if isinstance(priors, Conjugate):
-        _check_conjugate(priors, data)
-        return JointPrior(layout, names, [], slope, slope, conjugate=priors)
+def resolve(priors: Any, data: Observations, posterior: bool = False) -> JointPrior:
+    family, spec = data.family, data.spec
+    layout = Layout(family, len(spec.predictors.names))
+    names = coefficient_names(spec.predictors.names, family.predictors)
     if isinstance(priors, Prior):
         raise BayesGLMError(
             f"say what the prior is for, as in priors={{'x': {priors!r}}}; the key '*' means all the rest"
         )
+    if isinstance(priors, Conjugate):
+        _require_plain("the conjugate prior", data)
+        _check_conjugate(priors, data)
+        return JointPrior(layout, names, [], np.zeros(0), np.zeros(0), conjugate=priors)
     if not isinstance(priors, Mapping):
         require_choice("priors", priors, ("flat", "weak", "jeffreys"))
-        if priors != "weak":
-            return JointPrior(layout, names, [], np.zeros(aux.size), slope, note, jeffreys=priors == "jeffreys")
-        priors = {"*": "weak"}
-    return _from_dict(priors, layout, names, data)
+    if priors == "jeffreys":
+        _require_plain("Jeffreys' prior", data)
+        return replace(resolve("flat", data), jeffreys=True)
+    given = priors if isinstance(priors, Mapping) else {"*": priors}
+    prior = _from_dict(given, layout, names, data, posterior)
+    levels_off = _levelling(data).any() or any(member.proper_default for member, _ in family.aux.each())
+    if not posterior and (levels_off or _can_interpolate(prior.latent, data)):
+        prior = replace(prior, with_defaults=partial(resolve, priors, data, True))
+    if not spec.groups:
+        return prior
+    unit = measure_response(data).unit if family.link.has_units else np.ones(family.mean_width)
+    return replace(prior, groups=tuple(resolve_group(given, data, i, unit) for i in range(len(spec.groups))))
+
+
+def _require_plain(kind: str, data: Observations) -> None:
+    if data.spec.groups or data.spec.smooths or not data.family.plain:
+        what = "group effects" if data.spec.groups else "smooths" if data.spec.smooths else "this family or its limits"
+        what = "several formulas" if data.spec.spans else what
+        raise BayesGLMError(f'{kind} is not defined for a model with {what}; use priors="weak"')
+
+
+def _can_interpolate(latent: tuple[Latent, ...], data: Observations) -> bool:
+    """With a column for each row, the likelihood stays level as a dispersion vanishes."""
+    return bool(latent and data.family.resolution) and len(data.spec.predictors.names) >= data.rows.n
+
+
+def _levelling(data: Observations) -> NDArray:
+    """The columns along whose coefficients the likelihood can level off."""
+    family, chosen = data.family, np.full(len(data.spec.predictors.names), data.family.levels_off)
+    if isinstance(family, Distributional):
+        for member, span in zip(family.members, data.spec.spans[1:]):
+            chosen[span] = member.levels_off
+    return np.tile(chosen, family.mean_width)
+
+
+def _from_dict(
+    priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations, posterior: bool
+) -> JointPrior:
+    spec, aux, first = data.spec, data.family.aux, layout.aux.start
+    for key, value in priors.items():
+        if not (isinstance(value, Prior) or (isinstance(value, str) and value in ("weak", "flat"))):
+            raise BayesGLMError(
+                f"the prior for {show(key)} must be 'weak' or one of bg.priors, such as Normal(0, 1), not {show(value)}"
+            )
+    weak = cache(partial(weak_prior, data))
+
+    def weak_entry(j: int, label: str) -> Entry:
+        combination = weak().combinations[j]
+        label = f"{label} (centred)" if len(combination) > 1 else label
+        return Entry(label, weak().priors[j], j, combination, weak=True)
+
+    rest, keys = priors.get("*", "flat"), _assign(priors, layout, names, data) if priors.keys() - {"*"} else {}
+    chosen, centred = _of_coefficients(priors, keys, layout, data)
+    for j in np.flatnonzero(_levelling(data)).tolist() if posterior else ():
+        chosen[j] = "weak" if chosen[j] == "flat" else chosen[j]
+    shrunk: dict[str, list[int]] = {}
+    for j in (j for j, prior in enumerate(chosen) if isinstance(prior, Ridge | Horseshoe) and j not in centred):
+        shrunk.setdefault(keys.get(j, "*"), []).append(j)
+    latent, scales = resolve_latent(priors, shrunk, names, data)
+    entries = {
+        j: Entry(names[j], Normal(0.0, term.typical * unit), j, {j: 1.0}, latent=True)
+        for term in latent
+        for j, unit in zip(term.positions.tolist(), term.units)
+    }
+    for j, (name, prior) in enumerate(zip(names, chosen)):
+        if j not in entries and prior == "weak":
+            entries[j] = weak_entry(j, name)
+        elif j not in entries and isinstance(prior, Prior) and prior != Flat():
+            require_ordinary(prior, name, signed=True)
+            stated = weak_entry(j, name) if j in centred else Entry(name, prior, j, {j: 1.0})
+            entries[j] = replace(stated, prior=prior, weak=False)
+    # A prior for the rest that could be a coefficient's is meant for coefficients, not for sigma.
+    aux_rest = rest if isinstance(rest, str) or (rest.positive and len(keys) == first) else "flat"
+    if posterior and aux_rest == "flat" and (data.family.levels_off or _can_interpolate(latent, data)):
+        # Where the data leaves the small sigmas to the prior, a normal on their logarithm would give a long tail.
+        is_sigma = data.family.quadratic and aux.size == 1
+        aux_rest = default_sd(float(measure_response(data).unit[0])) if is_sigma else "weak"
+    own = AuxiliaryPriors(first, weak_entry, np.zeros(aux.size), np.zeros(aux.size))
+    for member, place in aux.each():
+        own.add(member, place, priors, aux_rest, posterior)
+    return JointPrior(
+        layout,
+        names,
+        [*(entries[j] for j in sorted(entries)), *own.entries],
+        own.mode_slope,
+        own.draw_slope,
+        own.notes,
+        held=own.held,
+        latent=latent,
+        scales=scales,
+        is_basis=spec.is_basis if spec.smooths else False,
+    )
+
+
+def _of_coefficients(
+    priors: Mapping[str, Prior | str], keys: Mapping[int, str], layout: Layout, data: Observations
+) -> tuple[list[Prior | str], list[int]]:
+    """Each coefficient's prior, and the intercepts whose prior is on η at the means of the predictors."""
+    spec, rest = data.spec, priors.get("*", "flat")
+    chosen = [rest] * layout.aux.start
+    if isinstance(rest, Prior) and rest != Flat() and (spec.spans or spec.smooths):
+        # A distribution is stated in the units of the mean's columns, so it does not suit the others.
+        in_mean = np.arange(len(chosen)) < len(spec.linear_predictors[0].names)
+        chosen = [("weak" if is_basis else rest) if own else "flat" for own, is_basis in zip(in_mean, spec.is_basis)]
+    # The raw intercept is η where every predictor is zero. Shrinking that towards zero would bend the slopes.
+    centred = [
+        j for j in _intercepts(layout, data) if j not in keys and (CENTRED in priors or rest not in ("flat", Flat()))
+    ]
+    for j, prior in (
+        {j: priors[key] for j, key in keys.items()} | dict.fromkeys(centred, priors.get(CENTRED, "weak"))
+    ).items():
+        chosen[j] = prior
+    return chosen, centred
+
+
+def _assign(priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations) -> dict[int, str]:
+    """The key that each coefficient comes under. The key that names the fewest coefficients wins."""
+    spec, predictors = data.spec, data.spec.predictors
+    positions, special = layout.positions("coef"), {"*", CENTRED} if _intercepts(layout, data) else {"*"}
+    groups = predictors.columns_of_term | {name: [j] for j, name in enumerate(predictors.names) if not spec.is_basis[j]}
+    targets = {key: positions[:, columns].ravel().tolist() for key, columns in groups.items()}
+    targets |= {name: [j] for j, name in enumerate(names) if data.family.predictors and name not in targets}
+    aux_keys = {key for member, _ in data.family.aux.each() for key in (member.name, *member.parts)}
+    aux_keys |= {*keys_of_smooths(spec), *(key for group in spec.groups for key in keys_of(group, data))}
+    of_one_outcome = set(names) if data.family.predictors else set()
+    for key in priors:
+        if (key in aux_keys and key in targets) or (key in of_one_outcome and key in groups):
+            other = "another parameter" if key in aux_keys else "one outcome's coefficient"
+            raise BayesGLMError(
+                f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
+            )
+        if key not in targets and key not in aux_keys and key not in special:
+            hint = suggestion(key, [*targets, *aux_keys, *special - {"*"}])
+            hint = (
+                f"it has a formula, so name its coefficients, as in '{key}_Intercept'"
+                if key in spec.plan.parts
+                else hint
+            )
+            raise BayesGLMError(f"the priors name {show(key)}, which is not in the model; {hint}")
+    if CENTRED in priors and (raw := [key for key in priors if targets.get(key) == _intercepts(layout, data)]):
+        raise BayesGLMError(f"the priors name both {show(raw[0])} and {show(CENTRED)}; keep one of them")
+    keys = sorted(
+        (key for key in priors if key in targets), key=lambda key: (-len(targets[key]), key in predictors.names)
+    )
+    return {j: key for key in keys for j in targets[key]}
 
 
 def _check_conjugate(prior: Conjugate, data: Observations) -> None:
@@ -151,117 +307,9 @@ def _check_conjugate(prior: Conjugate, data: Observations) -> None:
         )
 
 
-def _from_dict(priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations) -> JointPrior:
-    aux, first = data.family.aux, layout.aux.start
-    for key, value in priors.items():
-        if not (isinstance(value, Prior) or (isinstance(value, str) and value in ("weak", "flat"))):
-            raise BayesGLMError(
-                f"the prior for {show(key)} must be 'weak' or one of bg.priors, such as Normal(0, 1), not {show(value)}"
-            )
-    chosen = _assign(priors, layout, names, data)
-    rest, intercepts = priors.get("*", "flat"), _intercepts(layout, data)
-    # A prior for the rest that could be a coefficient's is meant for coefficients, not for sigma.
-    aux_rest = rest if isinstance(rest, str) or (rest.positive and len(chosen) == first) else "flat"
-    for_aux = {part: priors.get(part, priors.get(aux.name, aux_rest)) for part in aux.parts}
-    for_coef = [chosen.get(j, rest) for j in range(first)]
-    # The raw intercept is η where every predictor is zero. Shrinking that towards zero would bend the slopes.
-    centred = [j for j in intercepts if j not in chosen and (CENTRED in priors or rest not in ("flat", Flat()))]
-    for j in centred:
-        for_coef[j] = priors.get(CENTRED, "weak")
-    weak = weak_prior(data) if centred or "weak" in (*for_coef, *for_aux.values()) else None
-
-    def weak_entry(j: int, label: str) -> Entry:
-        assert weak is not None
-        combination = weak.combinations[j]
-        label = f"{label} (centred)" if len(combination) > 1 else label
-        return Entry(label, weak.priors[j], j, combination, weak=True)
-
-    entries = []
-    for j, (name, prior) in enumerate(zip(names, for_coef)):
-        if prior == "weak":
-            entries.append(weak_entry(j, name))
-        elif isinstance(prior, Prior) and prior != Flat():
-            _require_signed(prior, name)
-            stated = weak_entry(j, name) if j in centred else Entry(name, prior, j, {j: 1.0})
-            entries.append(replace(stated, prior=prior, weak=False))
-    note, draw_slope = aux.default_prior
-    mode_slope, draw_slope = np.zeros(aux.size), draw_slope.copy()
-    if isinstance(fixed := for_aux.get(aux.name), Fixed) and isinstance(aux, Positive):
-        return JointPrior(layout, names, entries, mode_slope, mode_slope, repr(fixed), fixed_aux=fixed)
-    for part, prior in for_aux.items():
-        if isinstance(prior, Fixed | LKJ):
-            _refuse_special(prior, part)
-        matrix = aux.parts[part]
-        own = [int(np.flatnonzero(line)[-1]) for line in matrix]
-        if prior == "weak":
-            entries += [weak_entry(first + k, ("log " if aux.logged[k] else "") + aux.components[k]) for k in own]
-            draw_slope[own] = 0
-        elif prior == Flat():
-            note, draw_slope[own] = "flat", (aux.logged if part in priors else aux.jacobian)[own]
-        elif isinstance(prior, Prior):
-            if part not in priors and aux.name in priors:
-                raise BayesGLMError(
-                    f"{show(aux.name)} is a matrix, so give it 'weak' or Flat(), or priors on {listing(aux.parts)}"
-                )
-            if matrix[:, ~aux.logged].any():
-                _require_signed(prior, part)
-            for i, (k, line) in enumerate(zip(own, matrix)):
-                linear = {first + c: line[c] for c in np.flatnonzero(line * ~aux.logged).tolist()}
-                exponential = {c: line[c] for c in np.flatnonzero(line * aux.logged).tolist()}
-                entries.append(Entry(f"{part}[{i}]" if len(own) > 1 else part, prior, first + k, linear, exponential))
-            mode_slope[own] = prior._shape().power
-            draw_slope[own] = mode_slope[own] + aux.logged[own]
-    covered = sum(entry.parameter >= first for entry in entries) == aux.size
-    return JointPrior(layout, names, entries, mode_slope, draw_slope, "" if covered else note)
-
-
-def _refuse_special(prior: Fixed | LKJ, name: str) -> None:
-    use = "a group's correlations, 'corr_g'" if isinstance(prior, LKJ) else "a group's sd or one positive parameter"
-    advice = "" if isinstance(prior, LKJ) else "; to hold a coefficient, write its term as an offset"
-    raise BayesGLMError(f"{prior!r} is for {use}, not for {show(name)}{advice}")
-
-
-def _require_signed(prior: Prior, name: str) -> None:
-    if isinstance(prior, Fixed | LKJ):
-        _refuse_special(prior, name)
-    if prior.positive:
-        raise BayesGLMError(
-            f"{prior!r} is for positive parameters such as sigma, but {show(name)} can take either sign; "
-            "use Normal or StudentT"
-        )
-
-
 def _intercepts(layout: Layout, data: Observations) -> list[int]:
     """Each outcome's coefficient of the constant column, if the design has one."""
     constant = data.spec.predictors.constant
     if constant is None or np.count_nonzero(constant) != 1:
         return []
     return layout.positions("coef")[:, constant != 0].ravel().tolist()
-
-
-def _assign(
-    priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations
-) -> dict[int, Prior | str]:
-    """The prior that the keys give each coefficient. The key that names the fewest coefficients wins."""
-    predictors, aux = data.spec.predictors, data.family.aux
-    positions, special = layout.positions("coef"), {"*", CENTRED} if _intercepts(layout, data) else {"*"}
-    groups = predictors.columns_of_term | {name: [j] for j, name in enumerate(predictors.names)}
-    targets = {key: positions[:, columns].ravel().tolist() for key, columns in groups.items()}
-    targets |= {name: [j] for j, name in enumerate(names) if name not in targets}
-    aux_keys = {aux.name, *aux.parts, *(key for group in data.spec.groups for key in keys_of(group, data))} - {""}
-    of_one_outcome = set(names) if data.family.predictors else set()
-    for key in priors:
-        if (key in aux_keys and key in targets) or (key in of_one_outcome and key in groups):
-            other = "another parameter" if key in aux_keys else "one outcome's coefficient"
-            raise BayesGLMError(
-                f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
-            )
-        if key not in targets and key not in aux_keys and key not in special:
-            hint = suggestion(key, [*targets, *aux_keys, *special - {"*"}])
-            raise BayesGLMError(f"the priors name {show(key)}, which is not in the model; {hint}")
-    if CENTRED in priors and (raw := [key for key in priors if targets.get(key) == _intercepts(layout, data)]):
-        raise BayesGLMError(f"the priors name both {show(raw[0])} and {show(CENTRED)}; keep one of them")
-    keys = sorted(
-        (key for key in priors if key in targets), key=lambda key: (-len(targets[key]), key in predictors.names)
-    )
-    return {j: priors[key] for key in keys for j in targets[key]}

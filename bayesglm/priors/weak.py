@@ -14,14 +14,24 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
+from bayesglm.families.parts import Distributional
 from bayesglm.families.special import Real
 from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
-from bayesglm.priors.centring import LEVEL, CentredDesign, Combination, centre_design, row_weights
+from bayesglm.priors.centring import (
+    LEVEL,
+    CentredDesign,
+    Combination,
+    centre_design,
+    measure_columns,
+    row_weights,
+    with_columns,
+)
 from bayesglm.priors.distributions import Normal, Prior, StudentT
 
 TAIL = 7  # heavy enough to let a strong effect through, light enough for a finite variance under separation
 REACH = 5.0  # units of η; on the logit scale, from a probability of 0.01 to 0.6
+PART_REACH = 2.5  # in another parameter's formula, where the likelihood may level off and leave the tails to the prior
 
 
 @dataclass(frozen=True)
@@ -33,31 +43,59 @@ class WeakPrior:
 
 
 def weak_prior(data: Observations) -> WeakPrior:
-    family, constant = data.family, data.spec.predictors.constant
-    has_level = constant is not None or family.aux.is_location
-    design, response = centre_design(data, has_level), measure_response(data)
-    centred, layout = design.coefficients(), Layout(family, len(design.changes))
-    shrinkage = _shrinkage(design, constant)
-    priors: list[Prior] = []
-    combinations: list[Combination] = []
-    for positions, location, unit in zip(layout.positions("coef").tolist(), response.location, response.unit):
-        reach = REACH * (unit if has_level else math.hypot(unit, location))
-        for i, change in enumerate(design.changes):
-            own = centred[i]
-            if constant is not None and (share := constant[i]):
-                own = own | {j: own.get(j, 0.0) + share * factor for j, factor in centred[LEVEL].items()}
-                priors.append(StudentT(TAIL, location * share, reach * abs(share)))
-            else:
-                priors.append(StudentT(TAIL, 0.0, shrinkage * reach / change))
-            combinations.append({positions[j]: factor for j, factor in own.items()})
+    family, spec, response = data.family, data.spec, measure_response(data)
+    layout, weak = Layout(family, len(spec.predictors.names)), WeakPrior([], [])
+    starts = [span.start for span in spec.spans] or [0]
+    fixed = [with_columns(data, own.fixed, start) for own, start in zip(spec.linear_predictors, starts)]
+    has_level = [own.fixed.constant is not None or family.aux.is_location for own in spec.linear_predictors]
+    designs, moments = list(map(centre_design, fixed, has_level)), measure_columns(data) if spec.smooths else None
+    for positions, scale in zip(layout.positions("coef").tolist(), zip(response.location, response.unit)):
+        reaches = [(scale[0], REACH * (scale[1] if has_level[0] else math.hypot(*scale)))]
+        reaches += [
+            (at, PART_REACH if level else math.hypot(at, PART_REACH))
+            for at, level in zip(_part_locations(family, response), has_level[1:])
+        ]
+        for own, design, start, (location, reach) in zip(spec.linear_predictors, designs, starts, reaches):
+            _add_fixed(weak, design, own.fixed.constant, positions[start:], location, reach)
+            for j in range(start + len(own.fixed.names), start + len(own.names)):
+                assert moments is not None
+                weak.priors.append(StudentT(TAIL, 0.0, reach / moments.changes[j]))
+                weak.combinations.append({j: 1.0})
     locations, scales = family.weak_aux(response.spread, response.centre)
-    combinations += [{j: 1.0} for j in layout.positions("aux").tolist()]
+    weak.combinations.extend({j: 1.0} for j in layout.positions("aux").tolist())
     if family.aux.is_location:
-        locations[0] += response.offset
-        combinations[layout.aux.start] |= {j: -factor for j, factor in centred[LEVEL].items()}
+        locations[0] += response.offsets[0]
+        weak.combinations[layout.aux.start] |= {j: -factor for j, factor in designs[0].coefficients()[LEVEL].items()}
     for logged, location, scale in zip(family.aux.logged, locations, scales):
-        priors.append(Normal(location, scale) if logged else StudentT(TAIL, location, scale))
-    return WeakPrior(priors, combinations)
+        weak.priors.append(Normal(location, scale) if logged else StudentT(TAIL, location, scale))
+    return weak
+
+
+def _add_fixed(
+    weak: WeakPrior,
+    design: CentredDesign,
+    constant: NDArray | None,
+    positions: list[int],
+    location: float,
+    reach: float,
+) -> None:
+    centred, shrinkage = design.coefficients(), _shrinkage(design, constant)
+    for i, change in enumerate(design.changes):
+        own = centred[i]
+        if constant is not None and (share := constant[i]):
+            own = own | {j: own.get(j, 0.0) + share * factor for j, factor in centred[LEVEL].items()}
+            weak.priors.append(StudentT(TAIL, location * share, reach * abs(share)))
+        else:
+            weak.priors.append(StudentT(TAIL, 0.0, shrinkage * reach / change))
+        weak.combinations.append({positions[j]: factor for j, factor in own.items()})
+
+
+def _part_locations(family: Family, response: "ResponseScale") -> NDArray:
+    """Of each further predictor, less its offset: where the weak prior would put the parameter if it were constant."""
+    if not isinstance(family, Distributional):
+        return np.zeros(0)
+    locations, _ = family.base.weak_aux(response.spread, response.centre)
+    return locations[list(family.order[: len(family.parts)])] - response.offsets[1:]
 
 
 def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:
@@ -74,10 +112,11 @@ def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:
 @dataclass(frozen=True)
 class ResponseScale:
     centre: NDArray  # the mean of what is observed
-    offset: float
+    offsets: NDArray  # the mean of each formula's
     location: NDArray  # of η, less the offset
     unit: NDArray
     spread: NDArray
+    error: float  # roughly, of a standardized column's coefficient
 
 
 def measure_response(data: Observations) -> ResponseScale:
@@ -89,24 +128,26 @@ def measure_response(data: Observations) -> ResponseScale:
     weight, working, _, _ = data.rows.reduce(partial(_working_sums, family, centre, 0.0))
     middle = working / weight
     _, _, weighted, plain = data.rows.reduce(partial(_working_sums, family, centre, middle))
-    location = middle if family.aux.is_location else family.link.of_mean(centre) - offset / total
+    location = middle if family.aux.is_location else family.link.of_mean(centre) - offset[0] / total
     location = np.where(np.isfinite(location), location, middle)
-    unit = np.ones(family.width)
+    unit = np.ones(family.mean_width)
     if family.link.has_units:
         unit = np.sqrt(np.maximum(np.diag(weighted) / weight, plain / data.nobs))
         unit = np.where(unit > 1e-14 * abs(location), unit, np.where(location != 0, abs(location), 1.0))
     spread = weighted / data.nobs
     spread = spread + np.diag(np.where(np.diag(spread) > 0, 0.0, unit**2))
-    return ResponseScale(centre, offset / total, location, unit, spread)
+    error = math.sqrt((1.0 if family.discrete else np.diag(spread).mean()) / weight)
+    return ResponseScale(centre, offset / total, location, unit, spread, error)
 
 
 def _sums(family: Family, block: Block) -> tuple[Real, ...]:
     w = row_weights(family, block)
-    return w.sum(), family.observed(block.y) @ w, 0.0 if block.offset is None else w @ block.offset
+    offsets = np.zeros(len(block.spans) or 1) if block.offset is None else np.atleast_2d(block.offset) @ w
+    return w.sum(), family.observed(block.y) @ w, offsets
 
 
 def _working_sums(family: Family, centre: NDArray, middle: Real, block: Block) -> tuple[Real, ...]:
     z, weight = family.working_response(block.y, block.sizes, centre)
-    z = z - np.reshape(middle, (-1, 1)) - (0.0 if block.offset is None else block.offset)
+    z = z - np.reshape(middle, (-1, 1)) - (0.0 if block.offset is None else np.atleast_2d(block.offset)[0])
     w = block.weights * weight
     return w.sum(), z @ w, (z * w) @ z.T, z**2 @ block.counts

@@ -8,8 +8,8 @@ from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.groups import Grouping, Part, by_factor
 from bayesglm.formula.parser import Term
+from bayesglm.formula.plan import Plan
 from bayesglm.formula.predictors import FormulaPredictors
-from bayesglm.formula.spec import Plan
 from bayesglm.storage.netcdf import Arrays, Document, Variables
 
 

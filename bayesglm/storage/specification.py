@@ -14,7 +14,8 @@ from bayesglm.families.binomial import Shares
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.spec import KEYWORDS, Plan, Selection, Spec
+from bayesglm.formula.plan import KEYWORDS, Plan
+from bayesglm.formula.spec import Selection, Spec
 from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.assembly import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior

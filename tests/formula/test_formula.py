@@ -150,7 +150,6 @@ def test_cbind_gives_successes_and_failures(response):
         ("y ~ I(x - mean(x))", r"center\(x\)"),
         ("y ~ I(x / max(x))", "write the number"),
         ("y ~ standardize(x)", r"scale\(x\)"),
-        ("y ~ ns(x, 3)", r"cr\(x"),
         ("y ~ s(x)", r"bs\(x"),
         ("y ~ relevel(g, 'b')", "levels="),
         ("y ~ as.numeric(g)", "to_numeric"),
