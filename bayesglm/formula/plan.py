@@ -64,6 +64,12 @@ class Plan:
         return [self.formula, *self.parts.values()] if self.formula else []
 
     @property
+    def text(self) -> str | list[str] | None:
+        """What `GLM` was given as its formula."""
+        texts = [own.text for own in self.formulas]
+        return texts if self.parts else next(iter(texts), None)
+
+    @property
     def smooths(self) -> list[SmoothCall]:
         return [smooth for own in self.formulas for smooth in own.smooths]
 

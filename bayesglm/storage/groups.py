@@ -27,7 +27,8 @@ def restore(
     for j, (saved, terms) in enumerate(zip(documents, by_factor(plan.groups), strict=True)):
         parts = tuple(Part(predictors_of(term.terms, factors), term.correlated) for term in terms)
         labels, combinations = tuple(map(tuple, saved["labels"])), arrays[f"groups/combinations_{j}"]
-        group = Grouping(terms[0].by, parts, labels, combinations.astype(np.intp))
+        part = terms[0].part
+        group = Grouping(terms[0].by, parts, labels, combinations.astype(np.intp), part, plan.predictor_of(part))
         if (group.name, group.columns) != (saved["name"], saved["terms"]):
             raise ValueError("the formula does not give the stored group terms")
         groups.append(group)

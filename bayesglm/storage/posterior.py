@@ -40,6 +40,10 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
     layout, exact = posterior.model.layout, Variables()
     if (aux := posterior._parameters[..., layout.aux]).size:
         exact["aux"] = ("chain", "draw", "component"), aux
+    if layout.scales:
+        exact["scales"] = ("chain", "draw", "scale"), layout.read("scales", posterior._parameters)
+    if (is_basis := posterior.model.spec.is_basis).any():
+        exact["basis"] = ("chain", "draw", "column"), posterior._parameters[..., np.flatnonzero(is_basis)]
     for j, group in enumerate(layout.groups):
         exact[f"root_{j}"] = (
             ("chain", "draw", f"row_{j}", f"column_{j}"),
@@ -53,7 +57,12 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
     coef, layout = arrays["posterior/coef"], model.layout
     chains, draws = coef.shape[:2]
     parameters = np.zeros((chains, draws, layout.size))
-    parameters[..., np.flatnonzero(model.estimated)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
+    listed = model.estimated & ~np.tile(model.spec.is_basis, model.family.mean_width)
+    parameters[..., np.flatnonzero(listed)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
+    if model.spec.smooths:
+        parameters[..., np.flatnonzero(model.spec.is_basis)] = arrays["unconstrained/basis"]
+    if layout.scales:
+        parameters[..., layout.slices["scales"]] = arrays["unconstrained/scales"]
     if model.family.aux.size:
         parameters[..., layout.aux] = arrays["unconstrained/aux"]
     for j, (group, names) in enumerate(zip(layout.groups, traced_names(model))):

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from bayesglm.families.binomial import Shares
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.matrix import MatrixPredictors
-from bayesglm.formula.plan import KEYWORDS, Plan
-from bayesglm.formula.spec import Selection, Spec
+from bayesglm.formula.plan import KEYWORDS, LIMITS, Plan
+from bayesglm.formula.smooths import SmoothTerm
+from bayesglm.formula.spec import Scale, Selection, Spec, join_predictors
 from bayesglm.linalg.rank import NullSpace
 from bayesglm.model.assembly import bind, plan_for
 from bayesglm.priors.distributions import Conjugate, Prior
@@ -31,7 +32,7 @@ def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
         "family": {
             "name": family.name,
             "link": family.link.name,
-            "built_in": type(family) in (*FAMILIES.values(), Shares),
+            "built_in": family.name in (*FAMILIES, Shares.name) and type(family).__module__.startswith("bayesglm."),
         },
         "outcomes": model.spec.outcomes,
         "design": _describe_design(model),
@@ -50,6 +51,10 @@ def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
     variables: dict[str, Variables] = {}
     if model.spec.groups:
         document["design"]["groups"], variables["groups"] = groups.describe(model.spec.groups)
+    if model.spec.plan.numbers:
+        document["design"]["limits"] = dict(model.spec.plan.numbers)
+    if model.spec.scales:
+        document["scales"] = [{"name": name, "labels": labels} for name, labels in model.spec.scales]
     if (null := model.null) is not None:
         variables["collinearity"] = {
             "vectors": (("term", "aliased"), null.vectors),
@@ -62,6 +67,7 @@ def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
 def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None, version: int) -> Trained:
     kind, given, rows = _family(document["family"], own_family), document["priors"], document["rows"]
     spec = _restore_design(document["design"], arrays, document["terms"], tuple(document["outcomes"]), kind)
+    spec = replace(spec, scales=tuple(Scale(own["name"], tuple(own["labels"])) for own in document.get("scales", [])))
     aliased, vectors = np.array(document["aliased"], int), arrays.get("collinearity/vectors")
     null = None if vectors is None else NullSpace(vectors, arrays["collinearity/level"], arrays["collinearity/typical"])
     priors = _restore_priors(given["given"])
@@ -119,7 +125,7 @@ def _describe_design(model: Trained) -> Document:
     assert plan.formula is not None
     factors = factors_of(model)  # one that is in several terms is coded alike in all
     return {
-        "formula": plan.formula.text,
+        "formula": plan.text,
         "columns": plan.header,
         "keywords": keywords,
         "levels": {factor.expression.name: factor.levels for factor in factors if factor.levels is not None},
@@ -133,20 +139,21 @@ def _restore_design(
 ) -> Spec:
     labelled = kind.response == "labels"
     keywords = {key: name for key in KEYWORDS if (name := design["keywords"].get(key)) is not None}
+    numbers = {key: float(value) for key in LIMITS if (value := design.get("limits", {}).get(key)) is not None}
     if "formula" not in design:
         roles = {keyword: Expression.of_column(name) for keyword, name in keywords.items()}
-        plan = Plan(tuple(map(Expression.of_column, design["response"])), roles)
+        plan = Plan(tuple(map(Expression.of_column, design["response"])), roles, numbers=numbers)
         constant = None if design["constant"] is None else np.array(design["constant"], float)
         matrix = MatrixPredictors(terms, design["named"], constant, design["sparse"], design["bytes_per_row"])
         return Spec(plan, matrix, outcomes, labelled, {})
-    plan, _ = plan_for(Plan.of_formula(design["formula"], design["columns"], keywords), kind)
-    assert plan.formula is not None
+    plan, _ = plan_for(Plan.of_formula(design["formula"], design["columns"], keywords | numbers), kind)
     levels, bases = ({name: tuple(items) for name, items in design[key].items()} for key in ("levels", "bases"))
     factors = {factor: Factor(factor, levels.get(factor.name), bases.get(factor.name)) for factor in plan.factors}
-    predictors = groups.predictors_of(plan.formula.terms, factors, drop_intercept=kind.needs_order)
-    if sum(predictors.widths) != len(terms) or predictors.names != terms:
-        raise ValueError("the formula does not give the stored coefficients")
     state = {call: dict(learned) for call, learned in design["transforms"].items()}
+    fixed = [groups.predictors_of(own.terms, factors, drop_intercept=kind.needs_order) for own in plan.formulas]
+    predictors = join_predictors(plan, fixed, lambda call: SmoothTerm.of(call, factors, state))
+    if sum(sum(own.widths) for own in fixed) > len(terms) or predictors.names != terms:
+        raise ValueError("the formula does not give the stored coefficients")
     groupings = groups.restore(design.get("groups", []), arrays, plan, factors)
     return Spec(plan, predictors, outcomes, labelled, state, groupings)
 

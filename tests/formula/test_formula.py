@@ -150,7 +150,7 @@ def test_cbind_gives_successes_and_failures(response):
         ("y ~ I(x - mean(x))", r"center\(x\)"),
         ("y ~ I(x / max(x))", "write the number"),
         ("y ~ standardize(x)", r"scale\(x\)"),
-        ("y ~ s(x)", r"bs\(x"),
+        ("y ~ te(x, z)", r"s\(x, z\)"),
         ("y ~ relevel(g, 'b')", "levels="),
         ("y ~ as.numeric(g)", "to_numeric"),
         ("y ~ I(x > 1 & u < 2)", "parentheses"),
