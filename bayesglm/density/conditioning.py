@@ -1,10 +1,11 @@
 """Internal coordinates for the coefficients, in which the design has full rank and is well conditioned.
 
 Most designs are that already, which their Gram matrix shows at no extra cost. The others are centred and multiplied by
-the inverse of their QR factor. Rank is decided there, as in R's `glm`, and never from the Gram matrix.
+the inverse of their QR factor. Rank is decided there, as in R's `glm`, and never from the Gram matrix. Each linear
+predictor of a model in parts is treated alone, on the rows that tell something of it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -12,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse as sp
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from bayesglm.data.rows import Block, Rows
+from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.linalg.matrices import NOWHERE, Matrix, dense, is_sparse, triangle
@@ -36,10 +38,11 @@ class Basis:
     matrix: Matrix | None = None
     aliased: NDArray = field(default_factory=NOWHERE.copy)
     null: NullSpace | None = None
+    spans: tuple[slice, ...] = ()  # of the internal columns
 
     def recode(self, block: Block) -> Block:
         assert self.columns is not None
-        return replace(block, X=centred(block.X, self.shift) @ self.columns)
+        return replace(block, X=centred(block.X, self.shift) @ self.columns, spans=self.spans)
 
     def parameters(self, internal: NDArray) -> NDArray:
         if self.matrix is None:
@@ -104,7 +107,7 @@ class _Columns(NamedTuple):
             raise BayesGLMError(
                 "the data holds numbers whose squares underflow; change the units of the smallest columns"
             )
-        return cls(rows, total, sums / total, np.sqrt(squares), (2 * filled > rows.n) | (not sparse))
+        return cls(rows, total, sums / (total or 1.0), np.sqrt(squares), (2 * filled > rows.n) | (not sparse))
 
     def within(self, diagonal: NDArray, chosen: Callable[[Matrix], NDArray], count: int) -> tuple[NDArray, NDArray]:
         """The regression of `count` dense columns on the disjoint ones, and the R factor of its residuals.
@@ -122,7 +125,8 @@ class _Columns(NamedTuple):
 
 def _column_sums(block: Block) -> tuple[float, NDArray, NDArray, NDArray]:
     X, w = block.X, block.weights
-    filled = np.bincount(X.indices, minlength=X.shape[1]) if is_sparse(X) else np.count_nonzero(X, axis=0)
+    used = X if w.all() else X[w > 0]
+    filled = np.bincount(used.indices, minlength=X.shape[1]) if is_sparse(X) else np.count_nonzero(used, axis=0)
     return w.sum(), w @ X, w @ (X * X), filled
 
 
@@ -135,31 +139,76 @@ def _cross_product(diagonal: NDArray, chosen: Callable[[Matrix], NDArray], block
     return reduce(np.add, (X[:, diagonal].T @ (chosen(X) * weights) for X, weights in _pieces(block)))
 
 
-def find_basis(
-    rows: Rows,
-    family: Family,
-    constant: NDArray | None,
-    flat: NDArray,
-    prior_rows: NDArray,
-    diagonal: NDArray,
-    sparse: bool,
-) -> Basis:
-    """Only `flat` columns can be aliased. `prior_rows` stand for the proper priors, on the scale of the rows."""
-    p, location, design = len(flat), family.aux.is_location, _Columns.of(rows, sparse)
+class Design(NamedTuple):
+    """What is known of the columns without reading them."""
+
+    constant: NDArray  # c with X c = 1 within each predictor, or zeros where it has none
+    flat: NDArray  # only these can be aliased
+    latent: NDArray  # these keep their own coefficients, since their prior is diagonal with a scale to be learned
+    prior_rows: Matrix  # they stand for the proper priors, on the scale of the rows
+    diagonal: NDArray
+    sparse: bool
+
+    def within(self, span: slice) -> "Design":
+        diagonal = self.diagonal[(self.diagonal >= span.start) & (self.diagonal < span.stop)] - span.start
+        masks = self.constant[span], self.flat[span], self.latent[span]
+        return Design(*masks, self.prior_rows[:, span], diagonal, self.sparse)
+
+
+class _Recoding(NamedTuple):
+    """One predictor's share of a `Basis`."""
+
+    columns: sp.csr_array
+    shift: NDArray
+    coefficients: sp.csr_array  # the map from the internal ones
+    aliased: NDArray
+    null: NullSpace
+
+
+def find_basis(rows: Rows, family: Family, design: Design, spans: Sequence[slice]) -> Basis:
+    every, location = spans or [slice(0, len(design.flat))], family.aux.is_location
+    each = [
+        _recode(rows.transform(partial(_of_predictor, family, k)), design.within(span), location)
+        for k, span in enumerate(every)
+    ]
+    columns = sp.block_diag([own.columns for own in each], format="csr")
+    shift = np.concatenate([own.shift for own in each])
+    coefficients = [own.coefficients for own in each] * family.mean_width
+    matrix = sp.block_diag([*coefficients, sp.eye_array(family.aux.size)], format="lil")
+    if location:  # what centring took returns through the first cutpoint
+        matrix[[len(shift)], : columns.shape[1]] = (shift @ columns)[None]
+    aliased = np.concatenate([span.start + own.aliased for span, own in zip(every, each)])
+    vectors, levels, typical = zip(*(own.null for own in each))
+    null = NullSpace(block_diag(*vectors), np.concatenate(levels), np.concatenate(typical)) if len(aliased) else None
+    internal = tuple(slice(*(end - int((aliased < end).sum()) for end in (span.start, span.stop))) for span in spans)
+    stored = sp.csr_array if design.sparse else dense
+    return Basis(stored(columns), shift if shift.any() else None, stored(matrix), aliased, null, internal)
+
+
+def _of_predictor(family: Family, k: int, block: Block) -> Block:
+    """With predictor k's columns, and no weight on the rows that tell nothing of it."""
+    X, informs = block.parts[k] if block.spans else block.X, likelihood.informs(family, block.y)[k]
+    count = block.count if np.all(informs) else block.counts * informs
+    return replace(block, X=X, size=None if k else block.size, count=count, offset=None, spans=())
+
+
+def _recode(rows: Rows, design: Design, location: bool) -> _Recoding:
+    constant, flat, latent, prior_rows, diagonal, sparse = design
+    p, sums = len(flat), _Columns.of(rows, sparse)
     # Centring must not change which column counts as the later one, so it needs a constant before all the others.
-    leads = constant is not None and constant[: np.count_nonzero(constant)].all() and not location
-    level = constant if constant is not None and leads else np.zeros(p)
-    centre = np.where(design.mostly_filled & (level == 0) & (leads or location), design.means, 0.0)
+    leads = constant.any() and constant[: np.count_nonzero(constant)].all() and not location
+    level = constant if leads and not latent[constant != 0].any() else np.zeros(p)
+    centre = np.where(sums.mostly_filled & (level == 0) & (level.any() or location), sums.means, 0.0)
     centre[diagonal] = 0
-    aliased, null, inflation = _null_space(design, flat, diagonal, centre * flat[level != 0].all(), level, location)
+    aliased, null, inflation = _null_space(sums, flat, diagonal, centre * flat[level != 0].all(), level, location)
 
     kept = np.delete(np.arange(p), aliased)
     # Mixing fills a sparse column in, so that is done only to those that need it.
-    mixed = np.setdiff1d(kept[(design.mostly_filled | (inflation > SPARSE_INFLATION))[kept]], diagonal)
-    diagonal = np.intersect1d(diagonal, kept)
-    means, R = design.within(diagonal, partial(_dense_columns, mixed, centre, False), len(mixed))
+    mixed = np.setdiff1d(kept[((sums.mostly_filled | (inflation > SPARSE_INFLATION)) & ~latent)[kept]], diagonal)
+    diagonal = np.intersect1d(diagonal, kept[~latent[kept]])
+    means, R = sums.within(diagonal, partial(_dense_columns, mixed, centre, False), len(mixed))
     priors = dense(prior_rows[:, mixed]) - np.outer(prior_rows @ level, centre[mixed]) - prior_rows[:, diagonal] @ means
-    inverse = solve_triangular(triangle(R, priors), np.sqrt(design.total) * np.eye(len(mixed)))
+    inverse = solve_triangular(triangle(R, priors), np.sqrt(sums.total or 1.0) * np.eye(len(mixed)))
 
     plain, sources = np.setdiff1d(kept, mixed), np.r_[mixed, diagonal]
     i = np.r_[plain, np.repeat(sources, len(mixed))]
@@ -167,13 +216,12 @@ def find_basis(
     entries = np.r_[np.ones(len(plain)), inverse.ravel(), -(means @ inverse).ravel()]
     columns = sp.csr_array((entries, (i, j)), (p, len(kept)))
     columns.eliminate_zeros()
-    matrix = _to_parameters(family, columns, centre, level)
+    # What centring took returns through the constant.
+    coefficients = columns - sp.csr_array(level[:, None]) @ (sp.csr_array(centre[None]) @ columns)
 
     # The tolerance bounds the norm of a column's residual, all of which may lie in one row.
-    typical = design.norms / np.sqrt(design.total) @ abs(null) * max(np.sqrt(rows.n) / 10, 1)
-    space = NullSpace(null, location * design.means @ null, typical) if len(aliased) else None
-    stored = sp.csr_array if sparse else dense
-    return Basis(stored(columns), centre if centre.any() else None, stored(matrix), aliased, space)
+    typical = sums.norms / np.sqrt(sums.total or 1.0) @ abs(null) * max(np.sqrt(rows.n) / 10, 1)
+    return _Recoding(columns, centre, coefficients, aliased, NullSpace(null, location * sums.means @ null, typical))
 
 
 def _null_space(
@@ -197,13 +245,3 @@ def _null_space(
         shares = vectors[:, early] * norms[:, None]
         aliased[early] = last_columns(shares / abs(shares).sum(0))
     return np.sort(aliased), vectors, inflation
-
-
-def _to_parameters(family: Family, columns: sp.csr_array, shift: NDArray, level: NDArray) -> sp.csr_array:
-    """The map from internal parameters. What centring took returns through the constant or the first cutpoint."""
-    moved = sp.csr_array(shift[None]) @ columns
-    coefficients = columns - sp.csr_array(level[:, None]) @ moved
-    matrix = sp.block_diag([*[coefficients] * family.width, sp.eye_array(family.aux.size)], format="lil")
-    if family.aux.is_location:
-        matrix[[len(shift)], : columns.shape[1]] = moved.toarray()
-    return sp.csr_array(matrix)

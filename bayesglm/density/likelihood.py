@@ -11,7 +11,7 @@ from bayesglm.data.rows import Block
 from bayesglm.families import Family
 from bayesglm.families.base import Curvature
 from bayesglm.families.special import Real
-from bayesglm.linalg.matrices import Matrix, gram, is_sparse, product
+from bayesglm.linalg.matrices import Matrix, gram, is_sparse, product, scale_rows
 from bayesglm.model.layout import layout_of
 
 
@@ -19,6 +19,23 @@ def _at(family: Family, parameters: NDArray, block: Block) -> tuple[NDArray, NDA
     """η and the values of `aux`."""
     coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
     return block.eta(coef), aux
+
+
+def designs(family: Family, block: Block) -> list[Matrix]:
+    """The columns of each linear predictor."""
+    return block.parts if block.spans else [block.X] * family.width
+
+
+def informs(family: Family, y: NDArray) -> list[Real]:
+    return getattr(family, "informs", lambda _: [True] * (family.width + family.aux.size))(y)
+
+
+def moves(family: Family, block: Block, direction: NDArray) -> list[Real]:
+    """How far a step in the parameters moves each row's (η, aux)."""
+    layout = layout_of(family, block.X.shape[1])
+    coef = layout.read("coef", direction)
+    own = [coef[0, span] for span in block.spans] or coef
+    return [*(X @ part for X, part in zip(designs(family, block), own)), *direction[layout.aux]]
 
 
 def normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
@@ -33,7 +50,7 @@ def normalizer(family: Family, aux: NDArray, block: Block) -> NDArray:
 def pull_back(family: Family, block: Block, per_row: Sequence[Real], on_aux: Real = 0.0) -> NDArray:
     """Sum derivatives in (η, aux) over the rows, into derivatives in the parameters, and add `on_aux`."""
     on_eta = (np.broadcast_to(part, len(block)) if not np.ndim(part) else part for part in per_row[: family.width])
-    coef = [product(block.weigh(part), block.X) for part in on_eta]
+    coef = [product(block.weigh(part), X) for part, X in zip(on_eta, designs(family, block))]
     return np.concatenate([*coef, np.array([block.total(part) for part in per_row[family.width :]]) + on_aux])
 
 
@@ -59,11 +76,12 @@ def information(family: Family, parameters: NDArray, block: Block) -> Matrix:
 
 def assemble(family: Family, block: Block, curvature: Curvature, aux_diagonal: NDArray) -> Matrix:
     """The matrix over the parameters, from each row's over (η, aux)."""
-    width, X = family.width, block.X
-    grams = [[gram(X, block.weigh(curvature[k][j])) for j in range(k + 1)] for k in range(width)]
+    width, X, own = family.width, block.X, designs(family, block)
+    grams = [[_cross(own[k], own[j], block.weigh(curvature[k][j])) for j in range(k + 1)] for k in range(width)]
     if width == 1 and not len(aux_diagonal):
         return grams[0][0]
-    layout, grid = layout_of(family, X.shape[1]), [symmetric_row(grams, k) for k in range(width)]
+    layout = layout_of(family, X.shape[1])
+    grid = [[grams[k][j] if j <= k else grams[j][k].T for j in range(width)] for k in range(width)]
     border = np.zeros((len(aux_diagonal), layout.size))
     for k, line in enumerate(border):
         line[: layout.aux.start + k + 1] = pull_back(family, block, curvature[width + k])
@@ -73,6 +91,15 @@ def assemble(family: Family, block: Block, curvature: Curvature, aux_diagonal: N
         side, corner = sparse.csr_array(side), sparse.csr_array(corner)
         return sparse.block_array([[sparse.block_array(grid), side.T], [side, corner]], format="csr")
     return np.vstack([np.hstack([np.block(grid), side.T]), np.hstack([side, corner])])
+
+
+def _cross(left: Matrix, right: Matrix, w: Real) -> Matrix:
+    """leftᵀ diag(w) right."""
+    if left is right:
+        return gram(left, w)
+    if left.shape[1] < right.shape[1]:
+        return product(scale_rows(left, w).T, right)
+    return product(left.T, scale_rows(right, w))
 
 
 def symmetric_row(lower: Curvature, i: int) -> list[Real]:
@@ -93,7 +120,5 @@ def hessian_diagonal(family: Family, parameters: NDArray, block: Block) -> NDArr
 
 def hessian_product(family: Family, parameters: NDArray, direction: NDArray, block: Block) -> NDArray:
     (eta, aux), layout = _at(family, parameters, block), layout_of(family, block.X.shape[1])
-    curvature = family.expand(block.y, eta, aux).curvature
-    moves = [*(block.X @ coef for coef in layout.read("coef", direction)), *direction[layout.aux]]
-    per_row = curvature_times(curvature, moves)
+    per_row = curvature_times(family.expand(block.y, eta, aux).curvature, moves(family, block, direction))
     return pull_back(family, block, per_row, -normalizer(family, aux, block)[2] * direction[layout.aux])

@@ -1,7 +1,7 @@
 """The log posterior in internal coordinates, as a reduction over the rows plus the prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesglm.data.rows import Rows
+from bayesglm.data.rows import Block, Rows
 from bayesglm.density import likelihood
 from bayesglm.families import Family
 from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.iterative import Operator
-from bayesglm.linalg.matrices import Matrix, is_sparse
+from bayesglm.linalg.matrices import NOWHERE, Matrix, is_sparse
 from bayesglm.model.layout import Layout
 from bayesglm.priors.distributions import log_density
 
@@ -80,6 +80,7 @@ class Point:
     value: float
     gradient: NDArray
     factorize: Callable[[], Cholesky | Operator]
+    reach: Callable[[NDArray], float] | None = field(default=None, kw_only=True)  # the share of a step worth trying
 
     @cached_property
     def curvature(self) -> Cholesky | Operator:
@@ -98,6 +99,7 @@ class Objective:
     diagonal: NDArray  # the columns that share no row, such as a large factor's dummies
     explicit: bool = True  # whether to form the Hessian
     fixed_aux: bool = False
+    pinned: NDArray = field(default_factory=NOWHERE.copy)  # the positions of the parameters that are held
 
     @property
     def layout(self) -> Layout:
@@ -110,11 +112,30 @@ class Objective:
     @cached_property
     def free(self) -> NDArray:
         """1 for the parameters that vary, and 0 for those that are held."""
-        return self.layout.pack(coef=1.0, aux=not self.fixed_aux)
+        free = self.layout.pack(coef=1.0, aux=not self.fixed_aux)
+        free[self.pinned] = 0
+        return free
+
+    @property
+    def held(self) -> NDArray:
+        return self.free == 0
+
+    def holding(self, chosen: NDArray | slice) -> "Objective":
+        """With these parameters held too."""
+        held = self.held
+        held[chosen] = True
+        every = bool(self.family.aux.size and held[self.layout.aux].all())
+        return replace(self, pinned=np.flatnonzero(held), fixed_aux=every)
 
     def longest(self, step: NDArray) -> float:
         """The share of a step that changes no positive `aux` by more than a moderate factor."""
         return LARGEST_LOG_STEP / abs(step[self.layout.logged]).max(initial=LARGEST_LOG_STEP)
+
+    def reach(self, parameters: NDArray, step: NDArray) -> float:
+        """The same for the rows' values of the parts."""
+        if not self.family.parts:
+            return 1.0
+        return 1 / self.rows.reduce(partial(_overshoot, self.family, parameters, step), max)
 
     def gradient(self, parameters: NDArray) -> tuple[float, NDArray]:
         """The value and the gradient."""
@@ -123,14 +144,14 @@ class Objective:
         return value + prior.value, (gradient + prior.gradient) * self.free
 
     def evaluate(self, parameters: NDArray) -> Point:
+        reach = partial(self.reach, parameters)
         if not self.explicit:
-            return Point(parameters, *self.gradient(parameters), partial(self._operator, parameters))
+            return Point(parameters, *self.gradient(parameters), partial(self._operator, parameters), reach=reach)
         value, gradient, hessian = self.rows.reduce(partial(likelihood.expansion, self.family, parameters))
         prior = self.prior.expand(parameters)
         value = value + prior.value if np.isfinite(hessian.sum()) else np.nan
-        return Point(
-            parameters, value, (gradient + prior.gradient) * self.free, partial(self.factorize, hessian, prior)
-        )
+        gradient = (gradient + prior.gradient) * self.free
+        return Point(parameters, value, gradient, partial(self.factorize, hessian, prior), reach=reach)
 
     def information(self, parameters: NDArray) -> Cholesky:
         """The expected curvature of the likelihood alone."""
@@ -164,3 +185,12 @@ class Objective:
 
         rows = self.rows.reduce(partial(likelihood.hessian_diagonal, self.family, parameters))
         return Operator(product, np.where(free, rows + prior.diagonal + weights @ (J * J), 1.0))
+
+
+def _overshoot(family: Family, parameters: NDArray, step: NDArray, block: Block) -> float:
+    """By what factor a step is too long for some part. A row that is far out already may go half as far again."""
+    ratios = (
+        abs(X @ step[span]) / np.maximum(abs(X @ parameters[span]) / 2, LARGEST_LOG_STEP)
+        for X, span in zip(block.parts[1:], block.spans[1:])
+    )
+    return max(ratio.max(initial=1.0) for ratio in ratios)

@@ -1,6 +1,7 @@
 """What the covariance of the parameters implies for each row."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +11,17 @@ from bayesglm.linalg.root import Root
 from bayesglm.model.layout import Layout
 
 
-def row_covariances(layout: Layout, X: Matrix, root: Root) -> NDArray:
+def row_covariances(layout: Layout, X: Matrix, root: Root, spans: Sequence[slice] = ()) -> NDArray:
     """Each row's covariance matrix (rows, k, k) of the k numbers that set its mean: its η, and any cutpoints.
 
-    `root` needs to cover only the parameters in `layout.located`.
+    `root` needs to cover only the parameters in `layout.located`. A model in parts has an η for each of `spans`.
     """
     outcomes, cutpoints = layout.positions("coef"), layout.positions("aux")[layout.located[layout.aux]]
     if len(outcomes) > 1 and root.is_dense and not len(cutpoints):
         return _quadratic_forms(dense(X), root.panel[layout.coef], len(outcomes))
     ones = np.ones((X.shape[0], 1))
-    parts = [root[own].mapped(X) for own in outcomes] + [root[own : own + 1].mapped(ones) for own in cutpoints]
+    parts = [root[span].mapped(X[:, span]) for span in spans] or [root[own].mapped(X) for own in outcomes]
+    parts += [root[own : own + 1].mapped(ones) for own in cutpoints]
     covariances = np.empty((X.shape[0], len(parts), len(parts)))
     for i, j in itertools.combinations_with_replacement(range(len(parts)), 2):
         covariances[:, i, j] = covariances[:, j, i] = parts[i].covariances(parts[j])

@@ -1,7 +1,7 @@
-"""One climb to a mode, under any prior, with `aux` held at infinity if that is where it heads."""
+"""One climb to a mode, under any prior, with each auxiliary parameter held at its limit if that is where it heads."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,10 @@ from bayesglm.density.objective import Objective, Point
 from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.root import Root
+from bayesglm.optimize import limits
 from bayesglm.optimize.jeffreys import maximize_penalized
 from bayesglm.optimize.newton import Ascent, maximize
-from bayesglm.optimize.problem import INFINITE_LOG, Problem
+from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.secant import hessian_cost, secant_steps
 
 
@@ -21,7 +22,11 @@ class Mode:
     parameters: NDArray  # internal
     point: Point | None  # None for an exact fit
     objective: Objective
-    limit: str = ""  # why `aux` is at zero or infinity, if it is
+    limits: Mapping[str, str] = field(default_factory=dict)  # why each of these members is held at an end of its range
+
+    @property
+    def limit(self) -> str:
+        return "; ".join(self.limits.values())
 
     def root(self, problem: Problem) -> Root | None:
         """The square root of the inverse curvature, unless that is too large to form."""
@@ -32,34 +37,36 @@ class Mode:
             curvature = self.objective.with_explicit_hessian().evaluate(self.parameters).curvature
         if not isinstance(curvature, Cholesky):
             return None
-        return curvature.root.scaled(self.objective.free) if problem.prior.fixed_aux else curvature.root
+        return curvature.root.scaled(self.objective.free) if self.objective.held.any() else curvature.root
 
 
-def climb(problem: Problem, objective: Objective, start: NDArray) -> tuple[Mode, Ascent]:
-    family, layout, prior = problem.family, problem.layout, problem.prior
-    flat_aux = not (prior.proper[prior.layout.aux].any() or objective.prior.slope.any())
+def climb(
+    problem: Problem, objective: Objective, start: NDArray, abandon: Callable[[NDArray], bool] = lambda _: False
+) -> tuple[Mode, Ascent]:
+    reasons: dict[str, str] = {}
 
-    def limit(parameters: NDArray) -> str:
-        return family.at_limit(layout.aux_values(parameters), problem.centre) if flat_aux else ""
+    def give_up(parameters: NDArray) -> bool:
+        return abandon(parameters) or bool(limits.reached(problem, objective, parameters))
 
-    def solve(objective: Objective, start: NDArray, give_up: Callable[[NDArray], bool]) -> Ascent:
-        if prior.jeffreys and not family.quadratic:
-            return maximize_penalized(objective, start, give_up=give_up)
-        if hessian_cost(objective) == 1:
-            return maximize(objective, start, give_up=give_up)
-        if start is problem.start and problem.pilot and not objective.fixed_aux:
-            start = secant_steps(objective, start, problem.pilot)
-        return maximize(
-            objective, start, give_up=give_up, shortcut=lambda at: secant_steps(objective, at, at.curvature.solve)
-        )
+    while True:
+        ascent = _ascend(problem, objective, start, give_up)
+        if not (found := limits.reached(problem, objective, ascent.parameters)):
+            return Mode(ascent.parameters, ascent.point, objective, reasons), ascent
+        start = limits.placed(found, ascent.parameters)
+        for member, reason in found.items():
+            objective, reasons[member.aux.name] = objective.holding(member.positions), reason
 
-    ascent = solve(objective, start, lambda parameters: bool(limit(parameters)))
-    if reason := limit(ascent.parameters):
-        objective = replace(objective, fixed_aux=True)
-        ascent = solve(
-            objective, layout.pack(coef=layout.read("coef", ascent.parameters), aux=INFINITE_LOG), lambda _: False
-        )
-    return Mode(ascent.parameters, ascent.point, objective, reason), ascent
+
+def _ascend(problem: Problem, objective: Objective, start: NDArray, give_up: Callable[[NDArray], bool]) -> Ascent:
+    if problem.prior.jeffreys and not problem.family.quadratic:
+        return maximize_penalized(objective, start, give_up=give_up)
+    if hessian_cost(objective) == 1:
+        return maximize(objective, start, give_up=give_up)
+    if start is problem.start and problem.pilot and not objective.held.any():
+        start = secant_steps(objective, start, problem.pilot.solve)
+    return maximize(
+        objective, start, give_up=give_up, shortcut=lambda at: secant_steps(objective, at, at.curvature.solve)
+    )
 
 
 def not_converged(problem: Problem) -> BayesGLMError:

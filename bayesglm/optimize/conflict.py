@@ -26,14 +26,14 @@ APART = 0.1  # standard errors between two modes
 
 def weightiest_mode(problem: Problem, mode: Mode) -> Mode:
     """Of the modes that can be found, the one with the most mass. If there are several, it warns."""
-    stated = np.array([not entry.weak and problem.prior.is_coefficient(entry) for entry in problem.prior.entries])
+    stated = np.array(
+        [not (entry.weak or entry.latent) and problem.prior.is_coefficient(entry) for entry in problem.prior.entries]
+    )
     concave = problem.family.canonical and not Shape(*problem.prior.shapes).tail.any()
     if concave or not stated.any() or mode.point is None or not isinstance(mode.point.curvature, Cholesky):
         return mode
-    objective, sd = (
-        replace(mode.objective, fixed_aux=problem.prior.fixed_aux is not None),
-        np.sqrt(mode.point.curvature.root.variances),
-    )
+    objective = replace(problem.objective(), prior=mode.objective.prior)
+    sd = np.sqrt(mode.point.curvature.root.variances)
     modes, masses = [mode], [mode.point.value - mode.point.curvature.log_determinant / 2]
     for start in _starts(problem, mode, stated):
         other, ascent = climb(problem, objective, start)
@@ -71,12 +71,12 @@ def _at_centres(problem: Problem, mode: Mode, chosen: NDArray) -> NDArray:
     family, layout, terms = problem.family, problem.layout, mode.objective.prior
     shape = Shape(*terms.shapes)
     relaxed = np.array(shape._replace(tail=0 * shape.tail, normal=RELAXED + (shape.tail == 0) * shape.normal))
-    point = replace(mode.objective, prior=replace(terms, shapes=relaxed), fixed_aux=True).evaluate(mode.parameters)
+    point = replace(mode.objective, prior=replace(terms, shapes=relaxed)).holding(layout.aux).evaluate(mode.parameters)
     # The maximum of the quadratic approximation, subject to linear constraints
     rows, free = dense(terms.linear[chosen]), mode.parameters + point.curvature.solve(point.gradient)
     along = point.curvature.solve(np.ascontiguousarray(rows.T))
     coef = layout.read("coef", free + along @ Cholesky(rows @ along).solve(shape.centre[chosen] - rows @ free))
-    if not family.resolution or problem.prior.fixed_aux:
+    if not family.resolution or problem.held.any():
         return layout.pack(coef=coef, aux=problem.start[layout.aux])
     spread = problem.working.residual_products(coef) / problem.nobs
     return layout.pack(coef=coef, aux=family.start_aux(spread, problem.centre))

@@ -1,7 +1,5 @@
 """Models whose coefficients can leave no residual, so that only a prior can bound the dispersion."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesglm.density.objective import Objective
@@ -31,14 +29,14 @@ def without_residuals(problem: Problem, objective: Objective, sampling: bool) ->
             f"is no {'posterior' if sampling else 'joint mode'}; {remedy}"
         )
     reason = f"the fit is exact, with no residual, so {aux.name} is at its limit and there are no standard errors"
-    return Mode(problem.start, None, objective, reason)
+    return Mode(problem.start, None, objective, {aux.name: reason})
 
 
 def _search_aux(problem: Problem, objective: Objective, sampling: bool) -> Mode:
     """Search over the one `aux`, with the coefficients at their mode or, for sampling, integrated out."""
     from scipy.optimize import minimize_scalar
 
-    layout, fixed = problem.layout, replace(objective, fixed_aux=True)
+    layout, fixed = problem.layout, objective.holding(problem.layout.aux)
     spread = problem.working.residual_products(np.zeros(layout.shapes["coef"]))
     typical = problem.family.start_aux(spread / problem.nobs + 1e-300, problem.centre)[0]
     latest = maximize(fixed, layout.pack(coef=layout.read("coef", problem.start), aux=typical))

@@ -9,10 +9,14 @@ from bayesglm.data.rows import Block
 from bayesglm.density.objective import Objective
 from bayesglm.errors import BayesGLMError, SeparationError, listing
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import NOWHERE
 from bayesglm.optimize.climb import Mode, climb, not_converged
+from bayesglm.optimize.collapse import refuse_collapse, refuse_lone_rows
 from bayesglm.optimize.conflict import weightiest_mode
 from bayesglm.optimize.exact import without_residuals
+from bayesglm.optimize.maxima import SAME_HEIGHT, highest
 from bayesglm.optimize.newton import Ascent, maximize
+from bayesglm.optimize.plateau import levelled_off
 from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.separation import can_separate, diverging
 from bayesglm.optimize.start import NormalEquations
@@ -23,7 +27,6 @@ SUSPECT_INFLATION = 1e7  # a variance this many times what the design alone expl
 VISIBLE_STEP = 1e-6  # the weighted sum of the squares by which a last step would still move the rows' η
 SETTLED = 1e-10  # a step this small beside its coefficient is rounding error
 FURTHER_STEPS = 100
-SAME_HEIGHT = 1e-6  # of two maxima of the log density
 SINKING = 0.01  # the relative change in a mean that a last step would still make
 ON_BOUNDARY = 1e-8  # the smallest margin of η inside its domain, over the largest
 
@@ -40,10 +43,16 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
         family, objective = problem.family, problem.objective(sampling)
         if problem.exact:
             return without_residuals(problem, objective, sampling)
-        mode, ascent = climb(problem, objective, problem.start)
-        if not ascent.converged or _has_symptoms(problem, ascent):
-            refuse_separation(problem, sampling)
-        mode, ascent = _until_still(problem, mode, ascent, sampling)
+        if problem.interpolates and problem.prior.latent:
+            objective = objective.holding(problem.layout.aux)
+        refuse_lone_rows(problem)
+        mode, ascent = climb(problem, objective, problem.start) if family.plain else highest(problem, objective)
+        if not family.plain:
+            refuse_collapse(problem, ascent)
+        if not ascent.converged or _has_symptoms(problem, mode, ascent):
+            refuse_separation(problem, sampling, np.flatnonzero(mode.objective.held))
+            _refuse_plateau(problem, mode, ascent)
+        mode, ascent = _until_still(problem, mode, ascent)
         # Under an improper link the likelihood levels off, and can have a lower maximum that gives up on some rows.
         if not ascent.converged or family.link.name in family.improper_links:
             other, again = climb(problem, objective, _level_start(problem, objective))
@@ -56,28 +65,39 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
         return mode
 
 
+def _squares(problem: Problem) -> NDArray:
+    """The information that the design alone would give each parameter."""
+    if problem.family.plain:
+        return problem.layout.pack(coef=problem.squares) * can_separate(problem)
+    squares = problem.squares.copy()
+    squares[problem.working.of_mean] /= problem.dispersion
+    return problem.layout.pack(coef=squares, aux=problem.nobs)
+
+
 def _is_moving(problem: Problem, ascent: Ascent) -> bool:
     """Whether the last step, however little it gains, still changes some row's η visibly."""
-    visible = ascent.step**2 * problem.layout.pack(coef=problem.squares) > VISIBLE_STEP
-    return can_separate(problem) and bool((visible & (abs(ascent.step) > SETTLED * abs(ascent.parameters))).any())
+    visible = ascent.step**2 * _squares(problem) > VISIBLE_STEP
+    return bool((visible & (abs(ascent.step) > SETTLED * abs(ascent.parameters))).any())
 
 
-def _until_still(problem: Problem, mode: Mode, ascent: Ascent, sampling: bool) -> tuple[Mode, Ascent]:
+def _until_still(problem: Problem, mode: Mode, ascent: Ascent) -> tuple[Mode, Ascent]:
     """A row far from the others and fitted perfectly hides them behind its curvature, which each step divides by e."""
     for _ in range(FURTHER_STEPS):
         if not (ascent.converged and _is_moving(problem, ascent)):
             return mode, ascent
-        further, again = climb(problem, problem.objective(sampling), ascent.parameters)
+        further, again = climb(problem, mode.objective, ascent.parameters)
         if not again.converged and again.point.value < ascent.point.value + SAME_HEIGHT:  # only rounding moves it
             return mode, ascent
-        mode, ascent = further, again
+        mode, ascent = replace(further, limits={**mode.limits, **further.limits}), again
     return mode, replace(ascent, converged=False)
 
 
 def _level_start(problem: Problem, objective: Objective) -> NDArray:
     """A start at which every mean is about the mean response."""
     typical, ones = NormalEquations(problem.working, problem.diagonal, objective.explicit).level()
-    return problem.layout.pack(coef=typical * ones, aux=problem.start[problem.layout.aux])
+    start, own = problem.start.copy(), problem.working.of_mean
+    problem.layout.read("coef", start)[:, own] = (typical * ones)[:, own]
+    return start
 
 
 def _mean_vanishes(problem: Problem, ascent: Ascent) -> bool:
@@ -93,21 +113,21 @@ def _mean_vanishes(problem: Problem, ascent: Ascent) -> bool:
     return problem.rows.reduce(change, max) > SINKING
 
 
-def _has_symptoms(problem: Problem, ascent: Ascent) -> bool:
+def _has_symptoms(problem: Problem, mode: Mode, ascent: Ascent) -> bool:
     """Whether the climb ended as it does where the curvature of some rows vanishes."""
-    if problem.prior.jeffreys or not can_separate(problem):
+    curvature, squares = ascent.point.curvature, _squares(problem) * mode.objective.free
+    if problem.prior.jeffreys or not squares.any():
         return False
-    curvature, squares = ascent.point.curvature, problem.layout.pack(coef=problem.squares)
     variances = curvature.root.variances if isinstance(curvature, Cholesky) else 1 / curvature.diagonal
     return _is_moving(problem, ascent) or bool((variances * squares > SUSPECT_INFLATION).any())
 
 
-def refuse_separation(problem: Problem, sampling: bool) -> None:
+def refuse_separation(problem: Problem, sampling: bool, held: NDArray = NOWHERE) -> None:
     prior = problem.prior
     if prior.jeffreys or prior.proper[prior.layout.coef].all() or not can_separate(problem):
         return
-    if columns := diverging(problem, np.array([bool(entry.linear) for entry in prior.entries], bool)):
-        firth = "" if sampling else ', or priors="jeffreys" for Firth\'s estimate'
+    if columns := diverging(problem, np.array([bool(entry.linear) for entry in prior.entries], bool), held):
+        firth = "" if sampling or not problem.family.plain else ', or priors="jeffreys" for Firth\'s estimate'
         raise SeparationError(
             f"separation: the data does not bound {listing(columns)}, so the likelihood has no maximum and flat priors "
             f"give no posterior (some outcome is predicted perfectly, or never occurs in a group); "
@@ -116,9 +136,21 @@ def refuse_separation(problem: Problem, sampling: bool) -> None:
         )
 
 
+def _refuse_plateau(problem: Problem, mode: Mode, ascent: Ascent) -> None:
+    if problem.family.plain or problem.prior.proper.all() or not ascent.point.finite:
+        return
+    if names := levelled_off(problem, mode):
+        raise SeparationError(
+            f"separation: the data does not bound {listing(names)}, so the likelihood has no single maximum and flat "
+            "priors give no posterior (a parameter runs to its limit in some rows alone, as where one level has no "
+            'extra zeros, or two parameters cannot be told apart); simplify the model, or use priors="weak"',
+            names,
+        )
+
+
 def _on_boundary(problem: Problem, ascent: Ascent) -> bool:
     family, coef = problem.family, problem.layout.read("coef", ascent.parameters)
-    low, high = problem.working.margin(coef), problem.rows.reduce(lambda block: abs(block.eta(coef)).max(), max)
+    low, high = problem.working.margin(coef), problem.rows.reduce(lambda block: abs(block.eta(coef)[0]).max(), max)
     return not low > 0 or (family.discrete and (low < ON_BOUNDARY * high or not ascent.converged))
 
 

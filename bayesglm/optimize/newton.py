@@ -89,7 +89,7 @@ def _resolution(point: Point) -> float:
 
 
 def _line_search(function: Function, point: Point, step: NDArray, decrement: float) -> Point | None:
-    length = function.longest(step)
+    length = min(function.longest(step), point.reach(step) if point.reach else 1.0)
     slack = VALUE_ROUNDING * abs(point.value) + (TRUSTED if decrement < TRUSTED else 0.0)
     for _ in range(HALVINGS):
         trial = function.evaluate(point.parameters + length * step)

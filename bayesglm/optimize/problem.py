@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density.conditioning import Basis, disjoint_columns, find_basis
+from bayesglm.density.conditioning import Basis, Design, disjoint_columns, find_basis
 from bayesglm.density.objective import Objective, PriorTerms
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.families import Family
@@ -18,8 +19,9 @@ from bayesglm.linalg.iterative import Operator
 from bayesglm.linalg.matrices import NOWHERE, Matrix, dense
 from bayesglm.model.layout import Layout, layout_of
 from bayesglm.model.observations import Observations
+from bayesglm.optimize.members import Member, starting_point
 from bayesglm.optimize.newton import maximize
-from bayesglm.optimize.start import WELL_CONDITIONED, NormalEquations, Regression, WorkingData
+from bayesglm.optimize.start import WELL_CONDITIONED, NormalEquations, Regression, WorkingData, without_parts
 from bayesglm.priors.joint import JointPrior
 
 NEWTON_LIMIT = (
@@ -33,7 +35,15 @@ PILOT_TOLERANCE, PILOT_ITERATIONS = 0.3, 12  # it is no nearer to the mode than 
 DENSE_PRIOR = 200  # parameters; for fewer, sparse products cost more than they save
 SINGULAR_INFLATION = 1e12  # of a response's residual variance, given the other responses
 RECOVERED = 1e-4  # the error with which least squares must find known coefficients, at full rank
+NO_SPREAD = 1e-24  # of a mean square; a variance under this is rounding error
 INFINITE_LOG = 230.0  # stands for the logarithm of an infinite precision
+
+
+class Pilot(NamedTuple):
+    """A sample of the rows, which determines every coefficient."""
+
+    rows: Rows
+    solve: Callable[[NDArray], NDArray]  # with the curvature that it suggests for all the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +60,10 @@ class Problem:
     squares: NDArray  # the internal columns' weighted sums of squares, roughly
     exact: bool = False  # whether some coefficients leave no residual
     determined: bool = True  # whether the rows alone determine the coefficients
-    pilot: Callable[[NDArray], NDArray] | None = None  # solves with the curvature that a sample of the rows suggests
+    pilot: Pilot | None = None
+    spans: tuple[slice, ...] = ()  # each linear predictor's internal columns, if there are parts
+    members: tuple[Member, ...] = ()
+    dispersion: float = 1.0  # the variance of the working residuals, where the family has a scale
 
     @property
     def rank(self) -> int:
@@ -63,7 +76,7 @@ class Problem:
 
     @property
     def working(self) -> WorkingData:
-        return WorkingData(self.family, self.rows, self.centre)
+        return WorkingData(self.family, self.rows, self.centre, self.spans)
 
     @property
     def dense_size(self) -> int:
@@ -72,6 +85,21 @@ class Problem:
     @property
     def has_covariance(self) -> bool:
         return self.layout.size * self.dense_size <= ROOT_LIMIT
+
+    @property
+    def held(self) -> NDArray:
+        """Which internal parameters the prior holds."""
+        return self.layout.pack(aux=np.isin(np.arange(self.family.aux.size), list(self.prior.held))).astype(bool)
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether the columns are so many that they can leave no residual."""
+        return not self.determined and bool(without_parts(self.family).resolution) and self.rows.n <= self.rank
+
+    def internal(self, positions: NDArray) -> NDArray:
+        """Where some latent coefficients lie among the internal ones, which they equal."""
+        outcome, column = np.divmod(positions, self.prior.layout.columns)
+        return outcome * self.rank + column - np.searchsorted(self.basis.aliased, column)
 
     def prior_terms(self, sampling: bool = False) -> PriorTerms:
         prior, matrix = self.prior, self.basis.matrix
@@ -84,13 +112,11 @@ class Problem:
 
     def objective(self, sampling: bool = False) -> Objective:
         explicit = _is_explicit(self.layout, self.diagonal, self.prior)
-        return Objective(
-            self.rows, self.prior_terms(sampling), self.diagonal, explicit, self.prior.fixed_aux is not None
-        )
+        return Objective(self.rows, self.prior_terms(sampling), self.diagonal, explicit).holding(self.held)
 
 
 def _dense_size(layout: Layout, diagonal: NDArray) -> int:
-    return layout.size - layout.family.width * len(diagonal)
+    return layout.size - layout.family.mean_width * len(diagonal)
 
 
 def _is_explicit(layout: Layout, diagonal: NDArray, prior: JointPrior) -> bool:
@@ -106,10 +132,11 @@ def prepare(data: Observations, prior: JointPrior) -> Problem:
             rows = rows.transform(partial(imagine, prior.conjugate.mean, prior.conjugate.weight / data.nobs, True))
         diagonal = disjoint_columns(rows, len(predictors.names)) if predictors.is_sparse else NOWHERE
         problem = _from_pilot(data, rows, prior, diagonal) or _from_least_squares(data, rows, prior, diagonal)
-    if prior.fixed_aux is None:
+    if not prior.held:
         return problem
-    coef = problem.layout.read("coef", problem.start)
-    return replace(problem, start=problem.layout.pack(coef=coef, aux=np.log(prior.fixed_aux.value)), exact=False)
+    start = problem.start.copy()
+    start[problem.held] = [value for _, value in sorted(prior.held.items())]
+    return replace(problem, start=start, exact=False)
 
 
 def imagine(mean: object, weight: float, keep_data: bool, block: Block) -> Block:
@@ -126,21 +153,31 @@ def _from_pilot(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDA
     step = min(rows.n // max(PILOT_ROWS, PILOT_ROWS_PER_PARAMETER * layout.size), PILOT_STEPS[1])
     if step < PILOT_STEPS[0] or family.quadratic or _dense_size(layout, diagonal) > NEWTON_LIMIT:
         return None
-    pilot = WorkingData.of(family, rows.thinned(max(step, rows.n // PILOT_MOST_ROWS)))
+    pilot = WorkingData.of(family, rows.thinned(max(step, rows.n // PILOT_MOST_ROWS)), data.spec.spans)
     equations = NormalEquations(pilot, diagonal, True)
     if not equations.determined or (regression := equations.regress()).exact.any():
         return None
-    start = equations.start(regression, pilot.rows.reduce(lambda block: block.counts.sum()))
+    spread = regression.residual_products / pilot.rows.reduce(lambda block: block.counts.sum())
+    aux = without_parts(family).start_aux(spread, pilot.centre)
+    start, members = starting_point(layout, equations, equations.coefficients(regression), aux)
     flat = Objective(pilot.rows, PriorTerms.flat(layout, np.zeros(family.aux.size)), diagonal)
     ascent = maximize(flat, start, tolerance=PILOT_TOLERANCE, iterations=PILOT_ITERATIONS)
     coef = layout.read("coef", ascent.parameters)
     if not ascent.converged or (family.bounded and not replace(pilot, rows=rows).margin(coef) > 0):
         return None
     share, is_sparse = pilot.rows.n / rows.n, data.spec.predictors.is_sparse
-    start, squares, solve = ascent.parameters, equations.squares / share, partial(_solve, ascent.point.curvature, share)
     return Problem(
-        family, rows, prior, data.nobs, is_sparse, Basis(), diagonal, start, pilot.centre, squares, pilot=solve
+        *(family, rows, prior, data.nobs, is_sparse, Basis(), diagonal, ascent.parameters, pilot.centre),
+        squares=equations.squares / share,
+        pilot=Pilot(pilot.rows, partial(_solve, ascent.point.curvature, share)),
+        spans=pilot.spans,
+        members=members,
+        dispersion=_dispersion(family, spread),
     )
+
+
+def _dispersion(family: Family, spread: NDArray) -> float:
+    return spread[0, 0] if without_parts(family).resolution else 1.0
 
 
 def _solve(curvature: Cholesky | Operator, share: float, gradient: NDArray) -> NDArray:
@@ -148,36 +185,94 @@ def _solve(curvature: Cholesky | Operator, share: float, gradient: NDArray) -> N
 
 
 def _from_least_squares(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDArray) -> Problem:
-    family, predictors, basis = data.family, data.spec.predictors, Basis()
+    family, is_sparse = data.family, data.spec.predictors.is_sparse
+    equations, basis, diagonal = _conditioned(data, WorkingData.of(family, rows, data.spec.spans), prior, diagonal)
+    regression, working, whole = equations.regress(), equations.data, without_parts(family)
+    rows, squares, determined = working.rows, equations.squares, equations.determined
+    crowded = not determined and bool(whole.resolution) and rows.n <= len(squares)
+    exact, spread = bool(regression.exact.all()) or crowded, regression.residual_products / data.nobs
+    if exact and (not family.plain or (crowded and _latent(prior).any())):
+        # The scale may still be bounded: by censoring, by another part, or once latent coefficients are integrated out.
+        exact, spread = False, _null_spread(equations, data.nobs)
+    if exact:
+        coef, aux = regression.coef, np.where(family.aux.logged, INFINITE_LOG / family.aux.power, 0.0)
+    else:
+        _require_residual_spread(family, regression._replace(residual_products=spread))
+        coef, aux = equations.coefficients(regression), whole.start_aux(spread, working.centre)
+        if family.quadratic and determined and not is_sparse:
+            rows = _sufficient_rows(equations, regression, data.nobs)
+    start, members = starting_point(layout_of(family, len(squares)), equations, coef, aux)
+    return Problem(
+        *(
+            family,
+            rows,
+            prior,
+            data.nobs,
+            is_sparse,
+            basis,
+            diagonal,
+            start,
+            working.centre,
+            squares,
+            exact,
+            determined,
+        ),
+        spans=working.spans,
+        members=members,
+        dispersion=_dispersion(family, spread),
+    )
+
+
+def _null_spread(equations: NormalEquations, nobs: float) -> NDArray:
+    """The working responses' variances about their means, or 1 where that is zero."""
+    typical, ones = equations.level()
+    variances = np.diag(equations.data.residual_products(typical * ones)) / nobs
+    return np.diag(np.where(variances > NO_SPREAD * np.diag(equations.totals) / nobs, variances, 1.0))
+
+
+def _latent(prior: JointPrior) -> NDArray:
+    """Which columns have a coefficient whose prior has a scale to be learned."""
+    latent = prior.layout.pack()
+    latent[[entry.parameter for entry in prior.entries if entry.latent]] = 1
+    return prior.layout.read("coef", latent).any(0)
+
+
+def _conditioned(
+    data: Observations, working: WorkingData, prior: JointPrior, diagonal: NDArray
+) -> tuple[NormalEquations, Basis, NDArray]:
+    """The normal equations in a basis in which they are well conditioned, and its disjoint columns."""
+    family, predictors = data.family, data.spec.predictors
     flat = ~prior.layout.read("coef", prior.proper).all(0)
     # One outcome's normal equations serve all, so they can be factored where the Hessian is too large.
     explicit = len(flat) - len(diagonal) <= NEWTON_LIMIT or _is_explicit(prior.layout, diagonal, prior)
-    equations = NormalEquations(WorkingData.of(family, rows), diagonal, explicit)
+    equations = NormalEquations(working, diagonal, explicit)
     if not explicit:
         _require_full_rank(equations, flat, predictors.names)
-    elif not equations.inflation < WELL_CONDITIONED:
-        ridge = _ridge(equations, prior, data.nobs)
-        prior_rows = ridge.J if predictors.is_sparse else dense(ridge.J)
-        basis = find_basis(rows, family, predictors.constant, flat, prior_rows, diagonal, predictors.is_sparse)
-        kept = np.delete(np.arange(len(flat)), basis.aliased)
-        if not len(kept) and not family.aux.is_location:
-            raise BayesGLMError(f"every column of the design is zero: {listing(predictors.names)}")
-        assert basis.matrix is not None
-        rows = rows.transform(basis.recode).held(predictors.bytes_per_row)
-        diagonal = np.flatnonzero(np.isin(kept, diagonal))
-        internal = None if flat.all() else ridge._replace(J=prior_rows @ basis.matrix[: len(flat), : len(kept)])
-        equations = NormalEquations(replace(equations.data, rows=rows), diagonal, True, internal)
-    regression, squares, determined = equations.regress(), equations.squares, equations.determined
-    exact = bool(regression.exact.all()) or (not determined and bool(family.resolution) and rows.n <= len(squares))
-    if exact:
-        start = np.r_[regression.coef.ravel(), np.where(family.aux.logged, INFINITE_LOG / family.aux.power, 0.0)]
-    else:
-        _require_residual_spread(family, regression)
-        start = equations.start(regression, data.nobs)
-        if family.quadratic and determined and not predictors.is_sparse:
-            rows = _sufficient_rows(equations, regression, data.nobs)
-    shape = predictors.is_sparse, basis, diagonal
-    return Problem(family, rows, prior, data.nobs, *shape, start, equations.data.centre, squares, exact, determined)
+    if not explicit or equations.inflation < WELL_CONDITIONED:
+        return equations, Basis(), diagonal
+    ridge = _ridge(equations, prior, data.nobs)
+    prior_rows = ridge.J if predictors.is_sparse else dense(ridge.J)
+    design = Design(_constants(data), flat, _latent(prior), prior_rows, diagonal, predictors.is_sparse)
+    basis = find_basis(working.rows, family, design, working.spans)
+    kept = np.delete(np.arange(len(flat)), basis.aliased)
+    if not equations.weight:
+        raise BayesGLMError(f"no row tells anything of the mean for the {family}, since every response is zero")
+    if not len(kept) and not family.aux.is_location:
+        raise BayesGLMError(f"every column of the design is zero: {listing(predictors.names)}")
+    assert basis.matrix is not None
+    rows = working.rows.transform(basis.recode).held(predictors.bytes_per_row)
+    diagonal = np.flatnonzero(np.isin(kept, diagonal))
+    internal = None if flat.all() else ridge._replace(J=prior_rows @ basis.matrix[: len(flat), : len(kept)])
+    return NormalEquations(replace(working, rows=rows, spans=basis.spans), diagonal, True, internal), basis, diagonal
+
+
+def _constants(data: Observations) -> NDArray:
+    constant = data.spec.predictors.constant
+    constants = np.zeros(len(data.spec.predictors.names)) if constant is None else constant.copy()
+    for span, own in zip(data.spec.spans[1:], data.spec.linear_predictors[1:]):
+        if own.fixed.constant is not None:
+            constants[span][: len(own.fixed.constant)] = own.fixed.constant
+    return constants
 
 
 def _ridge(equations: NormalEquations, prior: JointPrior, nobs: float) -> Penalty:
@@ -187,14 +282,17 @@ def _ridge(equations: NormalEquations, prior: JointPrior, nobs: float) -> Penalt
     if not chosen:
         return Penalty(np.zeros((0, p)), np.zeros(0))
     information = weight = equations.weight / data.rows.reduce(lambda block: block.total(1.0))
-    if data.family.resolution:
-        information *= nobs / max(data.residual_products(np.zeros((data.family.width, p)))[0, 0], 1e-300)
-    rows: Matrix = prior.linear[chosen][:, :p] * (1 / (prior.shapes[1, chosen, None] * np.sqrt(information)))
-    return Penalty(sparse.csr_array(rows), np.full(len(chosen), weight))
+    if without_parts(data.family).resolution:
+        information *= nobs / max(data.residual_products(np.zeros((data.family.mean_width, p)))[0, 0], 1e-300)
+    # A row gives a part about one unit of information.
+    of_mean = np.isin([prior.entries[i].parameter for i in chosen], np.arange(p)[data.of_mean])
+    scales = prior.shapes[1, chosen] * np.sqrt(np.where(of_mean, information, 1.0))
+    rows: Matrix = prior.linear[chosen][:, :p] * (1 / scales[:, None])
+    return Penalty(sparse.csr_array(rows), np.where(of_mean, weight, 1.0))
 
 
 def _require_residual_spread(family: Family, regression: Regression) -> None:
-    if family.quadratic and family.width > 1:
+    if family.quadratic and family.mean_width > 1:
         factor = Cholesky(regression.residual_products)
         inflation = factor.root.variances * np.diag(regression.residual_products)
         if regression.exact.any() or not factor.definite or not inflation.max() < SINGULAR_INFLATION:

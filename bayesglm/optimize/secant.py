@@ -15,7 +15,7 @@ NEWTON_GAIN = 1000.0  # the factor by which a typical Newton step cuts the decre
 
 def hessian_cost(objective: Objective) -> float:
     """Roughly, in gradients. Rows that are loaded in each pass cost the same for both."""
-    size = objective.layout.size - objective.family.width * len(objective.diagonal)
+    size = objective.layout.size - objective.family.mean_width * len(objective.diagonal)
     return 2 + size / 10 if objective.explicit and objective.rows.is_held and objective.rows.n * size**2 > COSTLY else 1
 
 
@@ -25,7 +25,7 @@ def secant_steps(objective: Objective, start: NDArray | Point, solve: Callable[[
     value, gradient = (start.value, start.gradient) if isinstance(start, Point) else objective.gradient(x)
     previous, worthwhile = np.inf, NEWTON_GAIN ** (1 / hessian_cost(objective))
     while TOLERANCE < (decrement := gradient @ (step := solve(gradient))) < previous / worthwhile:
-        if objective.longest(step) < 1:
+        if objective.longest(step) < 1 or objective.reach(x, step) < 1:
             break
         if previous < np.inf and decrement**2 / previous < TOLERANCE / 10:  # at this rate the step is the last
             return x + step

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from bayesglm.data.rows import Block, Rows
+from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
+from bayesglm.families.parts import Distributional
 from bayesglm.families.special import Real
 from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.iterative import Operator
@@ -25,46 +28,84 @@ SHRINKAGE = 1e-3  # a ridge that lets conjugate gradients finish soon; a start n
 FEASIBILITY_ROWS = 50_000
 
 
+def without_parts(family: Family) -> Family:
+    """The family in which every auxiliary parameter is a constant."""
+    return family.base if isinstance(family, Distributional) else family
+
+
 @dataclass(frozen=True, eq=False)
 class WorkingData:
-    """The least-squares problem that stands in for a model before any coefficient is known."""
+    """The least-squares problem that stands in for a model before any coefficient is known.
+
+    Each part has a regression of its own, whose response is zero, so that its coefficients make up for its offset.
+    """
 
     family: Family
     rows: Rows
     centre: NDArray  # the mean response
+    spans: tuple[slice, ...] = ()
 
     @classmethod
-    def of(cls, family: Family, rows: Rows) -> "WorkingData":
+    def of(cls, family: Family, rows: Rows, spans: tuple[slice, ...]) -> "WorkingData":
         total, weight = rows.reduce(lambda block: (block.total(family.observed(block.y)), block.total(1.0)))
-        return cls(family, rows, total / weight)
+        return cls(family, rows, total / weight, spans)
 
-    def response(self, block: Block) -> tuple[NDArray, Real]:
-        """The working response, less the offset, and its weights."""
+    @property
+    def of_mean(self) -> slice:
+        """The mean's columns."""
+        return self.spans[0] if self.spans else slice(None)
+
+    def regressions(self, block: Block) -> list[tuple[Matrix, NDArray, Real]]:
+        """For the mean and then each part: its columns, its working response less the offset, and the weights."""
         z, weight = self.family.working_response(block.y, block.sizes, self.centre)
-        return z if block.offset is None else z - block.offset, block.weigh(weight)
+        if not self.spans:
+            return [(block.X, z if block.offset is None else z - block.offset, block.weigh(weight))]
+        z = np.vstack([z, np.zeros((len(self.family.parts), len(block)))])
+        z = z if block.offset is None else z - block.offset
+        weights = [block.weigh(weight), *(block.counts * rows for rows in likelihood.informs(self.family, block.y)[1:])]
+        return list(zip(block.parts, z[:, None], weights))
 
     def sums(self, explicit: bool, block: Block) -> tuple[Matrix, NDArray, float, NDArray]:
-        """XᵀWX or its diagonal, ZWX, the total weight and ZWZᵀ. Cutpoints add a column of ones to the first."""
-        (z, w), X, ones = self.response(block), block.X, np.ones((len(block), 1))
-        if explicit and self.family.aux.is_location:
-            X = sparse.hstack([X, sparse.csr_array(ones)], format="csr") if is_sparse(X) else np.hstack([X, ones])
-        matrix, weighted = gram(X, w) if explicit else (w * ones[:, 0]) @ (X * X), z * w
-        return matrix, product(weighted, block.X), np.sum(w) if np.ndim(w) else w * len(block), product(weighted, z.T)
+        """XᵀWX or its diagonal, ZWX, and the mean's total weight and ZWZᵀ. Cutpoints add ones to X in the first."""
+        each, ones = self.regressions(block), np.ones((len(block), 1))
+        X, z, w = each[0]
+        if not explicit:
+            matrix = np.concatenate([(w * ones[:, 0]) @ (X * X) for X, _, w in each])
+        elif self.spans:
+            grams = [gram(X, w) for X, _, w in each]
+            matrix = sparse.block_diag(grams, format="csr") if is_sparse(X) else block_diag(*grams)
+        elif self.family.aux.is_location:
+            wider = sparse.hstack([X, sparse.csr_array(ones)], format="csr") if is_sparse(X) else np.hstack([X, ones])
+            matrix = gram(wider, w)
+        else:
+            matrix = gram(X, w)
+        weighted = z * w
+        right = np.hstack([product(weighted, X), *(product(z * w, X) for X, z, w in each[1:])])
+        return matrix, right, np.sum(w) if np.ndim(w) else w * len(block), product(weighted, z.T)
 
     def residual_sums(self, coef: NDArray, block: Block) -> tuple[NDArray, NDArray, NDArray]:
-        """The residuals' products with themselves and with X, and the size of the terms that they are made from."""
-        z, w = self.response(block)
-        residual = z - (block.X @ coef.T).T
+        """The mean's residuals' products with themselves and with X, and the size of the terms that make them."""
+        (X, z, w), right = self.regressions(block)[0], np.zeros_like(coef)
+        residual = z - (X @ coef[:, self.of_mean].T).T
         weighted = residual * w
+        right[:, self.of_mean] = product(weighted, X)
         # Rounding errors follow the size of η where it has units, and are absolute on a log scale.
-        size = abs(z) + (0 if block.offset is None else abs(block.offset)) + (not self.family.link.has_units)
-        return weighted @ residual.T, product(weighted, block.X), np.einsum("kn,kn->k", size * w, size)
+        offset = 0 if block.offset is None else block.offset[0] if self.spans else block.offset
+        size = abs(z) + abs(offset) + (not self.family.link.has_units)
+        return weighted @ residual.T, right, np.einsum("kn,kn->k", size * w, size)
+
+    def product(self, direction: NDArray) -> NDArray:
+        def of_block(block: Block) -> NDArray:
+            each = zip(self.regressions(block), self.spans or [self.of_mean])
+            return np.concatenate([(w * (X @ direction[span])) @ X for (X, _, w), span in each])
+
+        return self.rows.reduce(of_block)
+
+    def column_sums(self, block: Block) -> NDArray:
+        return np.concatenate([(w * np.ones(len(block))) @ X for X, _, w in self.regressions(block)])
 
     def residual_products(self, coef: NDArray) -> NDArray:
         return self.rows.reduce(partial(self.residual_sums, coef))[0]
-
-    def product(self, direction: NDArray) -> NDArray:
-        return self.rows.reduce(lambda block: (self.response(block)[1] * (block.X @ direction)) @ block.X)
 
     def margin(self, coef: NDArray) -> float:
         """How far inside the link's domain every η lies."""
@@ -105,10 +146,10 @@ class NormalEquations:
 
     def regress(self) -> Regression:
         """Solve and, unless that has kept twelve digits, refine from the true residuals."""
-        coef, family = self.solve(self.right.T).T, self.data.family
+        coef, family = self.solve(self.right.T).T, without_parts(self.data.family)
         if not family.resolution:
             return Regression(coef, np.eye(family.width), np.zeros(family.width, bool))
-        if family.quadratic and self.inflation < ORTHOGONAL:
+        if self.data.family.quadratic and self.inflation < ORTHOGONAL:
             remainder = self.totals - coef @ self.right.T
             if np.linalg.eigvalsh(remainder - CANCELLATION * np.diag(np.diag(self.totals)))[0] > 0:
                 return Regression(coef, (remainder + remainder.T) / 2, np.zeros(family.width, bool))
@@ -122,17 +163,23 @@ class NormalEquations:
         products = products - explained
         return Regression(coef, products, np.diag(products) <= family.resolution**2 * size)
 
-    def start(self, regression: Regression, nobs: float) -> NDArray:
-        data, family = self.data, self.data.family
-        coef = self._inside_domain(regression.coef) if family.bounded else regression.coef
-        return np.concatenate([coef.ravel(), family.start_aux(regression.residual_products / nobs, data.centre)])
+    @cached_property
+    def ones(self) -> NDArray:
+        """The coefficients that come nearest to η = 1 in each predictor, exactly so with an intercept."""
+        return self.solve(self.data.rows.reduce(self.data.column_sums))
+
+    def coefficients(self, regression: Regression) -> NDArray:
+        """The regression's, moved inside the link's domain."""
+        coef, own = regression.coef.copy(), self.data.of_mean
+        if self.data.family.bounded:
+            coef[:, own] = self._inside_domain(coef)[:, own]
+        return coef
 
     def level(self) -> tuple[NDArray, NDArray]:
-        """η at the mean response, and the coefficients that come nearest to η = 1, exactly so with an intercept."""
-        data, (low, high) = self.data, self.data.family.bounds
-        sums = data.rows.reduce(lambda block: (data.response(block)[1] * np.ones(len(block))) @ block.X)
-        centre = np.clip(data.centre, low + 1e-300, np.nextafter(high, low))
-        return data.family.link.of_mean(centre)[: data.family.width, None], self.solve(sums)[None]
+        """The mean's η at the mean response, and `ones`."""
+        family, (low, high) = self.data.family, self.data.family.bounds
+        centre = np.clip(self.data.centre, low + 1e-300, np.nextafter(high, low))
+        return family.link.of_mean(centre)[: family.mean_width, None], self.ones[None]
 
     def _inside_domain(self, coef: NDArray) -> NDArray:
         """Coefficients near `coef` under which every η lies inside the link's domain."""
@@ -154,7 +201,8 @@ class NormalEquations:
         family, rows, squares = self.data.family, self.data.rows, self.squares
         block = rows.thinned(1 + rows.n // FEASIBILITY_ROWS).gather()
         scale = np.sqrt(squares.max() / np.maximum(squares, 1e-300)) / abs(dense(block.X)).max()
-        X, offset = dense(block.X) * scale, np.zeros(len(block)) if block.offset is None else block.offset
+        X, offset = np.zeros(block.X.shape), block.eta(np.zeros((1, len(scale))))[0]
+        X[:, self.data.of_mean] = (dense(block.X) * scale)[:, self.data.of_mean]
         ends = [(sign, end) for sign, end in zip((-1, 1), family.domain) if np.isfinite(end)]
         result = linprog(
             -np.eye(len(scale) + 1)[-1],

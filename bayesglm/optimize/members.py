@@ -1,0 +1,55 @@
+"""The auxiliary parameters by name, whether each is a constant or has a formula."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesglm.data.rows import Block, Rows
+from bayesglm.families.auxiliary import Auxiliary
+from bayesglm.model.layout import Layout
+from bayesglm.optimize.start import NormalEquations, without_parts
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    aux: Auxiliary
+    positions: slice  # among the internal parameters
+    predictor: int  # its η; 0 for a constant
+    ones: NDArray  # the values there that make it 1 in every row, unconstrained, or as nearly as they can
+    start: float
+
+    def extremes(self, rows: Rows, parameters: NDArray) -> tuple[float, float]:
+        """Its least and its greatest unconstrained value in any row, without an offset."""
+        if not self.predictor:
+            return (parameters[self.positions].item(),) * 2
+        of_block = partial(_extremes, self.predictor, parameters[self.positions])
+        return rows.reduce(of_block, lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
+
+
+def _extremes(predictor: int, coef: NDArray, block: Block) -> tuple[float, float]:
+    eta = block.parts[predictor] @ coef
+    return eta.min(initial=np.inf), eta.max(initial=-np.inf)
+
+
+def starting_point(
+    layout: Layout, equations: NormalEquations, coef: NDArray, aux: NDArray
+) -> tuple[NDArray, tuple[Member, ...]]:
+    """The parameters at which each of `aux`, in the order of the family without parts, is the same in all rows.
+
+    Also the members, which leave out a vector such as the cutpoints.
+    """
+    family, start, members = layout.family, layout.pack(coef=coef), []
+    constants = {member.name: own for member, own in family.aux.each()}
+    for member, own in without_parts(family).aux.each():
+        if member.name in constants:
+            place, first = constants[member.name], layout.aux.start
+            positions, predictor, ones = slice(first + place.start, first + place.stop), 0, np.ones(member.size)
+        else:
+            predictor = 1 + family.parts.index(member.name)
+            ones = equations.ones[positions := equations.data.spans[predictor]]
+        start[positions] += aux[own] * ones
+        if member.size == 1:
+            members.append(Member(member, positions, predictor, ones, aux[own].item()))
+    return start, tuple(members)
