@@ -33,6 +33,13 @@ def kind_of_errors(data: Observations, prior: JointPrior, se: str, cluster: obje
             "from its likelihood; leave it out, or drop the group terms and use "
             f"fit(cluster={show(data.spec.groups[0].name)})"
         )
+    if prior.latent and (design or se != "model" or "sampling_weights" in data.spec.plan.roles):
+        raise BayesGLMError(
+            "a penalized smooth or a learned scale takes its errors from the likelihood, so it goes with no se=, "
+            "cluster=, strata= or sampling weights; for a curve with such errors use a fixed spline, as in ns(x, df=4)"
+        )
+    if se == "quasi" and not data.family.plain:
+        raise BayesGLMError("se='quasi' scales the variance of a plain GLM, which this model is not; use se='robust'")
     if design or "sampling_weights" in data.spec.plan.roles:
         if se == "quasi":
             raise BayesGLMError(

@@ -41,7 +41,7 @@ def without_clusters(layout: Layout, parameters: NDArray, root: Root, codes: NDA
     W, score = located_terms(layout, parameters, block)
     W, score = W * block.weights[:, None, None], score * block.weights[:, None]
     for rows in _batches(codes, DENSE_ROWS if root.is_dense else SPARSE_ROWS):
-        Z = _whitened(layout, block.X[rows.ravel()], root)
+        Z = _whitened(layout, block.X[rows.ravel()], block.spans, root)
         WZ, Z = ((own.reshape(len(rows), -1, Z.shape[-1])) for own in (W[rows.ravel()] @ Z, Z))
         r = score[rows].reshape(len(rows), -1, 1)
         # The smaller of two equal systems: (I − W Z Zᵀ)⁻¹ = I + W Z (I − Zᵀ W Z)⁻¹ Zᵀ
@@ -59,10 +59,12 @@ def _batches(codes: NDArray, most: int) -> Iterator[NDArray]:
         yield from np.array_split(rows, min(-(-rows.size // most), len(rows)))
 
 
-def _whitened(layout: Layout, X: Matrix, root: Root) -> NDArray:
+def _whitened(layout: Layout, X: Matrix, spans: tuple[slice, ...], root: Root) -> NDArray:
     """Z (rows, m, columns), without the sparse columns that these rows do not reach."""
     ones, cutpoints = np.ones((X.shape[0], 1)), layout.positions("aux")[layout.located[layout.aux]]
-    parts = [root[own].mapped(X) for own in layout.positions("coef")]
+    parts = [root[span].mapped(X[:, span]) for span in spans] or [
+        root[own].mapped(X) for own in layout.positions("coef")
+    ]
     parts += [root[own : own + 1].mapped(ones) for own in cutpoints]
     reached = np.unique(np.concatenate([part.scatter.indices for part in parts]))
     return np.stack([np.hstack([part.panel, part.scatter[:, reached].toarray()]) for part in parts], axis=1)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import linalg, sparse, special
 
-from bayesglm.classical.submodels import Refit, flat_problem, marginal_loglik, refit, with_columns
+from bayesglm.classical.submodels import Refit, flat_problem, maximum_loglik, refit, with_columns
 from bayesglm.classical.uncertainty import UNSEEN_SHARE, Uncertainty, holds_aux
 from bayesglm.errors import BayesGLMError, listing, warn
 from bayesglm.linalg.matrices import Matrix
@@ -53,7 +53,7 @@ class Restriction(NamedTuple):
 
 
 def is_linear_mixed(model: Model) -> bool:
-    return bool(model.spec.groups) and model.family.quadratic and model.family.width == 1
+    return bool(model.spec.groups) and not model.spec.scales and model.family.quadratic and model.family.width == 1
 
 
 def satterthwaite_test(
@@ -111,24 +111,24 @@ def independent(constraints: NDArray, se: NDArray) -> NDArray:
 def nested_test(model: Model, uncertainty: Uncertainty, dispersion: float, small: Refit, large: Refit) -> Test:
     """The likelihood-ratio test or, where the larger `model` estimates a dispersion, the F test."""
     family, columns = model.family, large.rank - small.rank
-    if model.spec.groups:
-        df = family.width * columns + large.variances - small.variances
-        return _marginal_ratio(2 * (large.loglik - small.loglik), df, large.effects > small.effects)
-    if family.quadratic and family.width > 1:
-        return _wilks(2 * (large.loglik - small.loglik) / model.nobs, family.width, columns, uncertainty.df)
+    if model.spec.groups or not family.plain:
+        df = family.mean_width * columns + large.variances - small.variances
+        return ratio_test(2 * (large.loglik - small.loglik), df, large.effects > small.effects)
+    if family.quadratic and family.mean_width > 1:
+        return _wilks(2 * (large.loglik - small.loglik) / model.nobs, family.mean_width, columns, uncertainty.df)
     # Where `aux` shapes the distribution, each model's deviance is at its own value, and the two do not compare.
     by_deviance = family.has_dispersion or not family.aux.size
     change = small.deviance - large.deviance if by_deviance else 2 * (large.loglik - small.loglik)
-    return Test.of(np.maximum(change, 0) / dispersion, family.width * columns, uncertainty.df)
+    return Test.of(np.maximum(change, 0) / dispersion, family.mean_width * columns, uncertainty.df)
 
 
-def _marginal_ratio(change: float, df: int, adds_variance: bool) -> Test:
-    """A variance cannot fall below zero, so its test is the equal mixture of χ²(df − 1) and χ²(df).
+def ratio_test(change: float, df: int, on_boundary: bool) -> Test:
+    """Where a variance, or another parameter, is tested at its limit, the test is the mixture of χ²(df − 1) and χ²(df).
 
-    That is Stram and Lee's (1994) result for one new variance. For several it bounds the p value from above.
+    That is the result of Self and Liang (1987) for one such parameter. For several it bounds the p value from above.
     """
     test = Test.of(0.0 if change < NO_GAIN else change, df, np.inf)
-    if not (adds_variance and test.statistic):
+    if not (on_boundary and test.statistic):
         return test
     return test._replace(p_value=(test.p_value + (special.chdtrc(df - 1, change) if df > 1 else 0.0)) / 2)
 
@@ -167,22 +167,21 @@ class Deletion(NamedTuple):
         try:
             small = refit(self.data, rest, layout.read("aux", parameters) if held else None)
         except BayesGLMError:
-            small = Refit(np.nan, np.nan, full.rank - len(chosen) // family.width)
-        df = family.width * (full.rank - small.rank)
+            small = Refit(np.nan, np.nan, full.rank - len(chosen) // family.mean_width)
+        df = family.mean_width * (full.rank - small.rank)
         try:
             if df and uncertainty.kind == "robust":
                 if df < len(chosen):
                     raise BayesGLMError("the term is collinear with later columns")
-                constraints = sparse.eye_array(layout.coef.stop, format="csr")[chosen]
-                return small.deviance, wald_test(uncertainty, parameters[layout.coef], constraints), ""
+                return small.deviance, *self.by_wald(columns)[1:]
             if df and not np.isfinite(small.deviance):
                 raise BayesGLMError("the model without the term has no maximum")
         except BayesGLMError as cause:
             return small.deviance, Test.of(np.nan, df, uncertainty.df), str(cause)
         return small.deviance, nested_test(model, uncertainty, dispersion, small, full), ""
 
-    def grouped(self, prior: JointPrior, nodes: int, columns: list[int]) -> tuple[float, Test, str]:
-        """Likewise with group effects, which leave no deviance."""
+    def by_likelihood(self, prior: JointPrior, nodes: int, columns: list[int]) -> tuple[float, Test, str]:
+        """Likewise with group effects, or a family that is not plain, which leave no deviance."""
         model, data, parameters, uncertainty, full = self
         rest = np.delete(np.arange(model.layout.columns), columns)
         rank = len(np.setdiff1d(rest, model.aliased))
@@ -193,11 +192,23 @@ class Deletion(NamedTuple):
                 restriction = Restriction.to_columns(model.layout.columns, rest)
                 return np.nan, satterthwaite_test(model, parameters, uncertainty, restriction, full.rank - rank), ""
             smaller = with_columns(data, rest)
-            small = full._replace(loglik=marginal_loglik(smaller, flat_problem(smaller, prior), nodes), rank=rank)
+            small = full._replace(loglik=maximum_loglik(smaller, flat_problem(smaller, prior), nodes), rank=rank)
         except BayesGLMError as cause:
-            df = model.family.width * (full.rank - rank)
+            df = model.family.mean_width * (full.rank - rank)
             return np.nan, Test.of(np.nan, df, np.inf), f"without the term, {cause}"
         return np.nan, nested_test(model, uncertainty, 1.0, small, full), ""
+
+    def by_wald(self, columns: list[int]) -> tuple[float, Test, str]:
+        """Likewise with no refit."""
+        model, _, parameters, uncertainty, _ = self
+        chosen = model.layout.positions("coef")[:, np.setdiff1d(columns, model.aliased)].ravel()
+        constraints = sparse.eye_array(model.layout.coef.stop, format="csr")[chosen]
+        try:
+            if not len(chosen):
+                return np.nan, Test.of(0.0, 0, uncertainty.df), ""
+            return np.nan, wald_test(uncertainty, parameters[model.layout.coef], constraints), ""
+        except BayesGLMError as cause:
+            return np.nan, Test.of(np.nan, len(chosen), uncertainty.df), str(cause)
 
 
 def single_term_deletions(

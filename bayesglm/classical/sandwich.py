@@ -209,7 +209,8 @@ def _row_scores(layout: Layout, parameters: NDArray, block: Block, located: NDAr
     by_eta, by_aux = score[: family.width], score[family.width :]
     for k in np.flatnonzero(family.aux.logged):
         by_aux[k] += family.normalizer(family.normalizer_key(block.y, block.sizes), aux[k])[1]
-    return stack([*(scale_rows(block.X, part).T for part in by_eta), *(part[None] for part in by_aux)]).T
+    designs = block.parts or [block.X] * family.width
+    return stack([*(scale_rows(X, part).T for X, part in zip(designs, by_eta)), *(part[None] for part in by_aux)]).T
 
 
 def _outer_products(layout: Layout, parameters: NDArray, sampled: bool, left_out: Root | None, block: Block) -> Matrix:

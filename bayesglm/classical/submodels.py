@@ -11,7 +11,9 @@ from bayesglm.data.rows import Block
 from bayesglm.density.objective import Objective, Point
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
+from bayesglm.formula.joined import JoinedPredictors, Predictor
 from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.formula.parser import in_part
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.marginal.estimate import estimate
 from bayesglm.marginal.problem import prepare_groups
@@ -32,11 +34,11 @@ UNBOUNDED = 1e6  # standard errors; a profile that has not fallen far enough by 
 
 
 def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, float]:
-    """The log-likelihood with its constants, and the deviance."""
+    """The log-likelihood with its constants, and the deviance, which only a plain family has."""
     coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
     eta = block.eta(coef)
     loglik = float(block.counts @ family.log_density(block.y, block.sizes, eta, aux))
-    return loglik, block.total(family.unit_deviance(block.y, eta, aux))
+    return loglik, block.total(family.unit_deviance(block.y, eta, aux)) if family.plain else np.nan
 
 
 class Refit(NamedTuple):
@@ -47,36 +49,48 @@ class Refit(NamedTuple):
     effects: int = 0  # that one level of each factor has, in all
 
 
-def _select(columns: NDArray | None, block: Block) -> Block:
+def _select(columns: NDArray | None, spans: tuple[slice, ...], block: Block) -> Block:
     if columns is not None and len(columns):
-        return replace(block, X=block.X[:, columns])
-    return replace(block, X=np.ones((len(block), int(columns is None))))
+        return replace(block, X=block.X[:, columns], spans=spans)
+    return replace(block, X=np.ones((len(block), int(columns is None))), spans=spans)
+
+
+def _subset(own: Predictor, columns: NDArray, is_sparse: bool, row_bytes: int) -> Predictor:
+    """Some of a predictor's columns, all as fixed ones."""
+    constant, names = own.fixed.constant, [name.removeprefix(in_part(own.part, "")) for name in own.names]
+    if constant is not None and np.isin(np.flatnonzero(constant), columns).all():
+        constant = np.pad(constant, (0, len(names) - len(constant)))[columns]
+    else:
+        constant = None
+    return Predictor(own.part, MatrixPredictors([names[j] for j in columns], False, constant, is_sparse, row_bytes))
 
 
 def with_columns(data: Observations, columns: NDArray | None) -> Observations:
-    """The same rows with only some columns of the design, or with an intercept for None."""
-    full = data.spec.predictors
+    """The same rows with only some columns of the design, none of them penalized, or with an intercept for None."""
+    spec, full = data.spec, data.spec.predictors
     if columns is None:
-        predictors = MatrixPredictors(["Intercept"], False, np.ones(1), False, 8)
+        each = [Predictor("", MatrixPredictors(["Intercept"], False, np.ones(1), False, 8))]
     else:
-        whole = full.constant is not None and np.isin(np.flatnonzero(full.constant), columns).all()
-        constant = full.constant[columns] if full.constant is not None and whole else None
-        predictors = MatrixPredictors(
-            [full.names[j] for j in columns], False, constant, full.is_sparse and len(columns) > 0, full.bytes_per_row
-        )
-    rows = data.rows.transform(partial(_select, columns)).held(predictors.bytes_per_row)
-    return replace(data, spec=replace(data.spec, predictors=predictors), rows=rows)
+        spans = spec.spans or (slice(0, len(full.names)),)
+        chosen = (columns[(span.start <= columns) & (columns < span.stop)] - span.start for span in spans)
+        storage = full.is_sparse and len(columns) > 0, full.bytes_per_row // len(spans)
+        each = [_subset(own, kept, *storage) for own, kept in zip(spec.linear_predictors, chosen)]
+    spec = replace(spec, predictors=JoinedPredictors(tuple(each)) if spec.spans else each[0].fixed, scales=())
+    rows = data.rows.transform(partial(_select, columns, spec.spans)).held(spec.predictors.bytes_per_row)
+    return replace(data, spec=spec, rows=rows)
 
 
 def flat_problem(data: Observations, holding: JointPrior) -> Problem:
     """Under flat priors, but for what another model's prior holds."""
     flat = resolve("flat", replace(data, spec=replace(data.spec, groups=())))
-    return prepare(data, replace(flat, fixed_aux=holding.fixed_aux, groups=holding.groups))
+    return prepare(data, replace(flat, held=holding.held, groups=holding.groups))
 
 
-def marginal_loglik(data: Observations, problem: Problem, nodes: int) -> float:
-    """The maximum likelihood, not the restricted one, of a model with group effects."""
-    return estimate(prepare_groups(data, problem), False, nodes or None).integration.loglik
+def maximum_loglik(data: Observations, problem: Problem, nodes: int) -> float:
+    """With any group effects integrated out by ML, not REML."""
+    if data.spec.groups:
+        return estimate(prepare_groups(data, problem), False, nodes or None).integration.loglik
+    return data.rows.reduce(partial(goodness, data.family, problem.basis.parameters(find_mode(problem).parameters)))[0]
 
 
 def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = None) -> Refit:
@@ -102,7 +116,7 @@ def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     """For each coefficient (2, coefficients), where its profile log posterior is `drop` below the maximum."""
     mode = find_mode(problem)
     objective = replace(
-        mode.objective, fixed_aux=hold_aux or mode.objective.fixed_aux or bool(mode.limit)
+        mode.objective, fixed_aux=hold_aux or mode.objective.fixed_aux or (bool(mode.limit) and problem.family.plain)
     ).with_explicit_hessian()
     function: Objective | Penalized = objective
     if problem.prior.jeffreys and not problem.family.quadratic:

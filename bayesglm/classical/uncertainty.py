@@ -73,34 +73,44 @@ class Uncertainty:
 def residual_df(family: Family, nobs: float, rank: int) -> float:
     if family.aux.is_location:
         return nobs * family.aux.size - rank - family.aux.size
-    return (nobs - rank) * family.width
+    return (nobs - rank) * family.mean_width
 
 
 def has_free_scale(family: Family) -> bool:
     """Whether `aux` only scales the variance, so that R estimates it apart from the coefficients."""
-    return family.has_dispersion or family.quadratic
+    return family.plain and (family.has_dispersion or family.quadratic)
+
+
+def has_dispersion(family: Family) -> bool:
+    """Whether that is one number."""
+    return family.plain and family.has_dispersion
+
+
+def aux_names(family: Family) -> list[str]:
+    return [member.name for member, _ in family.aux.each()]
 
 
 def held_parameters(model: Model) -> dict[str, Fixed]:
-    """The priors that hold `aux` or an sd, by their keys."""
+    """The priors that hold a member of `aux` or an sd, by their keys."""
     given = model.priors if isinstance(model.priors, Mapping) else {}
-    aux = model.family.aux.name
-    return {key: prior for key, prior in {aux: given.get("*"), **given, "*": None}.items() if isinstance(prior, Fixed)}
+    stated = {**dict.fromkeys(aux_names(model.family), given.get("*")), **given, "*": None}
+    return {key: prior for key, prior in stated.items() if isinstance(prior, Fixed)}
 
 
 def holds_aux(model: Model) -> bool:
-    return model.family.aux.name in held_parameters(model)
+    """Whether there is an `aux`, and all of it is held."""
+    return bool(model.family.aux.size) and held_parameters(model).keys() >= set(aux_names(model.family))
 
 
 def precision(layout: Layout, parameters: NDArray) -> float:
     """One over the dispersion at the joint maximum, and 1 for a family that has none."""
     family = layout.family
-    return layout.aux_values(parameters)[0] ** family.aux.power if family.has_dispersion else 1.0
+    return layout.aux_values(parameters)[0] ** family.aux.power if has_dispersion(family) else 1.0
 
 
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:
     coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
-    terms = family.pearson(block.y, block.eta(coef), aux)
+    terms = family.given(family.limits_in(block.y)).pearson(block.y, block.eta(coef), aux)
     # A row predicted with certainty has neither a residual nor a variance.
     return block.total(np.where(np.isnan(terms), 0.0, terms))
 
@@ -122,17 +132,17 @@ def estimate_uncertainty(
     if not problem.has_covariance:
         warn("the model is too wide for a covariance matrix, so its standard errors are NaN; sample() gives them")
         return Uncertainty(None, kind, df)
-    expected = flat and family.errors_from_information
+    expected = flat and family.plain and family.errors_from_information
     root = mode.objective.information(mode.parameters).root if expected else mode.root(problem)
     assert root is not None
-    if mode.limit or problem.prior.fixed_aux:
-        root = root.scaled(layout.located)
+    if mode.limit or problem.prior.held:
+        root = root.scaled(layout.located if family.plain else mode.objective.free)
     if kind == "robust":
         sampled = "sampling_weights" in data.spec.plan.roles
         sandwich = Sandwich(problem, mode.parameters, internal_rows(problem, data), ways, sampled, se == "jackknife")
         root, unseen, mended = sandwich.covariance(root)
         if unseen is not None:
-            spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0))
+            spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) if family.plain else 1.0
             unseen = problem.basis.root(unseen.scaled(spread * layout.located))
         count = min((way.size for way in ways), default=0)
         words = ("from the jackknife" if se == "jackknife" else "robust") + clusters.describe(ways)

@@ -6,11 +6,12 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bayesglm.classical.nested import Test, is_linear_mixed, nested_test, satterthwaite_test, tabulate
+from bayesglm.classical.nested import Test, is_linear_mixed, nested_test, ratio_test, satterthwaite_test, tabulate
 from bayesglm.classical.submodels import Refit
+from bayesglm.classical.support import Support
 from bayesglm.errors import BayesGLMError, show, silenced, warn
 from bayesglm.results.fit import BaseFit
-from bayesglm.results.nesting import correlated_effects, is_nested, restriction
+from bayesglm.results.nesting import correlated_effects, factor_of, is_nested, members_at_limits, restriction
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained
 
@@ -50,6 +51,8 @@ def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.
                 f"{_described(first, base)} and {_described(name, model)} have different rows or responses, so they "
                 "cannot be compared; fit both to the same rows in the same order, without those that either misses"
             )
+    for name, model in others:
+        _require_same_support(first, base, name, model)
     if len({result.model.family.discrete for result in results.values()}) > 1:
         warn("some of these models give probabilities and others densities, which compare only if the counts are large")
     if kinds == {BaseFit}:
@@ -63,6 +66,21 @@ def _kind(result: object) -> type | None:
 
 def _described(name: str, model: Trained) -> str:
     return f"{show(name)} ({model.n:,} rows of {show(model.spec.plan.response_name)})"
+
+
+def _require_same_support(first: str, a: Trained, second: str, b: Trained) -> None:
+    differs = dict(zip(Support._fields, ~np.isclose(a.support, b.support, rtol=1e-11, atol=0)))
+    if differs["truncated"] or differs["truncated_at"]:
+        why = "they are truncated differently; give both the same truncated="
+    elif differs["low"] or differs["high"] or differs["censored_at"]:
+        why = "they are censored differently, so their likelihoods are of other events; give both the same limits"
+    elif differs["masses"] and not (a.family.plain and b.family.plain):
+        why = (
+            "one gives some rows a probability where the other gives a density, which depends on the units; use check()"
+        )
+    else:
+        return
+    raise BayesGLMError(f"{show(first)} and {show(second)} cannot be compared, since {why}")
 
 
 def _compare_posteriors(posteriors: Mapping[str, BasePosterior]) -> pd.DataFrame:
@@ -97,11 +115,11 @@ def _common_nodes(fits: Mapping[str, BaseFit]) -> dict[str, int]:
     factors = {
         name: [fits[name].model.spec.groups[i] for i in fits[name].model.layout.largest_first] for name in integrals
     }
-    lesser = {frozenset(group.by) for own in factors.values() for group in own[1:]}
+    lesser = {factor_of(group) for own in factors.values() for group in own[1:]}
     effects = {
-        name: len(own[0].columns) * fits[name].model.family.width
+        name: len(own[0].columns) * fits[name].model.family.mean_width
         for name, own in factors.items()
-        if frozenset(own[0].by) not in lesser
+        if factor_of(own[0]) not in lesser
     }
     # The model with the most effects in a level can afford the fewest nodes.
     count = max(((k, integrals[name].nodes) for name, k in effects.items()), default=(0, 1))[1]
@@ -124,14 +142,20 @@ def _test(name: str, fits: Mapping[str, BaseFit], goodness: Mapping[str, Refit])
     """The test against the largest of the fits that is nested in this one."""
     fit, model, large = fits[name], fits[name].model, goodness[name]
     smaller = [other for other in fits if fits[other]._size < fit._size and fit._uncertainty.kind != "robust"]
+    if fit._uncertainty.kind == "quasi":  # its test is by deviances, which only one family's share
+        smaller = [other for other in smaller if fits[other].model.family.name == model.family.name]
     for other in sorted(smaller, key=lambda other: -fits[other]._size):
         if not is_nested(inner := fits[other].model, model):
             continue
-        if is_linear_mixed(model) and correlated_effects(inner) == correlated_effects(model):
-            df = large.rank - goodness[other].rank
+        small, at_limit = goodness[other], bool(members_at_limits(inner.family, model.family))
+        if at_limit or not model.family.plain:
+            on_boundary = at_limit or large.effects > small.effects
+            test = ratio_test(2 * (large.loglik - small.loglik), round(fit._size - fits[other]._size), on_boundary)
+        elif is_linear_mixed(model) and correlated_effects(inner) == correlated_effects(model):
+            df = large.rank - small.rank
             test = satterthwaite_test(model, fit._parameters, fit._uncertainty, restriction(inner, model), df)
         else:
             with np.errstate(all="ignore"):
-                test = nested_test(model, fit._uncertainty, fit.dispersion, goodness[other], large)
+                test = nested_test(model, fit._uncertainty, fit.dispersion, small, large)
         return {"against": other, **test._asdict()}
     return {"against": None}

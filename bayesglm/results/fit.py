@@ -13,26 +13,45 @@ from scipy import special
 
 from bayesglm.classical.nested import Deletion, Test, independent, single_term_deletions, tabulate, wald_test
 from bayesglm.classical.quasi import require_likelihood
-from bayesglm.classical.residuals import RESIDUALS, conditional_rows, influence, residuals
-from bayesglm.classical.submodels import Refit, goodness, marginal_loglik, profile_limits, refit
-from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, holds_aux, pearson, precision, residual_df
+from bayesglm.classical.residuals import conditional_rows, influence, residuals
+from bayesglm.classical.submodels import Refit, goodness, maximum_loglik, profile_limits, refit
+from bayesglm.classical.uncertainty import (
+    Uncertainty,
+    has_dispersion,
+    has_free_scale,
+    held_parameters,
+    holds_aux,
+    pearson,
+    precision,
+    residual_df,
+)
 from bayesglm.errors import BayesGLMError, SeparationError, listing, require_choice, warn
+from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
+from bayesglm.optimize.problem import INFINITE_LOG
 from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
 from bayesglm.results.nesting import removable_terms
-from bayesglm.results.notes import boundaries, few_levels, may_be_overdispersed, overdispersion
+from bayesglm.results.notes import (
+    boundaries,
+    count_zeros,
+    excess_zeros,
+    few_levels,
+    inflated_family,
+    may_be_overdispersed,
+    overdispersion,
+)
 from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wald import SLOPE_STEP, WaldResult, critical_value
-from bayesglm.results.wording import as_text, captions, criterion_name, heading, number, tails
+from bayesglm.results.wording import as_text, captions, criterion_name, heading, in_blocks, number, tails
 
 Combination = str | Mapping[str, float]
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
-NO_DEVIANCE = "no saturated model compares with its marginal likelihood; use loglik, or compare() with a smaller model"
+ZEROS = ("zeros", "expected_zeros", "variance_of_zeros")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,36 +85,42 @@ class BaseFit(WaldResult):
         covariance = root.apply(root.transposed(np.eye(len(names))).T)
         return pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names, names)
 
+    def _at_limit(self, place: slice) -> bool:
+        """Whether a member of `aux` is, which a value near `INFINITE_LOG` stands for. A sigma of zero has half that."""
+        return bool(self._limit) and (self.model.family.plain or abs(self._aux[place][0]) > INFINITE_LOG / 3)
+
     @property
     def aux(self) -> dict[str, float | pd.Series | pd.DataFrame]:
-        """The family's other parameters, on their natural scale, at the joint maximum, or that of REML."""
-        aux, a = self.model.family.aux, self._aux
-        if not aux.size:
-            return {}
-        value = aux.natural(aux.values(a))
-        return {aux.name: aux.labelled((np.inf if a[0] > 0 else 0.0) + 0 * value if self._limit else value)}
+        """The family's constant parameters, on their natural scale, at the joint maximum, or that of REML."""
+        found = {}
+        for member, place in self.model.family.aux.each():
+            a, at_limit = self._aux[place], self._at_limit(place)
+            value = member.natural(member.values(a * np.inf if at_limit and not member.dims else a))
+            found[member.name] = member.labelled(0 * value if at_limit and member.dims else value)
+        return found
 
     @property
     def aux_se(self) -> dict[str, float | pd.Series | pd.DataFrame]:
         """The standard errors of `aux`."""
-        aux = self.model.family.aux
-        if not aux.size:
-            return {}
 
-        def variances(root: Root) -> NDArray:
-            steps = SLOPE_STEP * root[self.model.layout.aux].dense()
-            up, down = (aux.natural(aux.values(self._aux[:, None] + sign * steps)) for sign in (1, -1))
+        def variances(member: Auxiliary, place: slice, root: Root) -> NDArray:
+            steps = SLOPE_STEP * root[self.model.layout.aux][place].dense()
+            up, down = (member.natural(member.values(self._aux[place, None] + sign * steps)) for sign in (1, -1))
             return (((up - down) / (2 * SLOPE_STEP)) ** 2).sum(0)
 
-        se = np.sqrt(self._variances(variances))
-        return {aux.name: aux.labelled(se * np.nan if self._limit else se)}
+        found = {}
+        for member, place in self.model.family.aux.each():
+            se = np.sqrt(self._variances(partial(variances, member, place)))
+            found[member.name] = member.labelled(se * np.nan if self._at_limit(place) else se)
+        return found
 
     # ---- goodness of fit
 
     def _all_figures(self) -> dict[str, float]:
         """What needs the rows, for a copy that will not have them."""
-        for name in FIGURES if self._integration is None else ("pearson",):
+        for name in FIGURES if not self._why_no_deviance else ("pearson",) if self._integration else ("loglik",):
             self._figure(name)
+        _ = self.notes
         with suppress(BayesGLMError):  # compare() will say why
             if self._integration:
                 self._maximum_loglik()
@@ -109,7 +134,10 @@ class BaseFit(WaldResult):
             elif name == "pearson":
                 rows = conditional_rows(data, self._parameters)
                 self._figures[name] = rows.reduce(partial(pearson, family, self._parameters))
-            elif self._limit and not family.discrete:
+            elif name in ZEROS:
+                rows = conditional_rows(data, self._parameters)
+                self._figures.update(zip(ZEROS, rows.reduce(partial(count_zeros, family, self._parameters)).tolist()))
+            elif self._limit and not family.discrete and (family.plain or self._uncertainty.root is None):
                 self._figures.update(loglik=np.inf, deviance=0.0)
             else:
                 self._figures.update(
@@ -148,36 +176,47 @@ class BaseFit(WaldResult):
             return self.loglik
         if (name := f"loglik with {nodes} nodes" if nodes else "ml_loglik") not in self._figures:
             data = self.model.observations("compare()")
-            self._figures[name] = marginal_loglik(data, self.model.problem(""), nodes or 0)
+            self._figures[name] = maximum_loglik(data, self.model.problem(""), nodes or 0)
         return self._figures[name]
 
     def _refuse_groups(self, what: str, why: str) -> None:
-        if self._integration:
+        if self.model.spec.groups:
             raise BayesGLMError(f"a model with group effects has no {what}, since {why}")
 
     @property
+    def _why_no_deviance(self) -> str:
+        if self.model.spec.groups:
+            return (
+                "a model with group effects has no {}, since no saturated model compares with its marginal likelihood"
+            )
+        return "" if self.model.family.plain else "this model has no {}, since only a plain GLM has one saturated model"
+
+    def _deviance(self, name: str) -> float:
+        if why := self._why_no_deviance:
+            raise BayesGLMError(f"{why.format(name.replace('_', ' '))}; use loglik, or compare() with a smaller model")
+        return self._figure(name)
+
+    @property
     def deviance(self) -> float:
-        """The unscaled residual deviance. A model with group effects has none."""
-        self._refuse_groups("deviance", NO_DEVIANCE)
-        return self._figure("deviance")
+        """The unscaled residual deviance. A model with group effects has none, nor has one that is no plain GLM."""
+        return self._deviance("deviance")
 
     @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset."""
-        self._refuse_groups("null deviance", NO_DEVIANCE)
-        return self._figure("null_deviance")
+        return self._deviance("null_deviance")
 
     def _goodness(self, loglik: float) -> Refit:
-        if self._integration is None:
-            return Refit(loglik, self.deviance, self._rank)
+        variances = self._integration.variances if self._integration else 0
         effects = sum(group.columns for group in self.model.layout.groups)
-        return Refit(loglik, np.nan, self._rank, self._integration.variances, effects)
+        return Refit(loglik, np.nan if self._why_no_deviance else self.deviance, self._rank, variances, effects)
 
     @property
-    def _size(self) -> int:
+    def _size(self) -> float:
         """The number of parameters that were estimated."""
-        family, variances = self.model.family, self._integration.variances if self._integration else 0
-        return self._rank * family.width + (0 if holds_aux(self.model) else family.aux.size) + variances
+        family, held = self.model.family, held_parameters(self.model)
+        aux = sum(member.size for member, _ in family.aux.each() if member.name not in held)
+        return self._rank * family.mean_width + aux + (self._integration.variances if self._integration else 0)
 
     @property
     def _pearson_ratio(self) -> float:
@@ -188,10 +227,12 @@ class BaseFit(WaldResult):
     def dispersion(self) -> float:
         """Pearson's statistic over its degrees of freedom where the dispersion is estimated, and otherwise 1.
 
-        With group effects, or a `Fixed` prior, it is the dispersion that `aux` gives, such as the square of sigma.
+        With group effects, or a `Fixed` prior, it is the dispersion that `aux` gives, such as the square of sigma. It
+        is NaN for a model that is no plain GLM, whose `aux` or formulas give its spread.
         """
-        model = self.model
-        by_pearson = model.family.has_dispersion and not (self._integration or holds_aux(model))
+        if not (model := self.model).family.plain:
+            return np.nan
+        by_pearson = has_dispersion(model.family) and not (self._integration or holds_aux(model))
         if by_pearson or self._uncertainty.kind == "quasi":
             return self._pearson_ratio
         return float(1 / precision(model.layout, self._parameters))
@@ -264,7 +305,7 @@ class BaseFit(WaldResult):
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
             )
-        hold_aux = model.is_flat and (has_free_scale(family) or family.profile_holds_aux)
+        hold_aux = model.is_flat and family.plain and (has_free_scale(family) or family.profile_holds_aux)
         drop = special.ndtri((1 + prob) / 2) ** 2 / 2 * uncertainty.inflation
         if (key := f"profile at {drop}") not in model.known:
             model.known[key] = profile_limits(model.problem("a profile interval"), drop, hold_aux)
@@ -276,12 +317,14 @@ class BaseFit(WaldResult):
             )
         return limits
 
-    def residuals(self, kind: str = "deviance") -> pd.Series | pd.DataFrame:
+    def residuals(self, kind: str | None = None) -> pd.Series | pd.DataFrame:
         """The residuals of the rows used, as R defines them. Each level's effects are at their estimate, as in lme4.
 
         Parameters
         ----------
-        kind : {"deviance", "pearson", "response", "working"}
+        kind : {"deviance", "pearson", "quantile", "response", "working"}
+            By default ``"deviance"`` for a plain GLM, and otherwise ``"quantile"``. Those are standard normal if the
+            model is right; within a count or a censored range they are drawn at random, with a fixed seed.
             With several outcomes, deviance residuals have no sign, and the others have a column for each outcome.
 
         Examples
@@ -291,10 +334,9 @@ class BaseFit(WaldResult):
         >>> fit.residuals("response")[:2].round(1).tolist()
         [-95.5, -99.2]
         """
-        require_choice("kind of residual", kind, RESIDUALS)
         model, index = self.model, self.model.table("residuals()").index
         values = residuals(model.observations(""), self._parameters, kind)
-        return as_prediction(model, values, () if kind == "deviance" else model.family.means, index)
+        return as_prediction(model, values, () if kind in (None, "deviance") else model.family.means, index)
 
     def influence(self) -> pd.DataFrame:
         """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``.
@@ -309,7 +351,7 @@ class BaseFit(WaldResult):
         self._refuse_groups("influence()", "a row moves the variances too; use residuals(), or a posterior's loo()")
         model, index = self.model, self.model.table("influence()").index
         dispersion = self._pearson_ratio if model.family.quadratic and not holds_aux(model) else self.dispersion
-        values = influence(model.problem(""), model.observations(""), dispersion)
+        values = influence(model.problem(""), model.observations(""), dispersion if model.family.plain else 1.0)
         return pd.DataFrame(values.T, index, ["leverage", "cooks_distance"])
 
     def anova(self) -> pd.DataFrame:
@@ -322,7 +364,7 @@ class BaseFit(WaldResult):
         -------
         DataFrame
             ``df``, the ``deviance`` without the term, the ``statistic`` and its ``p_value``. The statistic is F if
-            there is a column ``df_denominator``, and otherwise χ². With group effects there is no deviance.
+            there is a column ``df_denominator``, and otherwise χ². Only a plain GLM has the deviance.
 
         Examples
         --------
@@ -338,9 +380,10 @@ class BaseFit(WaldResult):
         data, terms = model.observations("anova()"), removable_terms(model)
         deletion = Deletion(model, data, self._parameters, self._uncertainty, self._goodness(loglik))
         with np.errstate(all="ignore"):
-            if integration is None:
+            if not self._why_no_deviance:
                 return single_term_deletions(partial(deletion.plain, self.dispersion), terms)
-            without = partial(deletion.grouped, model.problem("").prior, integration.nodes)
+            without = partial(deletion.by_likelihood, model.problem("").prior, integration.nodes if integration else 0)
+            without = partial(deletion.by_wald) if self._uncertainty.kind == "robust" else without
             return single_term_deletions(without, terms).drop(columns="deviance")
 
     def test(self, combinations: Combination | Sequence[Combination]) -> pd.DataFrame:
@@ -394,12 +437,12 @@ class BaseFit(WaldResult):
         lines += describe_groups(self.groups)
         for name, value in self.aux.items():
             if isinstance(value, float):
-                remark = "fixed" if holds_aux(model) else f"se {number(self.aux_se[name], 3)}"
+                remark = "fixed" if name in held_parameters(model) else f"se {number(self.aux_se[name], 3)}"
                 lines.append(f"{name} {number(value)} ({remark})")
             else:
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
-        if self._integration is None:
+        if not self._why_no_deviance:
             # With cutpoints, a row counts once, as in MASS's polr.
             spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
             deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
@@ -410,7 +453,7 @@ class BaseFit(WaldResult):
             lines.append(f"log-likelihood {loglik}{criterion}, AIC {aic}, BIC {bic}")
         if uncertainty.kind == "quasi":
             lines.append(f"dispersion {number(self.dispersion)}, by quasi-likelihood")
-        elif family.has_dispersion and self._integration is None:
+        elif has_dispersion(family) and self._integration is None:
             lines.append(f"dispersion {number(self.dispersion)}")
         if uncertainty.kind == "robust":
             clustering = f", in {uncertainty.clusters:,} clusters" if uncertainty.clusters else ""
@@ -418,15 +461,18 @@ class BaseFit(WaldResult):
         if not model.is_flat:
             intervals = "" if options.get("interval") == "profile" else " and intervals"
             lines.append(f"standard errors{intervals} are from the Laplace approximation")
-        return heading(model), table, [*lines, *self._alerts]
+        return heading(model), in_blocks(table, model), [*lines, *self._alerts]
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the estimates should know, such as that the data is over-dispersed."""
         model, uncertainty, notes = self.model, self._uncertainty, self._warnings
         # Robust errors, and those scaled by Pearson's dispersion, allow for the scatter already.
-        if not notes and uncertainty.kind == "model" and uncertainty.df == np.inf and may_be_overdispersed(model):
-            notes = overdispersion(model, self._parameters, self._figure("pearson"))
+        if uncertainty.kind == "model" and uncertainty.df == np.inf and uncertainty.root is not None:
+            if not notes and may_be_overdispersed(model):
+                notes = overdispersion(model, self._parameters, self._figure("pearson"))
+            if inflated_family(model) and (model.data or "zeros" in self._figures):
+                notes += excess_zeros(model, *map(self._figure, ZEROS))
         notes += boundaries(model, self._parameters)
         return notes + few_levels(model) if uncertainty.covariance_slopes is None else notes
 
@@ -444,7 +490,7 @@ class BaseFit(WaldResult):
         """A pickle holds no rows of a Dask frame, so what needs them is computed first."""
         if self.model.data is not None and self.model.data.table is None:
             self._all_figures()
-            self.model.known["signature"] = self.model.signature
+            self.model.known.update(signature=self.model.signature, support=self.model.support)
         return self.__dict__
 
     def _unseen_note(self) -> str:

@@ -4,13 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.uncertainty import held_parameters, holds_aux, residual_df
+from bayesglm.classical.uncertainty import has_dispersion, held_parameters, holds_aux, residual_df
+from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
+from bayesglm.families import FAMILIES, Family
+from bayesglm.formula.plan import TRUNCATION
+from bayesglm.model.layout import layout_of
 from bayesglm.model.model import Model
 from bayesglm.priors.groups import term_names
 
 MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too small
 MATERIAL_TAILS = 1.5  # higher, as skewed responses make Pearson's statistic vary more than χ² does
+MATERIAL_SHARE = 0.02  # of the rows; fewer extra zeros change little
 LEVEL = 0.01  # of the χ² test, which keeps the chance scatter of small data from being noted
 SINGULAR = 1e-12  # a singular value of Λ with unit rows that is zero but for rounding
 FEW_LEVELS = 20  # with two halves of this many levels, a 5% z test of their difference rejects about 8% of the time
@@ -19,9 +24,9 @@ FEW_LEVELS = 20  # with two halves of this many levels, a 5% z test of their dif
 def may_be_overdispersed(model: Model) -> bool:
     """Whether the likelihood can misstate the variance. Under least squares it is Pearson's own, unless it is held."""
     family = model.family
-    if family.has_dispersion:
-        return holds_aux(model) or not (family.quadratic or model.spec.groups)
-    return bool(family.overdispersion_remedy)
+    if has_dispersion(family):
+        return holds_aux(model) or not (family.quadratic or model.spec.groups or model.spec.scales)
+    return bool(family.overdispersion_remedy) and model.spec.plan.bounds.keys() <= set(TRUNCATION)
 
 
 def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[str]:
@@ -29,27 +34,55 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
 
     It is for results whose uncertainty rests on the likelihood alone: not for errors that are robust, or that are
     already scaled by Pearson's dispersion. Group effects must be in the statistic. Their degrees of freedom are not
-    counted, which makes the note cautious.
+    counted, nor any beside a learned scale, which makes the note cautious.
     """
     family = model.family
-    spare = residual_df(family, model.nobs, len(model.columns) - len(model.aliased))
+    spare = residual_df(family, model.nobs, 0 if model.spec.scales else len(model.columns) - len(model.aliased))
     if spare <= 0 or not may_be_overdispersed(model):
         return []
     material, remedy = MATERIAL, family.overdispersion_remedy
-    if family.has_dispersion:
+    if has_dispersion(family):
         pearson *= np.exp(model.layout.read("aux", parameters).item() * family.aux.power)
         material, remedy = MATERIAL_TAILS, 'fit() with priors="flat" widens the errors to match, as does se="robust"'
-    if holds_aux(model):
+    if family.plain and holds_aux(model):
         remedy = f"let {show(family.aux.name)} be estimated, or add a group term with a level for each row"
+    elif model.spec.scales:  # which, like groups, take no quasi-likelihood
+        remedy = remedy.partition(", or fit(")[0]
     elif model.spec.groups:
-        remedy = "add a group term with a level for each row" + (
-            ', or use family="negative_binomial"' if family.name == "poisson" else ""
-        )
+        remedy = "add a group term with a level for each row"
+        if (other := family.overdispersion_remedy.partition(", or fit(")[0]).startswith("use family="):
+            remedy += f", or {other}"
     if not (pearson > material * spare and special.chdtrc(spare, pearson) < LEVEL):
         return []
     return [
         f"the data is over-dispersed (Pearson's statistic is {pearson / spare:.2f} times its degrees of freedom), so "
         f"these standard errors are too small; {remedy}"
+    ]
+
+
+def inflated_family(model: Model) -> str:
+    """The name of the family that adds zeros to this one, if there is one."""
+    name = f"zero_inflated_{model.family.name}"
+    return name if name in FAMILIES and not model.spec.plan.bounds else ""
+
+
+def count_zeros(family: Family, parameters: NDArray, block: Block) -> NDArray:
+    """How many responses are zero, and the mean and variance of that number under the model."""
+    coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
+    chance = np.exp(family.log_tails(np.zeros(len(block)), block.eta(coef), aux, block.sizes)[0])
+    return np.stack([family.recorded(block.y, block.sizes) == 0, chance, chance * (1 - chance)]) @ block.counts
+
+
+def excess_zeros(model: Model, seen: float, expected: float, variance: float) -> list[str]:
+    """A note, from `count_zeros`. The variance ignores that the model was fitted, which makes it cautious."""
+    excess = seen - expected
+    if not excess > max(
+        (MATERIAL - 1) * expected, MATERIAL_SHARE * model.nobs, -special.ndtri(LEVEL) * variance**0.5 + 1
+    ):
+        return []
+    return [
+        f"{seen:,.0f} responses are zero where the model expects {expected:,.0f}; if some rows could only be zero, "
+        f'use family="{inflated_family(model)}"'
     ]
 
 

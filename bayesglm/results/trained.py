@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.classical.separated import Dropped
+from bayesglm.classical.support import Support
 from bayesglm.data.columns import Labels
 from bayesglm.data.rows import Block
 from bayesglm.data.table import Table
@@ -36,12 +37,16 @@ class Trained(Model):
     ) -> "Trained":
         basis, lines = problem.basis if problem else Basis(), prior.describe(data.family.aux.name)
         counts, known = (data.rows.n, data.nobs, data.selection), {"problem": problem} if problem else {}
+        # A coefficient that a ridge shrinks has no test, unlike one that lies beside a smooth.
+        is_flat = prior.is_flat and all(
+            data.spec.is_basis[own.positions % prior.layout.columns].all() for own in prior.latent
+        )
         return cls(
             data.spec,
             data.family,
             priors,
             lines,
-            prior.is_flat,
+            is_flat,
             *counts,
             basis.aliased,
             basis.null,
@@ -77,6 +82,14 @@ class Trained(Model):
             data = self.observations(purpose)
             self.known["problem"] = prepare(data, resolve(self.priors, data))
         return self.known["problem"]
+
+    @property
+    def support(self) -> Support:
+        if self.family.plain:
+            return Support(self.n * self.family.discrete)
+        if "support" not in self.known:
+            self.known["support"] = Support.of(self.observations("compare()"))
+        return self.known["support"]
 
     @property
     def signature(self) -> str:
