@@ -32,6 +32,13 @@ class Expansion(NamedTuple):
     curvature: Curvature
 
 
+class Freedom(NamedTuple):
+    """The rows whose likelihood never falls as one quantity goes down, and those for which that holds as it goes up."""
+
+    down: Real
+    up: Real
+
+
 class Family(ABC):
     """A response's distribution given the linear predictor, bound to one link and one set of outcomes."""
 
@@ -50,7 +57,7 @@ class Family(ABC):
     overdispersion_remedy: ClassVar[str] = ""
     plain: ClassVar[bool] = True  # whether the mean is the inverse link of η, and R's conventions for a GLM hold
 
-    levels_off = False  # whether the likelihood can level off along the mean's coefficients, as under truncation
+    levels_off = False  # whether the likelihood can stay positive as η and `aux` leave together, so all need priors
     parts: tuple[str, ...] = ()  # the auxiliary parameters that have a linear predictor of their own
     roles: tuple[str, ...] = ()  # the limits that are columns, which `statistics` gets after the response
 
@@ -159,6 +166,19 @@ class Family(ABC):
         """Which rows have a probability, and not a density, as their likelihood."""
         return self.discrete
 
+    def kinds(self, y: NDArray) -> Real:
+        """A number that is equal for rows in which `row` takes the same branches."""
+        return 0
+
+    def censor(self, responses: NDArray) -> NDArray:
+        """Simulated responses as they would have been recorded."""
+        return responses
+
+    @property
+    def uncensored(self) -> "Family":
+        """The family of the response before any censoring."""
+        return self
+
     def given(self, limits: Mapping[str, NDArray]) -> "Family":
         """The family of rows that have these values in its `roles`."""
         return self
@@ -225,6 +245,20 @@ class Family(ABC):
         """The conditions under which no row's likelihood falls along a direction. Empty if some always does."""
         return []
 
+    def freedom(self, y: NDArray) -> list[Freedom]:
+        """`recession` for a scalar η and then for each component of `aux`, one at a time."""
+        binding = [[rows for rows, c in self.recession(y) if sign * c[0] > 0] for sign in (1, -1)]
+        mean = Freedom(*(~np.any(rows, axis=0) if rows else False for rows in binding))
+        return [mean, *[Freedom(False, False)] * self.aux.size]
+
+    def informs(self, y: NDArray) -> list[Real]:
+        """For each linear predictor and each component of `aux`, the rows whose likelihood depends on it."""
+        return [True] * (self.width + self.aux.size)
+
+    def truncated_aux(self) -> Auxiliary:
+        """`aux`, with the default priors that it needs under truncation."""
+        return self.aux
+
     def at_limit(self, aux: NDArray, centre: NDArray) -> str:
         """Why some of `aux` should be taken to lie at its limit, if it should."""
         return "; ".join(filter(None, (member.at_limit(aux[own][0], centre) for member, own in self.aux.each())))
@@ -250,6 +284,11 @@ class Family(ABC):
     @abstractmethod
     def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         """The unscaled deviance of a row of size one."""
+
+    def response_variance(self, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        """The variance of each component of `observed`."""
+        precision = aux[0] ** self.aux.power if self.has_dispersion else 1.0
+        return self.unit_variance(eta, aux) / (size * precision)
 
     def pearson(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         """A row's contribution to Pearson's statistic, per unit of size."""

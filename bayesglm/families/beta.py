@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import exp, where
 from numpy.typing import NDArray
-from scipy.special import digamma, logit
+from scipy.special import digamma, expit, logit
 
 from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive
@@ -14,6 +14,7 @@ from bayesglm.families.base import Curvature
 from bayesglm.families.links import TO_LOGIT
 from bayesglm.families.scalar import Derivatives, Scalar
 from bayesglm.families.special import Real, log_gamma
+from bayesglm.families.tails import Tails, anywhere, beta_tails
 
 
 def terms(y: Real, t: Real, aux: Real) -> Derivatives:
@@ -82,6 +83,11 @@ class Beta(Scalar):
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         mean = self.inside(self.expected(eta, aux)[0], 1e-300)
         return self.inside(rng.beta(aux[0] * mean, aux[0] * (1 - mean)), 1e-300)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        t = self.parameter_at(eta)
+        return beta_tails(aux[0] * expit(t), aux[0] * expit(-t), logit(value))
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         mean = self.link.symbolic(pm.math, eta)

@@ -14,6 +14,7 @@ from bayesglm.families.base import Family
 from bayesglm.families.canonical import Canonical
 from bayesglm.families.links import TO_LOGIT
 from bayesglm.families.special import Real, logistic
+from bayesglm.families.tails import Tails, anywhere, beta_tails
 
 
 def from_log(eta: Real) -> tuple[Real, Real, Real]:
@@ -34,7 +35,7 @@ class Binomial(Canonical):
     size_keyword: ClassVar[str | None] = "trials"
     bounds = (0.0, 1.0)
     discrete = True
-    overdispersion_remedy: ClassVar[str] = 'fit(se="quasi") widens the errors to match'
+    overdispersion_remedy: ClassVar[str] = 'use family="beta_binomial", or fit(se="quasi")'
 
     @classmethod
     def variant(cls, has_trials: bool) -> type[Family]:
@@ -78,6 +79,10 @@ class Binomial(Canonical):
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         return rng.binomial(np.rint(size).astype(np.int64), mean)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        return beta_tails(size - value, value + 1, -self.parameter_at(eta))
 
     def _probability(self, pm: Any, eta: Any) -> dict[str, Any]:
         return {"logit_p": eta} if self.link.name == "logit" else {"p": self.link.symbolic(pm.math, eta)}

@@ -10,6 +10,7 @@ from bayesglm.families.auxiliary import Positive
 from bayesglm.families.canonical import Dispersed
 from bayesglm.families.links import negated
 from bayesglm.families.special import HALF_LOG_2PI, Real, stirling_remainder
+from bayesglm.families.tails import Tails, anywhere, gamma_tails
 
 
 def from_log(eta: Real) -> tuple[Real, Real, Real]:
@@ -52,6 +53,11 @@ class Gamma(Dispersed):
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         shape = aux[0] * size
         return rng.gamma(shape, mean / shape)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        shape = aux[0] * size
+        return gamma_tails(shape, log(shape) + log(-value * self.parameter_at(eta)))
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         return pm.Gamma(name, alpha=aux * size, beta=aux * size / self.link.symbolic(pm.math, eta), **options)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bayesglm.families.auxiliary import Positive
 from bayesglm.families.canonical import Dispersed
 from bayesglm.families.special import HALF_LOG_2PI, Real
+from bayesglm.families.tails import Tails, anywhere, log1mexp, normal_tails
 
 
 def from_inverse_squared(eta: Real) -> tuple[Real, Real, Real]:
@@ -45,6 +46,14 @@ class InverseGaussian(Dispersed):
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         return rng.wald(mean, aux[0] * size)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        ratio, precision = np.sqrt(-2 * self.parameter_at(eta)), aux[0] * size  # 1/μ and λ
+        root = np.sqrt(precision / value)
+        lower, upper = normal_tails(root * (value * ratio - 1))
+        reflected = 2 * precision * ratio + normal_tails(root * (value * ratio + 1))[1]
+        return np.logaddexp(lower, reflected), upper + log1mexp(reflected - upper)
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         return pm.Wald(name, mu=self.link.symbolic(pm.math, eta), lam=aux * size, **options)

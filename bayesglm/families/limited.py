@@ -1,13 +1,271 @@
-"""Censoring and truncation."""
+"""Censoring and truncation.
 
-from collections.abc import Mapping
+A censored row's likelihood is the probability of lying at or past its value. Under truncation every row's is divided by
+the probability of lying within the limits. The limits of counts are inclusive.
+"""
 
-from bayesglm.errors import BayesGLMError
-from bayesglm.families.base import Family
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy import where
+from numpy.typing import NDArray
+
+from bayesglm.data.cells import Cells
+from bayesglm.errors import BayesGLMError, show
+from bayesglm.families.base import Constraint, Family, Freedom
+from bayesglm.families.control import when
+from bayesglm.families.differentiated import Density, Differentiated, row_jet, row_of
+from bayesglm.families.special import Real
+from bayesglm.families.symbolic import Tensor, as_tuple, wrapped
+from bayesglm.families.tails import FAR, Tails, log_between
+from bayesglm.families.truncated_moments import MOMENTS, moments
+from bayesglm.families.truncation import Window
+from bayesglm.families.wrapper import NO_KEY, SIZE, Wrapper, where_keyed
+
+# Each kind of limit, with the value that restricts nothing.
+ABSENT = {
+    "event": 1.0,
+    "censored_low": -np.inf,
+    "censored_high": np.inf,
+    "truncated_low": -np.inf,
+    "truncated_high": np.inf,
+}
+SIDE = -2  # the statistic that is −1 in a row censored from the left, 1 from the right, and otherwise 0
+CERTAINLY_ABOVE, CERTAINLY_BELOW = (-np.inf, 0.0), (0.0, -np.inf)  # the tails at a limit that is absent
 
 
 def restrict(family: Family, bounds: Mapping[str, float | None]) -> Family:
     """`bounds` holds each limit that is a number, and None for one that is a column."""
-    if bounds:
-        raise BayesGLMError(f"family={family.name!r} takes no event=, censored= or truncated=")
-    return family
+    if not bounds:
+        return family
+    if family.name not in MOMENTS:
+        keywords = " and ".join(dict.fromkeys(role.partition("_")[0] + "=" for role in bounds))
+        raise BayesGLMError(f"{keywords} can be used with the families {', '.join(MOMENTS)}, not {family.name!r}")
+    for keyword in ("censored", "truncated"):
+        low, high = (bounds.get(role, ABSENT[role]) for role in (f"{keyword}_low", f"{keyword}_high"))
+        if low is not None and high is not None and not low < high:
+            raise BayesGLMError(f"{keyword}=(low, high) needs low < high, but has {show(low)} and {show(high)}")
+    if family.discrete and bounds.get("truncated_low") == 0 and "truncated_high" not in bounds:
+        raise BayesGLMError(
+            "the limits of counts are inclusive, so truncated=(0, None) leaves nothing out; "
+            "for counts that are never zero use truncated=(1, None)"
+        )
+    return Limited(family, bounds)
+
+
+@cache
+def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
+    """For statistics that end with the limits in `held`, the side and the size."""
+    base, first = kind(link), SIDE - len(held)
+    count, step = base.aux.size, float(base.discrete)
+
+    def tails(value: Real, size: Real, eta: Real, *aux: Real) -> Tails:
+        return base.log_tails(value, [eta], aux, size)
+
+    def seen(eta: Real, *rest: Real) -> Real:
+        return row_jet(base, rest[count:], eta, rest[:count])
+
+    def censored(value: Real, side: Real, *rest: Real) -> Real:
+        """`rest` holds the tails at the two limits of truncation, and then what `tails` takes."""
+        at = tails(where(side > 0, value - step, value), *rest[4:])
+        below = log_between(rest[:2], at) if "truncated_low" in held else at[0]
+        above = log_between(at, rest[2:4]) if "truncated_high" in held else at[1]
+        return where(side > 0, above, below)
+
+    def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
+        limits, given = dict(zip(held, y[first:])), [y[SIZE] if base.size_keyword else 1.0, eta, *aux]
+        low = tails(limits["truncated_low"] - step, *given) if "truncated_low" in held else CERTAINLY_ABOVE
+        high = tails(limits["truncated_high"], *given) if "truncated_high" in held else CERTAINLY_BELOW
+        value = -high[0] if low is CERTAINLY_ABOVE else -low[1] if high is CERTAINLY_BELOW else -log_between(low, high)
+        if not all(role.startswith("truncated") for role in held):
+            value = value + when(y[SIDE] != 0, censored, [y[0], y[SIDE], *low, *high, *given], 0.0)
+        value = value / y[SIZE] if base.size_keyword else value
+        return value + when(y[SIDE] == 0, seen, [eta, *aux, *y[:first]], 0.0)
+
+    return density
+
+
+class Limited(Wrapper, Differentiated):
+    """`limits` holds a number or an array for each limit, or None until `given` has its column."""
+
+    def __init__(self, base: Family, limits: Mapping[str, Real]) -> None:
+        super().__init__(base)
+        self.limits = {role: limits[role] for role in ABSENT if role in limits}
+        self.roles = tuple(role for role, limit in self.limits.items() if limit is None)
+        self.added = len(self.limits) + 2
+        self.is_truncated = "truncated_low" in limits or "truncated_high" in limits
+        self.is_censored = not all(role.startswith("truncated") for role in limits)
+        self.__dict__ |= {"name": base.name, "normalizer": where_keyed(base.normalizer)}
+        if self.is_truncated:
+            # As the bulk of a distribution leaves the window, its tail there can keep one shape, such as Pareto's.
+            is_thin = base.discrete and not (base.aux.size and "truncated_high" in limits)
+            self.aux, self.levels_off = base.truncated_aux(), not is_thin
+        if base.name == "poisson" and not self.is_censored:
+            self.__dict__["overdispersion_remedy"] = 'use family="negative_binomial"'
+        self.density = _density(type(base), base.link.name, tuple(self.limits))
+        self.row = row_of(self.density, tuple(self.aux.logged))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Limited, (self.base, self.limits)
+
+    @property
+    def uncensored(self) -> Family:
+        kept = {role: limit for role, limit in self.limits.items() if role.startswith("truncated")}
+        return Limited(self.base, kept) if kept else self.base
+
+    def given(self, limits: Mapping[str, NDArray]) -> "Limited":
+        return Limited(self.base, {**self.limits, **limits})
+
+    def limits_in(self, y: NDArray) -> dict[str, NDArray]:
+        held = zip(self.limits, y[-self.added :])
+        return {
+            role: where(abs(line) < FAR, line, np.copysign(np.inf, line)) for role, line in held if role in self.roles
+        }
+
+    def _limit(self, role: str) -> Real:
+        limit = self.limits.get(role, ABSENT[role])
+        if limit is None:
+            raise BayesGLMError(f"the rows need the column of limits that {role.partition('_')[0]}= names")
+        if not self.discrete:
+            return limit
+        return np.ceil(limit) if role in ("truncated_low", "censored_high") else np.floor(limit)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.base, self._limit("truncated_low") - self.discrete, self._limit("truncated_high"))
+
+    # ---- data
+
+    def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
+        cells, columns = response[0], dict(zip(self.roles, response[1:], strict=True))
+        cells = cells.require_counts(f"for family={self.name!r} with limits") if self.discrete else cells
+        rows = self.given({role: column.values for role, column in columns.items()})
+        rows._check(cells, columns)
+        side, limits = rows._side(cells.values), [np.clip(rows._limit(role), -FAR, FAR) for role in self.limits]
+        y, sizes = self.base.statistics([replace(cells, values=rows.censor(cells.values))], size)
+        return self.extended(y, [*limits, side], sizes)
+
+    def _check(self, cells: Cells, columns: Mapping[str, Cells]) -> None:
+        """Of a family that is `given` these columns."""
+        y, (event, left, right, low, high) = cells.values, map(self._limit, ABSENT)
+        if "event" in columns:
+            advice = f"codes such as 1 and 2 could mean either, so make a column like {columns['event'].name} == 2"
+            demand = "be True or 1 where the response was seen, and False or 0 where it was censored"
+            columns["event"].require((event == 0) | (event == 1), demand, advice)
+        for keyword, is_ordered in (("censored", left < right), ("truncated", low - self.discrete < high)):
+            if column := columns.get(f"{keyword}_low") or columns.get(f"{keyword}_high"):
+                column.require(is_ordered, f"keep the lower limit of {keyword}= under the upper")
+        advice = "truncated= is for limits past which no row reaches the data, and censored= for rows that do"
+        cells.require((y >= low) & (y <= high), "lie within the limits of truncated=", advice)
+        cells.require((y > left) | (event == 1), "lie above the lower limit of censored= where its event was not seen")
+        if not self.discrete:
+            side, y = self._side(y), self.censor(y)
+            is_possible = where(side > 0, y < high, (side == 0) | (y > low))
+            cells.require(is_possible, "not be censored at a limit of truncated=, past which nothing is possible")
+
+    def _side(self, y: NDArray) -> NDArray:
+        is_above = (y >= self._limit("censored_high")) | (self._limit("event") == 0)
+        return where(y <= self._limit("censored_low"), -1.0, 1.0 * is_above)
+
+    def censor(self, responses: NDArray) -> NDArray:
+        limits = (self._limit("censored_low"), self._limit("censored_high"))
+        return np.clip(responses, *limits).astype(responses.dtype if self.discrete else float)
+
+    def kinds(self, y: NDArray) -> Real:
+        return y[SIDE]
+
+    def masses(self, y: NDArray) -> Real:
+        return self.discrete or y[SIDE] != 0
+
+    def normalizer_key(self, y: NDArray, size: Real) -> Real:
+        return where(y[SIDE] == 0, super().normalizer_key(y, size), NO_KEY)
+
+    def log_base(self, y: NDArray, size: Real) -> Real:
+        return where(y[SIDE] == 0, super().log_base(y, size), 0.0)
+
+    # ---- fitting
+
+    def starts(self, aux: NDArray) -> list[NDArray]:
+        return self.base.starts(aux)
+
+    def rows_for_propriety(self, y: NDArray) -> Real:
+        return super().rows_for_propriety(y) * (y[SIDE] == 0)
+
+    def freedom(self, y: NDArray) -> list[Freedom]:
+        mean, *others = self.base.freedom(self.inner(y))
+        is_seen, down, up = y[SIDE] == 0, y[SIDE] < 0, y[SIDE] > 0
+        if self.discrete:
+            window = self.given(self.limits_in(y)).window
+            down, up = down | (y[0] == np.maximum(window.low + 1, 0)), up | (y[0] == window.high)
+        if self.link.name == "inverse":  # as η grows the mean falls, but only to zero
+            down, up = False, down & self.bounded
+        mean = Freedom((down | (is_seen & mean.down)) & (not self.bounded), up)
+        return [mean, *(Freedom(is_seen & own.down, is_seen & own.up) for own in others)]
+
+    def recession(self, y: NDArray) -> list[Constraint]:
+        return self.constraints(y, self.freedom(y)[:1]) if self.is_censored or self.discrete else []
+
+    # ---- moments and draws, which are those before censoring
+
+    def expected(self, eta: NDArray, aux: NDArray) -> NDArray:
+        return moments(self.window, eta, aux, 1.0)[0] if self.is_truncated else self.base.expected(eta, aux)
+
+    def response_variance(self, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        if self.is_truncated:
+            return moments(self.window, eta, aux, size)[1]
+        return self.base.response_variance(eta, aux, size)
+
+    def pearson(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
+        if not self.is_truncated:
+            return super().pearson(y, eta, aux)
+        mean, variance = moments(self.given(self.limits_in(y)).window, eta, aux, y[SIZE])
+        return (y[0] - mean[0]) ** 2 / (y[SIZE] * variance[0])
+
+    def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return self.window.draw(rng, eta, aux, size) if self.is_truncated else self.base.simulate(rng, eta, aux, size)
+
+    def log_tails(self, value: NDArray, eta: NDArray, aux: NDArray, size: Real) -> Tails:
+        return (self.window if self.is_truncated else self.base).log_tails(value, eta, aux, size)
+
+    def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
+        """It draws responses as they would be recorded under `censored=`. Limits that were not given censor nothing."""
+        known = {role: limit for role, limit in self.limits.items() if limit is not None or "truncated" in role}
+        event, left, right, low, high = map(Limited(self.base, known)._limit, ABSENT)
+        math, step, floor = pm.math, int(self.discrete), self.bounds[0] - self.discrete
+
+        def tails(distribution: Tensor, value: Tensor) -> Tails:
+            inside = math.and_(math.gt(value, floor), math.lt(value, np.inf))
+            safe, beyond = math.switch(inside, value, 1.0), math.switch(math.gt(value, floor), 0.0, -np.inf)
+            lower = math.switch(inside, pm.logcdf(distribution, safe), beyond)
+            return lower, math.switch(inside, pm.logccdf(distribution, safe), math.log1mexp(beyond))
+
+        def between(start: Tails, end: Tails) -> Tensor:
+            is_left = math.lt(end[0], start[1])
+            larger, smaller = math.switch(is_left, end[0], start[1]), math.switch(is_left, start[0], end[1])
+            return larger + math.log1mexp(math.maximum(smaller - larger, -FAR))
+
+        def log_density(value: Tensor, distribution: Tensor) -> Tensor:
+            density = pm.logp(distribution, value)
+            start = tails(distribution, low - step) if "truncated_low" in known else CERTAINLY_ABOVE
+            end = tails(distribution, high) if "truncated_high" in known else CERTAINLY_BELOW
+            if self.is_censored:
+                is_above = math.or_(math.ge(value, right), event == 0)
+                is_seen = math.and_(math.gt(value, left), math.invert(is_above))
+                # A row that is not censored gets a harmless value, so that the unused branch has a finite gradient.
+                at = tails(distribution, math.switch(is_seen, np.inf, value - step * is_above))
+                ends = [[math.switch(is_above, a, b) for a, b in zip(*pair)] for pair in ((at, start), (end, at))]
+                density = math.switch(is_seen, density, between(*ends))
+            return density - between(start, end) if self.is_truncated else density
+
+        def draw(distribution: Tensor) -> Tensor:
+            if self.is_truncated:
+                limits = [
+                    limit if f"truncated_{end}" in known else None for end, limit in (("low", low), ("high", high))
+                ]
+                distribution = pm.Truncated.dist(distribution, *limits)
+            return math.clip(distribution, left, right).astype(distribution.dtype) if self.is_censored else distribution
+
+        return wrapped(pm, name, self.base, [eta, *as_tuple(self, aux)], size, draw, log_density, **options)

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bayesglm.data.cells import Cells
-from bayesglm.families.auxiliary import Positive
+from bayesglm.families.auxiliary import Auxiliary, Distribution, Positive
+from bayesglm.families.base import Freedom
 from bayesglm.families.links import unchanged
 from bayesglm.families.poisson import counts, draw_counts
 from bayesglm.families.scalar import Derivatives, Scalar
 from bayesglm.families.special import Real, stirling_remainder
+from bayesglm.families.tails import Tails, anywhere, beta_tails, count_tails
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Theta(Positive):
 
     def derived(self, natural: NDArray) -> dict[str, NDArray]:
         return {"overdispersion": natural**-0.5}
+
+
+@dataclass(frozen=True)
+class TruncatedTheta(Theta):
+    """Without their zeros, counts tend to the logarithmic distribution as θ and μ vanish together."""
+
+    proper_default = Distribution("HalfCauchy", (2.5,))
 
 
 def terms(y: Real, log_mean: Real, aux: Real) -> Derivatives:
@@ -93,6 +102,12 @@ class NegativeBinomial(Scalar):
     def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
         return np.ones(1), np.full(1, 3.0)
 
+    def freedom(self, y: NDArray) -> list[Freedom]:
+        return [Freedom(y[0] == 0, False)] * 2  # a zero grows more likely as μ falls, and as θ does
+
+    def truncated_aux(self) -> Auxiliary:
+        return TruncatedTheta("theta")
+
     def rows_for_propriety(self, y: NDArray) -> Real:
         # As θ falls, a positive count's likelihood is of order θ, and each coefficient's range of order 1/θ.
         return y[0] > 0
@@ -103,6 +118,11 @@ class NegativeBinomial(Scalar):
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         return draw_counts(rng, np.exp(eta[0]) * (rng.gamma(aux[0], size=eta[0].shape) / aux[0]))
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        theta, logit = aux[0], np.log(aux[0]) - eta[0]
+        return count_tails(value, -theta * log1p(exp(-logit)), lambda y, a, t: beta_tails(a, y + 1, t), [theta, logit])
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         return pm.NegativeBinomial(name, mu=pm.math.exp(eta), alpha=aux, **options)

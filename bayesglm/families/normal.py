@@ -14,6 +14,7 @@ from bayesglm.families.canonical import Dispersed
 from bayesglm.families.links import unchanged
 from bayesglm.families.scalar import Derivatives, Terms
 from bayesglm.families.special import HALF_LOG_2PI, Real
+from bayesglm.families.tails import Tails, anywhere, normal_tails
 
 
 def from_log(eta: Real) -> tuple[Real, Real, Real]:
@@ -85,6 +86,10 @@ class Normal(Dispersed):
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         return mean + aux[0] / np.sqrt(size) * rng.standard_normal(mean.shape)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        return normal_tails((value - self.parameter_at(eta)) * (np.sqrt(size) / aux[0]))
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         return pm.Normal(name, mu=self.link.symbolic(pm.math, eta), sigma=aux / size**0.5, **options)

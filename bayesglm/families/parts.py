@@ -1,6 +1,6 @@
 """A family in which some auxiliary parameters have a linear predictor, as in `sigma ~ x`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,10 @@ from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families.auxiliary import Positive, joined
 from bayesglm.families.base import Constraint, Expansion, Family, RowFunction
 from bayesglm.families.special import Real
+from bayesglm.families.symbolic import as_argument, as_tuple
+from bayesglm.families.wrapper import SIZE, Normalizer, Wrapper
 
-KEY, SIZE = -2, -1  # the statistics that follow the base family's
-DESCRIBED = ("name", "response", "size_keyword", "bounds", "discrete", "link", "reparametrize", "outcomes", "roles")
-Normalizer = Callable[[Real, Real], tuple[Real, Real, Real]]
+KEY = -2  # the statistic that holds the key of the normalizer
 
 
 def _base_values(order: Sequence[int], logged: Sequence[bool], eta: Real, aux: Real) -> list[Real]:
@@ -24,28 +24,35 @@ def _base_values(order: Sequence[int], logged: Sequence[bool], eta: Real, aux: R
     return [ours[order.index(k)] for k in range(len(order))]
 
 
+def _own_normalizer(normalizer: Normalizer, y: Real, value: Real, sized: bool) -> Sequence[Real]:
+    """A part's, per unit of size."""
+    terms = normalizer(y[KEY], value)
+    return [term * (1 / y[SIZE]) for term in terms] if sized else terms
+
+
 @cache
-def _compose(base_row: RowFunction, normalizer: Normalizer, order: tuple[int, ...], logged: tuple[bool, ...]) -> Any:
+def _compose(
+    base_row: RowFunction, normalizer: Normalizer, order: tuple[int, ...], logged: tuple[bool, ...], sized: bool
+) -> RowFunction:
     def row(y: Real, eta: Real, aux: Real, score: Real) -> Real:
         values, own = _base_values(order, logged, eta, aux), [0.0] * (1 + len(order))
         value = base_row(y[:KEY], eta[:1], values, own)
         score[:] = [own[0], *(own[1 + k] for k in order)]
         for k in np.flatnonzero(logged).tolist():
-            level, slope, _ = normalizer(y[KEY], values[order[k]])
-            value, score[1 + k] = value + level / y[SIZE], score[1 + k] + slope / y[SIZE]
+            level, slope, _ = _own_normalizer(normalizer, y, values[order[k]], sized)
+            value, score[1 + k] = value + level, score[1 + k] + slope
         return value
 
     return row
 
 
-class Distributional(Family):
+class Distributional(Wrapper):
     """η[0] is the base family's, and η[1:] are the unconstrained `parts`.
 
-    A part's normalizer differs between rows, so it joins `row`, divided by the size that multiplies that.
+    A part's normalizer differs between rows, so it joins `row`.
     """
 
-    plain = False
-    mergeable = False
+    added = 2
 
     def __init__(self, base: Family, parts: Sequence[str]) -> None:
         members = [member for member, _ in base.aux.each()]
@@ -56,13 +63,15 @@ class Distributional(Family):
                 rest = f"only {listing(able)} can have one" if able else "only its mean can have one"
                 raise BayesGLMError(f"family={base.name!r} takes no formula for {show(part)}; {rest}")
         names = [member.name for member in members]
-        self.base, self.parts = base, tuple(parts)
+        super().__init__(base)
+        self.parts = tuple(parts)
         self.members = tuple(members[names.index(part)] for part in parts)
         self.aux = joined(*(member for member in members if member.name not in parts))
         self.order = tuple(map(names.index, [*parts, *self.aux.components]))  # the place of ours in the base's `aux`
         self.logged = tuple(bool(member.logged[0]) for member in self.members)
-        self.__dict__ |= {name: getattr(base, name) for name in (*DESCRIBED, "normalizer", "levels_off")}
-        self.row = _compose(base.row, base.normalizer, self.order, self.logged)
+        self.__dict__ |= {"name": base.name, "normalizer": base.normalizer}
+        self.__dict__["overdispersion_remedy"] = base.overdispersion_remedy
+        self.row = _compose(base.row, base.normalizer, self.order, self.logged, bool(base.size_keyword))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Distributional, (self.base, self.parts)
@@ -74,13 +83,10 @@ class Distributional(Family):
     def _ours(self, unconstrained: NDArray) -> NDArray:
         return unconstrained[list(self.order[len(self.parts) :])]
 
-    @property
-    def note(self) -> str:
-        return self.base.note
-
-    @property
-    def domain(self) -> tuple[float, float]:
-        return self.base.domain
+    def unit_step(self, eta: NDArray) -> Real:
+        steps = np.ones_like(eta)
+        steps[:1] = self.base.unit_step(eta[:1])
+        return steps
 
     def margin(self, eta: NDArray) -> NDArray:
         """Only the mean's η has a boundary."""
@@ -88,17 +94,20 @@ class Distributional(Family):
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
         y, sizes = self.base.statistics(response, size)
-        each = np.ones(y.shape[1]) if sizes is None else sizes
-        return np.vstack([y, self.base.normalizer_key(y, each) * np.ones(len(each)), each]), sizes
-
-    def observed(self, y: NDArray) -> NDArray:
-        return self.base.observed(y[:KEY])
-
-    def recorded(self, y: NDArray, size: Real) -> NDArray:
-        return self.base.recorded(y[:KEY], size)
+        return self.extended(y, [self.base.normalizer_key(y, 1.0 if sizes is None else sizes)], sizes)
 
     def masses(self, y: NDArray) -> Real:
         return self.base.masses(y[:KEY])
+
+    def kinds(self, y: NDArray) -> Real:
+        return self.base.kinds(y[:KEY])
+
+    def censor(self, responses: NDArray) -> NDArray:
+        return self.base.censor(responses)
+
+    @property
+    def uncensored(self) -> Family:
+        return Distributional(self.base.uncensored, self.parts)
 
     def given(self, limits: Mapping[str, NDArray]) -> Family:
         return Distributional(self.base.given(limits), self.parts) if limits else self
@@ -106,29 +115,19 @@ class Distributional(Family):
     def limits_in(self, y: NDArray) -> dict[str, NDArray]:
         return self.base.limits_in(y[:KEY])
 
-    def normalizer_key(self, y: NDArray, size: Real) -> Real:
-        return self.base.normalizer_key(y[:KEY], size)
-
-    def log_base(self, y: NDArray, size: Real) -> Real:
-        return self.base.log_base(y[:KEY], size)
-
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         values, places = _base_values(self.order, self.logged, eta, aux), [0, *(1 + k for k in self.order)]
         value, own, lower = self.base.expand(y[:KEY], eta[:1], values)  # type: ignore[arg-type]
         score = [own[i] for i in places]
         curvature = [[lower[max(i, j)][min(i, j)] for j in places[: row + 1]] for row, i in enumerate(places)]
         for k in np.flatnonzero(self.logged).tolist():
-            level, slope, second = (part / y[SIZE] for part in self.normalizer(y[KEY], values[self.order[k]]))
+            level, slope, second = _own_normalizer(self.normalizer, y, values[self.order[k]], bool(self.size_keyword))
             value, score[1 + k], curvature[1 + k][-1] = (
                 value + level,
                 score[1 + k] + slope,
                 curvature[1 + k][-1] - second,
             )
         return Expansion(value, score, curvature)
-
-    def working_response(self, y: NDArray, size: Real, centre: NDArray) -> tuple[NDArray, Real]:
-        """Of the mean's η alone."""
-        return self.base.working_response(y[:KEY], size, centre)
 
     def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
         return self._ours(self.base.start_aux(residual_cov, centre))
@@ -138,21 +137,20 @@ class Distributional(Family):
         return self._ours(locations), self._ours(scales)
 
     def recession(self, y: NDArray) -> list[Constraint]:
-        return [(rows, c[[0, *(1 + k for k in self.order)]]) for rows, c in self.base.recession(y[:KEY])]
+        if not self.base.recession(y[:KEY]):
+            return []
+        mean, *others = self.base.freedom(y[:KEY])
+        return self.constraints(y, [mean, *(others[k] for k in self.order[: len(self.parts)])])
+
+    def informs(self, y: NDArray) -> list[Real]:
+        mean, *others = self.base.informs(y[:KEY])
+        return [mean, *(others[k] for k in self.order)]
 
     def expected(self, eta: NDArray, aux: NDArray) -> NDArray:
         return self.base.expected(*self.split(eta, aux))
 
-    def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
-        """With the dispersion, which is not free to scale it."""
-        eta, values = self.split(eta, aux)
-        precision = values[0] ** self.base.aux.power if self.base.has_dispersion else 1.0
-        return self.base.unit_variance(eta, values) / precision
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        eta, values = self.split(eta, aux)
-        precision = values[0] ** self.base.aux.power if self.base.has_dispersion else 1.0
-        return self.base.unit_deviance(y[:KEY], eta, values) * precision
+    def response_variance(self, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        return self.base.response_variance(*self.split(eta, aux), size)
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         return self.base.simulate(rng, *self.split(eta, aux), size)
@@ -162,6 +160,6 @@ class Distributional(Family):
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         parts = [(pm.math.exp if is_log else pm.math.sigmoid)(eta[:, 1 + k]) for k, is_log in enumerate(self.logged)]
-        ours = [*parts, *(aux if self.aux.size > 1 else [aux] * self.aux.size)]
-        natural = tuple(ours[self.order.index(k)] for k in range(len(ours)))
-        return self.base.likelihood(pm, name, eta[:, 0], natural if len(ours) > 1 else natural[0], size, **options)
+        ours = [*parts, *as_tuple(self, aux)]
+        natural = as_argument([ours[self.order.index(k)] for k in range(len(ours))])
+        return self.base.likelihood(pm, name, eta[:, 0], natural, size, **options)

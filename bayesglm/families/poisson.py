@@ -12,6 +12,7 @@ from bayesglm.data.cells import Cells
 from bayesglm.families.canonical import Canonical
 from bayesglm.families.links import unchanged
 from bayesglm.families.special import Real
+from bayesglm.families.tails import Tails, anywhere, count_tails, gamma_tails
 
 
 def from_identity(eta: Real) -> tuple[Real, Real, Real]:
@@ -60,6 +61,11 @@ class Poisson(Canonical):
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
         return draw_counts(rng, mean)
+
+    @anywhere
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:
+        log_mean = self.parameter_at(eta)
+        return count_tails(value, -exp(log_mean), lambda y, t: gamma_tails(y + 1, t)[::-1], [log_mean])
 
     def symbolic_log_partition(self, math: Any, eta: Any) -> Any:
         return math.exp(eta)

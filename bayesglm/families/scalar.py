@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.families.base import Constraint, Curvature, Expansion, Family, RowFunction
+from bayesglm.families.jets import lifted
 from bayesglm.families.links import Reparametrization, unchanged
 from bayesglm.families.special import Real
 
@@ -62,6 +63,10 @@ class Scalar(Family):
 
     def recorded(self, y: NDArray, size: Real) -> NDArray:
         return y[0]
+
+    def parameter_at(self, eta: Real) -> Real:
+        """t, from η as plain numbers or jets."""
+        return lifted(self.reparametrize)(eta[0])
 
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         t, dt, ddt = self.reparametrize(eta[0])
