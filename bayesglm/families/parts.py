@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayesglm.data.cells import Cells
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families.auxiliary import Positive, joined
-from bayesglm.families.base import Constraint, Expansion, Family, RowFunction
+from bayesglm.families.base import Constraint, Curvature, Expansion, Family, RowFunction
 from bayesglm.families.special import Real
 from bayesglm.families.symbolic import as_argument, as_tuple
 from bayesglm.families.wrapper import SIZE, Normalizer, Wrapper
@@ -116,8 +116,17 @@ class Distributional(Wrapper):
         return self.base.limits_in(y[:KEY])
 
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
-        values, places = _base_values(self.order, self.logged, eta, aux), [0, *(1 + k for k in self.order)]
-        value, own, lower = self.base.expand(y[:KEY], eta[:1], values)  # type: ignore[arg-type]
+        values: Real = _base_values(self.order, self.logged, eta, aux)
+        return self._completed(self.base.expand(y[:KEY], eta[:1], values), y, values)
+
+    def information(self, y: NDArray, eta: NDArray, aux: NDArray) -> Curvature:
+        values: Real = _base_values(self.order, self.logged, eta, aux)
+        lower = self.base.information(y[:KEY], eta[:1], values)
+        return self._completed(Expansion(np.zeros(()), [np.zeros(())] * len(lower), lower), y, values).curvature
+
+    def _completed(self, expansion: Expansion, y: NDArray, values: Sequence[Real]) -> Expansion:
+        """The base family's expansion in our order, with the parts' normalizers."""
+        (value, own, lower), places = expansion, [0, *(1 + k for k in self.order)]
         score = [own[i] for i in places]
         curvature = [[lower[max(i, j)][min(i, j)] for j in places[: row + 1]] for row, i in enumerate(places)]
         for k in np.flatnonzero(self.logged).tolist():
