@@ -7,17 +7,23 @@ from typing import Any
 from bayesglm.errors import BayesGLMError, require_choice, show
 from bayesglm.families.base import Family
 from bayesglm.families.beta import Beta
+from bayesglm.families.beta_binomial import BetaBinomial
 from bayesglm.families.binomial import Bernoulli, Binomial
 from bayesglm.families.canonical import Canonical
 from bayesglm.families.dirichlet import Dirichlet
 from bayesglm.families.gamma import Gamma
 from bayesglm.families.inverse_gaussian import InverseGaussian
+from bayesglm.families.lognormal import Lognormal
 from bayesglm.families.multinomial import Categorical, Multinomial
 from bayesglm.families.multivariate_normal import MultivariateNormal
 from bayesglm.families.negative_binomial import NegativeBinomial
 from bayesglm.families.normal import Normal
 from bayesglm.families.ordinal import Ordinal
 from bayesglm.families.poisson import Poisson
+from bayesglm.families.student_t import StudentT
+from bayesglm.families.tweedie import Tweedie
+from bayesglm.families.weibull import Weibull
+from bayesglm.families.zeros import ZERO_FAMILIES
 
 __all__ = ["FAMILIES", "Canonical", "Family", "get"]
 
@@ -36,6 +42,12 @@ FAMILIES: dict[str, type[Family]] = {
     "dirichlet": Dirichlet,
     "multivariate_normal": MultivariateNormal,
     "ordinal": Ordinal,
+    "student_t": StudentT,
+    "lognormal": Lognormal,
+    "weibull": Weibull,
+    "tweedie": Tweedie,
+    "beta_binomial": BetaBinomial,
+    **ZERO_FAMILIES,
 }
 
 FamilyLike = str | type[Family] | Family
