@@ -1,6 +1,7 @@
 """The ways in which group effects can leave a model with no posterior: at a large sd, or at no residual."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse.linalg import lsqr
 
 from bayesglm.data.rows import Block, Membership
 from bayesglm.errors import BayesGLMError, listing, show
-from bayesglm.linalg.matrices import dense
+from bayesglm.linalg.matrices import Matrix, dense
 from bayesglm.marginal.pattern import sum_by
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.problem import INFINITE_LOG, Problem
@@ -52,10 +53,11 @@ def require_proper_groups(problem: Problem, data: Observations, flat: int) -> No
     for prior, grouping, membership in zip(problem.prior.groups, data.spec.groups, block.groups):
         if Flat() in prior.sds:
             _require_enough_levels(problem, prior, block, membership, flat)
-        if family.discrete and family.bounds == (0, 1) and not family.bounded and "Intercept" in grouping.columns:
-            intercepts = family.width * grouping.columns.index("Intercept") + np.arange(family.width)
+        is_binary = family.discrete and family.bounds == (0, 1) and not family.bounded and not grouping.predictor
+        if is_binary and "Intercept" in grouping.columns:
+            intercepts = family.mean_width * grouping.columns.index("Intercept") + np.arange(family.mean_width)
             _require_mixed_level(problem, prior, block, membership, intercepts, flat)
-    if family.resolution and not problem.prior.fixed_aux:
+    if family.resolution and family.plain and not problem.prior.held:
         with np.errstate(all="ignore"):
             _require_residuals(problem, block)
 
@@ -100,7 +102,7 @@ def _require_mixed_level(
     Each flat coefficient then adds a power of the sd, and a Student t(ν) prior on it can outweigh fewer than ν.
     """
     family, layout = problem.family, problem.prior.layout
-    growing = flat * family.width + int((layout.located & ~problem.prior.proper)[layout.aux].sum())
+    growing = flat * family.mean_width + int((layout.located & ~problem.prior.proper)[layout.aux].sum())
     tails = [prior.sds[i]._shape().tail for i in intercepts]  # (ν + 1)/2, or zero for a light tail
     if not all(tails) or growing < sum(2 * tail - 1 for tail in tails):
         return
@@ -120,16 +122,13 @@ def _require_residuals(problem: Problem, block: Block) -> None:
     eta = family.link.of_mean(family.observed(block.y)) - (0.0 if block.offset is None else block.offset)
     if not np.isfinite(eta).all():
         return
-    X = sparse.csr_array(block.X)
-    scaled = X * (1 / np.sqrt(np.maximum((X * X).sum(0), np.finfo(float).tiny)))
-    design = sparse.hstack([scaled, *(LevelBasis.of(*member).columns for member in block.groups)], format="csr")
+    design = joint_design(block.X, block.groups)
     # One combination of normal responses with no residual makes their covariance singular. A precision needs all.
     sizes = np.linalg.svd([_relative_residuals(design, own) for own in eta], compute_uv=False)
     if (sizes.min() if family.quadratic else sizes.max()) > EXACT:
         return
     # Each row beyond the design's rank makes the likelihood grow as √precision. With none, it fits any response.
-    arbitrary = np.sin(np.arange(1.0, len(block) + 1) ** 2)  # unlike a seed's draws, which simulated columns can hold
-    saturated = problem.nobs == len(block) and np.linalg.norm(_relative_residuals(design, arbitrary)) <= EXACT
+    saturated = problem.nobs == len(block) and fits_anything(design)
     limit = problem.layout.pack(aux=family.aux.logged * INFINITE_LOG / family.aux.power)
     slopes = problem.prior_terms(sampling=True).expand(limit).gradient[problem.layout.logged] / family.aux.power
     weak = any(entry.weak and not prior.is_coefficient(entry) for entry in prior.entries)  # proper, but far too wide
@@ -140,6 +139,19 @@ def _require_residuals(problem: Problem, block: Block) -> None:
             f"the effects of {factors} can fit the response exactly, with no residual, so nothing bounds {name} and "
             f"there is no posterior; {remedy}, or leave out a group term"
         )
+
+
+def joint_design(X: Matrix, groups: Sequence[Membership]) -> sparse.csr_array:
+    """Columns of unit length that span X and Z."""
+    X = sparse.csr_array(X)
+    scaled = X * (1 / np.sqrt(np.maximum((X * X).sum(0), np.finfo(float).tiny)))
+    return sparse.hstack([scaled, *(LevelBasis.of(*member).columns for member in groups)], format="csr")
+
+
+def fits_anything(design: sparse.csr_array) -> bool:
+    """Whether its rank is that of its rows."""
+    arbitrary = np.sin(np.arange(1.0, design.shape[0] + 1) ** 2)  # unlike a seed's draws, which columns can hold
+    return bool(np.linalg.norm(_relative_residuals(design, arbitrary)) <= EXACT)
 
 
 def _relative_residuals(design: sparse.csr_array, response: NDArray) -> NDArray:

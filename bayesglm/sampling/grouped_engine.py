@@ -33,5 +33,5 @@ class GroupedEngine(NativeEngine):
 
     def _near_boundary(self, u: NDArray) -> bool:
         rescaling, margin = self.rescaling, self.problem.family.margin
-        usual = margin(rescaling.eta(np.zeros(rescaling.inner.size)))
-        return any((margin(rescaling.eta(w)) / usual).min() < NEAR_BOUNDARY for w in rescaling.point(u).w)
+        usual = margin(rescaling.eta(np.zeros(rescaling.inner.size))[:1])
+        return any((margin(rescaling.eta(w)[:1]) / usual).min() < NEAR_BOUNDARY for w in rescaling.point(u).w)

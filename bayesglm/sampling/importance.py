@@ -118,9 +118,9 @@ def _log_posterior(mode: Mode, whitening: Whitening, u: NDArray) -> NDArray:
 def _scores(family: Family, whitening: Whitening, u: NDArray, block: Block) -> NDArray:
     """One block's log-likelihood at every point, while the block is in the cache."""
     from bayesglm.sampling.kernel.kernel import Kernel, row_loop
-    from bayesglm.sampling.merging import merge_equal_rows
+    from bayesglm.sampling.merging import arrange_rows
 
-    block = merge_equal_rows(family, block)
+    block = arrange_rows(family, block)
     if row_loop(family, len(block.y), scores=False) is None:
         return np.array([likelihood.gradient(family, point, block)[0] for point in whitening.parameters(u)])
     return Kernel(family, block, whitening, None, scores=False).values(u)

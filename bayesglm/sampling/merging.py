@@ -1,4 +1,4 @@
-"""Rows with the same predictors and levels become one, where the family's density is linear in its statistics."""
+"""The rows as the kernel takes them: equal ones merged, and those that take the same branches side by side."""
 
 from dataclasses import replace
 
@@ -11,12 +11,20 @@ from bayesglm.families import Family
 MOSTLY_DISTINCT = 0.9  # of the rows; with more, merging does not repay its copy
 
 
-def merge_equal_rows(family: Family, block: Block) -> Block:
+def arrange_rows(family: Family, block: Block) -> Block:
+    """A loop skips a branch, such as a censored row's tail, only where several rows in a run do."""
+    block = _merge_equal_rows(family, block)
+    kinds = family.masses(block.y)
+    return block.take(np.argsort(kinds, kind="stable"), 1.0) if np.ptp(np.asarray(kinds, float)) else block
+
+
+def _merge_equal_rows(family: Family, block: Block) -> Block:
+    """Rows with the same predictors become one if the density is linear in their statistics, or those are equal."""
     # Equal rows have equal random projections. A clash between unequal rows is caught below.
     rng = np.random.default_rng(0)
     X, n = block.X, len(block)
     key = X @ (rng.uniform(1, 2, X.shape[1]) / np.sqrt(np.ones(n) @ (X * X) / n + 1e-300))
-    others = [*([] if block.offset is None else [block.offset]), *([] if family.mergeable else block.y)]
+    others = [*([] if block.offset is None else np.atleast_2d(block.offset)), *([] if family.mergeable else block.y)]
     others += [line for codes, columns in block.groups for line in (codes, *columns)]
     for column in others:
         key += column * (rng.uniform(1, 2) / (abs(column).max() + 1e-300))

@@ -70,14 +70,16 @@ def _loose_rows(layout: Layout, whitening: Whitening, block: Block) -> _Candidat
     family, (coef, aux) = layout.family, layout.split(whitening.centre)
 
     def of_piece(piece: Block) -> _Candidates:
-        variances = np.einsum("nkk->kn", row_covariances(layout, piece.X, whitening.root))[: family.width]
+        variances = np.einsum("nkk->kn", row_covariances(layout, piece.X, whitening.root, piece.spans))[: family.width]
         curvature = family.expand(piece.y, piece.eta(coef), aux).curvature
         leverage = [abs(piece.weigh(curvature[k][k])) * variance for k, variance in enumerate(variances)]
         criteria = np.stack([np.ravel(leverage), variances.ravel()])
         kept = _largest(criteria)
         predictors, rows = np.divmod(kept, len(piece))
-        loadings = np.zeros((len(kept), layout.size))
-        np.put_along_axis(loadings, layout.positions("coef")[predictors], dense(piece.X[rows]), axis=1)
+        loadings, lines = np.zeros((len(kept), layout.size)), dense(piece.X[rows])
+        for k, columns in enumerate(piece.spans or [slice(None)] * family.width):
+            positions = layout.positions("coef")[0 if piece.spans else k, columns]
+            loadings[np.ix_(predictors == k, positions)] = lines[predictors == k, columns]
         return _Candidates(criteria[:, kept], loadings)
 
     step = PIECE // (whitening.root.panel.shape[1] + family.width**2) + 1

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bayesglm.data.rows import Block, Rows, add
 from bayesglm.density.objective import Objective
 from bayesglm.sampling.kernel.kernel import Kernel, row_loop
-from bayesglm.sampling.merging import merge_equal_rows
+from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import in_parallel, quietly
 
@@ -21,7 +21,7 @@ ENTRIES_PER_THREAD = 2_000_000  # of the design; a smaller share does not repay 
 def make_target(objective: Objective, whitening: Whitening, threads: int = 1) -> Density:
     """A `Kernel` if possible; a Python function where the rows are shared among `threads`, or cannot be compiled."""
     family = objective.family
-    block = merge_equal_rows(family, objective.rows.gather())
+    block = arrange_rows(family, objective.rows.gather())
     if row_loop(family, len(block.y)) is None:
         return _interpreted(replace(objective, rows=Rows.of(block)), whitening)
     threads = min(threads, block.X.size // ENTRIES_PER_THREAD)

@@ -1,6 +1,6 @@
 """Coordinates in which the posterior is nearly a standard normal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ class Whitening:
     @classmethod
     def of(cls, mode: Mode, root: Root) -> "Whitening":
         """From a root of the inverse curvature, less the columns that belong to held parameters alone."""
-        if mode.objective.fixed_aux:
+        if mode.objective.held.any():
             root = root.scaled(mode.objective.free)
             root = Root(root.panel[:, root.panel.any(0)], root.scatter[:, abs(root.scatter).sum(0) > 0])
         return cls(mode.parameters, root)
@@ -65,7 +65,8 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
     if isinstance(curvature, Operator) or problem.dense_size > NEWTON_LIMIT:
         # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
         return Whitening.of(mode, Root.diagonal(abs(curvature.diagonal) ** -0.5))
-    is_loose = problem.family.has_dispersion and not mode.objective.fixed_aux
+    is_loose = problem.family.has_dispersion and problem.family.aux.size == 1 and not mode.objective.held.any()
+    is_loose = is_loose and not problem.family.parts
     if is_loose and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
         return _with_funnel(problem, mode)
     return Whitening.of(mode, curvature.root)
@@ -74,7 +75,7 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
     coef, (dispersion,) = problem.layout.coef, problem.layout.positions("aux")
     centre, power = mode.parameters, problem.family.aux.power  # type: ignore[attr-defined]
-    given_aux = replace(mode.objective, fixed_aux=True)
+    given_aux = mode.objective.holding(problem.layout.aux)
     curvature = given_aux.evaluate(centre).curvature
     assert isinstance(curvature, Cholesky)
     root = curvature.root.panel[coef, coef]

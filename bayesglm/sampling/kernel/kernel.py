@@ -173,11 +173,13 @@ def _likelihood(
 ) -> driver.Likelihood:
     loop = row_loop(layout.family, len(block.y), scores)
     assert loop is not None
-    roots = [whitening.root[positions] for positions in layout.positions("coef")]
-    typical = np.sqrt(roots[0].mapped(block.X[:: len(block) // UNIT_ROWS + 1]).variances.mean())
-    unit = float(typical) if 0 < typical < np.inf else 1.0
-    term, maps = _design(block.X, roots, unit)
-    terms = [term._replace(predictor=k, first=outputs.add(matrix)) for k, matrix in enumerate(maps)]
+    # Each design, with the whitening of the coefficients of each predictor that has it.
+    designs = [(X, [whitening.root[span]]) for X, span in zip(block.parts, block.spans)]
+    designs = designs or [(block.X, [whitening.root[positions] for positions in layout.positions("coef")])]
+    unit, terms = _unit(designs), list[driver.Term]()
+    for X, roots in designs:
+        term, maps = _design(X, roots, unit, is_whole=len(designs) == len(roots) == 1)
+        terms += [term._replace(predictor=len(terms) + k, first=outputs.add(own)) for k, own in enumerate(maps)]
     known, padding = whitening.root.size, (0, -len(block) % BLOCK)
     first = outputs.add(sparse.eye_array(outputs.columns - known, outputs.columns, k=known))
     for predictor, indices, values in indexed:
@@ -187,7 +189,13 @@ def _likelihood(
         )
     columns = _padded(block.y, block.weights, block.eta(layout.read("coef", whitening.centre)), multiple=BLOCK)
     table = driver.Table(loop.address, len(block) + -len(block) % PADDING, _blocked(columns))
-    return driver.Likelihood(table, len(columns), len(roots), unit, len(terms), terms)
+    return driver.Likelihood(table, len(columns), layout.family.width, unit, len(terms), terms)
+
+
+def _unit(designs: list[tuple[Matrix, list[Root]]]) -> float:
+    """The geometric mean of the predictors' typical changes."""
+    variances = [roots[0].mapped(X[:: X.shape[0] // UNIT_ROWS + 1]).variances.mean() for X, roots in designs]
+    return float(np.exp(np.mean([np.log(own) / 2 if 0 < own < np.inf else 0.0 for own in variances])))
 
 
 def _aux(layout: Layout, block: Block, whitening: Whitening, prior: PriorTerms | None, outputs: _Outputs) -> driver.Aux:
@@ -221,8 +229,8 @@ class _Design(NamedTuple):
     maps: list[Matrix]  # for each predictor, from w to the term's coefficients
 
 
-def _design(X: Matrix, roots: list[Root], unit: float) -> _Design:
-    """X as the driver holds it, given the whitening of each predictor's coefficients."""
+def _design(X: Matrix, roots: list[Root], unit: float, is_whole: bool) -> _Design:
+    """X as the driver holds it. `is_whole` says that the one root covers all the model's coefficients."""
     (n, p), root = X.shape, roots[0]
     if not isinstance(X, np.ndarray) and (X.nnz < SPARSE_DENSITY * n * p or not root.is_dense):
         starts, indices = np.pad(X.indptr.astype(np.int64), (0, BLOCK), mode="edge"), X.indices.astype(np.int32)
@@ -232,9 +240,9 @@ def _design(X: Matrix, roots: list[Root], unit: float) -> _Design:
     if not root.is_dense:
         scales = np.sqrt(root.variances)
         Z, maps = X * (scales / unit), [each.scaled(1 / scales).as_sparse() for each in roots]
-    elif len(roots) == 1:
+    elif is_whole:
         Z, maps = X @ (root.panel / unit), [sparse.eye_array(root.size)]
-    else:  # the predictors share one design, whitened by the sum of their normalized covariances
+    else:  # the predictors that share the design whiten it by the sum of their normalized covariances
         R = triangle(*(each.panel.T / np.linalg.norm(each.panel) for each in roots)).T * np.linalg.norm(root.panel)
         Z, maps = X @ (R / unit), [np.linalg.solve(R, each.panel) for each in roots]
     columns = np.pad(dense(Z).astype(np.float32).T, ((0, 0), (0, -n % BLOCK)))

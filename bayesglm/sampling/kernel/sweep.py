@@ -1,4 +1,4 @@
-"""The step that group effects put before the driver's chain, and the same step backwards for the gradient.
+"""The step that effects with learned scales put before the driver's chain, and the same step backwards for the gradient.
 
     u ──warp──▶ z ──linear map──▶ aux ──▶ τ ─────┐
                              ├──▶ φ ──▶ each Λ ──┼──stages──▶ w ──▶ the density of the rows and the common priors
@@ -50,6 +50,7 @@ class Stage(NamedTuple):
     k: int
     levels: int
     cell: int  # the first of its factor's
+    stride: int  # from one level's cells to the next's: 0, or 1 where each has a scale of its own
     first: int  # of its noise
     prior: float  # the precision of v: 1, or 0 for the coefficients, whose prior is not this file's
     precision: Doubles  # D
@@ -71,22 +72,33 @@ class Variances(NamedTuple):
     table: Doubles
 
 
+class Horseshoe(NamedTuple):
+    """The cells from `first` on take the sds s of some coefficients, where 1/s² = 1/(g λ)² + 1/c²."""
+
+    first: int
+    size: int
+    common: int  # the cell of g
+    slab: int  # that of 1/c
+    local: Integers  # that of each λ
+
+
 class Dispersion(NamedTuple):
     """1/τ = 1 + Σ share (exp(−power · change) − 1), over the changes in `aux`."""
 
     first: int  # in w
     size: int
-    power: float
+    powers: Doubles
     shares: Doubles
 
 
 class Warp(NamedTuple):
-    """For the first coordinates, dz/du = 1 + |skew| (√(1 + u²) − 1) − skew u.
+    """For the first coordinates, dz/du = 1 + growth (√(1 + u²) − 1) − skew u, with a growth of at least |skew|.
 
     On its long side z grows as u², which makes an exponential tail normal, as a log sd has where the sd may be zero.
     """
 
     size: int
+    growths: Doubles
     skews: Doubles
 
 
@@ -104,6 +116,8 @@ class Sweep(NamedTuple):
     linear_map: Sparse  # from z to w, the cells and the noise
     stretch: Stretch
     variances: Variances
+    horseshoe_count: int
+    horseshoes: list[Horseshoe]
     dispersion: Dispersion
     stage_count: int
     stages: list[Stage]
@@ -276,7 +290,7 @@ def stage_forward(stage: Stage, tau: float, noise: Doubles, kept: Kept, work: Wo
     matrix, vector = batch(work.spare, stage, k), batch(work.spare, stage, int64(1))
     for cell in range(k * k):
         for level in range(stage.levels):
-            kept.root.data[cell * stage.levels + level] = work.roots[stage.cell + cell]
+            kept.root.data[cell * stage.levels + level] = work.roots[stage.cell + cell + stage.stride * level]
     multiply(kept.weighted, 1.0, batch(stage.precision, stage, k), kept.root, 0.0)
     multiply(matrix, tau, transposed(kept.root), kept.weighted, 0.0)
     log_jacobian = invert_cholesky(matrix, stage.prior, kept.inverse)
@@ -333,13 +347,15 @@ def stage_backward(stage: Stage, tau: float, dnoise: Doubles, kept: Kept, work: 
     multiply(product, 1.0, P, kept.inverse, 0.0)
     multiply(P, 1.0, transposed(kept.inverse), product, 0.0)
     multiply(scaled, tau, kept.weighted, P, 0.0)
-    for cell in range(k * k):
-        through_rest = through_pivot = 0.0
-        for level in range(stage.levels):
-            through_rest += direct.data[cell * stage.levels + level]
-            through_pivot += scaled.data[cell * stage.levels + level]
-        work.droots[stage.cell + cell] += through_rest + 2 * through_pivot
-        on_tau += through_pivot * work.roots[stage.cell + cell]
+    for i in range(room):
+        direct.data[i] += 2 * scaled.data[i]
+        on_tau += scaled.data[i] * kept.root.data[i]
+    sharing = 1 if stage.stride else stage.levels  # the levels that have the same cells
+    for cell in range(room // sharing):
+        total = 0.0
+        for level in range(sharing):
+            total += direct.data[cell * sharing + level]
+        work.droots[stage.cell + cell] += total
     return on_tau
 
 
@@ -379,22 +395,42 @@ def roots_backward(variances: Variances, cells: Doubles, dcells: Doubles, work: 
 
 
 @step
+def horseshoe_forward(horseshoe: Horseshoe, roots: Doubles) -> None:
+    for j in range(horseshoe.size):
+        unbounded = roots[horseshoe.common] * roots[horseshoe.local[j]]
+        roots[horseshoe.first + j] = unbounded / math.sqrt(1 + (unbounded * roots[horseshoe.slab]) ** 2)
+
+
+@step
+def horseshoe_backward(horseshoe: Horseshoe, roots: Doubles, droots: Doubles) -> None:
+    """With a = (s/c)², log s has the slope 1 − a in log g and in log λ, and −a in log(1/c)."""
+    on_common = on_slab = 0.0
+    for j in range(horseshoe.size):
+        sd, local = roots[horseshoe.first + j], horseshoe.local[j]
+        slope, share = sd * droots[horseshoe.first + j], (sd * roots[horseshoe.slab]) ** 2
+        on_common, on_slab = on_common + slope * (1 - share), on_slab - slope * share
+        droots[local] = slope * (1 - share) / roots[local]
+    droots[horseshoe.common] = on_common / roots[horseshoe.common]
+    droots[horseshoe.slab] = on_slab / roots[horseshoe.slab]
+
+
+@step
 def warp_forward(warp: Warp, u: Doubles, z: Doubles) -> float:
     """Change z, which arrives as a copy of u, and return the log Jacobian."""
     log_jacobian = 0.0
     for j in range(warp.size):
-        skew, root = warp.skews[j], math.sqrt(1 + u[j] * u[j])
-        z[j] += abs(skew) * ((u[j] * root + math.asinh(u[j])) / 2 - u[j]) - skew * u[j] * u[j] / 2
-        log_jacobian += math.log1p(abs(skew) * (root - 1) - skew * u[j])
+        growth, skew, root = warp.growths[j], warp.skews[j], math.sqrt(1 + u[j] * u[j])
+        z[j] += growth * ((u[j] * root + math.asinh(u[j])) / 2 - u[j]) - skew * u[j] * u[j] / 2
+        log_jacobian += math.log1p(growth * (root - 1) - skew * u[j])
     return log_jacobian
 
 
 @step
 def warp_backward(warp: Warp, u: Doubles, gradient: Doubles) -> None:
     for j in range(warp.size):
-        skew, root = warp.skews[j], math.sqrt(1 + u[j] * u[j])
-        slope = 1 + abs(skew) * (root - 1) - skew * u[j]
-        gradient[j] = gradient[j] * slope + (abs(skew) * u[j] / root - skew) / slope
+        growth, skew, root = warp.growths[j], warp.skews[j], math.sqrt(1 + u[j] * u[j])
+        slope = 1 + growth * (root - 1) - skew * u[j]
+        gradient[j] = gradient[j] * slope + (growth * u[j] / root - skew) / slope
 
 
 @step
@@ -403,8 +439,10 @@ def forward(sweep: Sweep, work: Workspace) -> tuple[float, float, float]:
     apply(sweep.linear_map, work.z, work.x)
     cells, dispersion, variance = after(work.x, sweep.inner_size), sweep.dispersion, 1.0
     for i in range(dispersion.size):
-        variance += dispersion.shares[i] * math.expm1(-dispersion.power * work.x[dispersion.first + i])
+        variance += dispersion.shares[i] * math.expm1(-dispersion.powers[i] * work.x[dispersion.first + i])
     log_jacobian, log_prior = 0.0, roots_forward(sweep.variances, cells, work)
+    for h in range(sweep.horseshoe_count):
+        horseshoe_forward(sweep.horseshoes[h], work.roots)
     noise, memory = after(cells, sweep.variances.cells), work.kept
     apply_stretch(sweep.stretch, noise)
     for s in range(sweep.stage_count):
@@ -424,10 +462,12 @@ def backward(sweep: Sweep, tau: float, gradient: Doubles, work: Workspace) -> No
         memory = after(memory, -kept_size(stage))
         on_tau += stage_backward(stage, tau, dnoise, kept_by(stage, memory), work)
     apply_stretch(sweep.stretch, dnoise)
+    for h in range(sweep.horseshoe_count):
+        horseshoe_backward(sweep.horseshoes[h], work.roots, work.droots)
     roots_backward(sweep.variances, after(work.x, sweep.inner_size), dcells, work)
     for i in range(dispersion.size):
-        ratio = math.exp(-dispersion.power * work.x[dispersion.first + i])
-        work.dx[dispersion.first + i] += on_tau * tau * dispersion.shares[i] * dispersion.power * ratio
+        ratio = math.exp(-dispersion.powers[i] * work.x[dispersion.first + i])
+        work.dx[dispersion.first + i] += on_tau * tau * dispersion.shares[i] * dispersion.powers[i] * ratio
     apply_transposed(sweep.linear_map, work.dx, gradient)
 
 

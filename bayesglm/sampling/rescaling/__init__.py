@@ -69,10 +69,12 @@ class Rescaling:
         placed = np.r_[np.arange(layout.size), self.inner.size + cell_of_phi][centre.is_theta]
         to_theta = sparse.eye_array(before_noise, format="csc")[:, placed] @ sparse.csr_array(centre.theta_root)
         record = sweep.Sweep(
-            warp=sweep.Warp(self.thetas, centre.skews),
+            warp=sweep.Warp(self.thetas, abs(centre.skews), centre.skews),
             linear_map=as_record(sparse.block_diag([to_theta, sparse.eye_array(noises)])),
             stretch=sweep.Stretch(),
             variances=variances,
+            horseshoe_count=0,
+            horseshoes=[],
             dispersion=self.rows.dispersion(centre.common),
             stage_count=len(stages),
             stages=stages,

@@ -15,7 +15,7 @@ from bayesglm.marginal.rows import GroupedBlock
 from bayesglm.model.layout import Layout
 from bayesglm.sampling.kernel import sweep
 from bayesglm.sampling.kernel.kernel import Callback, Indexed, Kernel, row_loop
-from bayesglm.sampling.merging import merge_equal_rows
+from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.rescaling.centre import Centre
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import quietly
@@ -32,7 +32,7 @@ class GroupedRows(NamedTuple):
 
     @classmethod
     def of(cls, problem: GroupedProblem, centre: Centre) -> "GroupedRows":
-        block, columns = merge_equal_rows(problem.family, concatenate(problem.reduce(_with_internal_groups))), []
+        block, columns = arrange_rows(problem.family, concatenate(problem.reduce(_with_internal_groups))), []
         for positions, (codes, lines) in zip(problem.pattern.positions.values(), block.groups):
             design = lines.reshape(problem.family.width, len(positions), -1)
             columns += [Indexed(a, positions[c, codes], design[a, c]) for a, c in np.argwhere(design.any(-1))]
@@ -62,21 +62,24 @@ class GroupedRows(NamedTuple):
         return Callback(partial(quietly, interpreted), size + effects)
 
     def dispersion(self, common: NDArray) -> sweep.Dispersion:
-        """The share of the rows' variance that each positive `aux` governs, from how it changes their information."""
+        """The share of the rows' variance that each positive `aux` governs, from how it changes their information.
+
+        One precision cannot stand for those of several parts, so there no `aux` has a share.
+        """
         layout, block, family = self.layout, self.block, self.layout.family
-        eta = block.eta(layout.read("coef", common))
+        eta, shares, powers = block.eta(layout.read("coef", common)), *np.zeros((2, family.aux.size))
 
         def log_information(parameters: NDArray) -> float:
             information = family.information(block.y, eta, layout.aux_values(parameters))
             return float(np.mean([np.log(abs(block.total(information[a][a]))) for a in range(family.width)]))
 
-        shares = np.zeros(layout.size)
-        for j in np.flatnonzero(layout.logged & ~layout.located):
-            change = log_information(common + DISPERSION_STEP * np.eye(layout.size)[j]) - log_information(common)
-            shares[j] = np.clip(change / (DISPERSION_STEP * family.aux.power), 0, 1)
-        return sweep.Dispersion(
-            layout.aux.start, family.aux.size, family.aux.power, shares[layout.aux] / max(shares.sum(), 1)
-        )
+        for member, place in family.aux.each():
+            powers[place] = member.power
+        for k in np.flatnonzero((layout.logged & ~layout.located)[layout.aux]) if not family.parts else ():
+            step = layout.pack(aux=DISPERSION_STEP * np.eye(family.aux.size)[k])
+            change = log_information(common + step) - log_information(common)
+            shares[k] = np.clip(change / (DISPERSION_STEP * powers[k]), 0, 1)
+        return sweep.Dispersion(layout.aux.start, family.aux.size, powers, shares / max(shares.sum(), 1))
 
 
 def _with_internal_groups(block: GroupedBlock) -> list[Block]:

@@ -136,7 +136,7 @@ def _stages(rows: Eliminated, to_original: sparse.csr_array) -> Iterator[Stage]:
         lines = (chosen * k + np.arange(k)[:, None]).ravel()
         arrays = precision[chosen].transpose(1, 2, 0), pull[chosen].T, centre[chosen].T
         maps = as_record(coupling[lines]), as_record(placement[lines])
-        yield Stage(k, len(chosen), unknowns.cell, 0, float(unknowns.prior.any()), *arrays, *maps)
+        yield Stage(k, len(chosen), unknowns.cell, 0, 0, float(unknowns.prior.any()), *arrays, *maps)
 
 
 def as_record(matrix: Matrix) -> Sparse:
