@@ -110,8 +110,7 @@ def _extended(extend: Extension, rows: Any, eta: "TensorVariable") -> "TensorVar
     from pytensor.tensor import TensorVariable, specify_shape
 
     found, shape = extend(eta, rows), eta.type.shape
-    if isinstance(found, TensorVariable) and found.ndim == eta.ndim:
-        if all(size in (None, expected) for size, expected in zip(found.type.shape, shape)):
-            return specify_shape(found, shape)
+    if isinstance(found, TensorVariable) and found.type.clone(dtype=eta.dtype).is_super(eta.type):
+        return specify_shape(found, shape)
     what = f"one of shape {found.type.shape}" if isinstance(found, TensorVariable) else type(found).__name__
     raise BayesGLMError(f"extend() must return a tensor of η's shape, {shape}, such as eta + its term, not {what}")

@@ -1,9 +1,8 @@
-"""PyMC's free variables, each of which it samples as a linear function of the non-centred coordinates."""
+"""PyMC's free variables, which it samples as multiples of the non-centred coordinates."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,17 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions import transforms
 from pytensor.tensor import TensorVariable
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
-from bayesglm.linalg.matrices import Matrix
 from bayesglm.model.layout import Layout
-from bayesglm.priors.distributions import Prior
+from bayesglm.priors.distributions import Fixed, Prior, StudentT
 from bayesglm.priors.joint import JointPrior
 from bayesglm.priors.noncentred import to_coordinates, to_parameters
 
 Dims: TypeAlias = str | tuple[str, ...] | None
 Transform: TypeAlias = transforms.Transform | None
 Arguments: TypeAlias = Mapping[str, NDArray | float]
+
+STANDARD = {"mu": 0.0, "sigma": 1.0}  # of a normal distribution
 
 
 class Scaled(transforms.Transform):
@@ -59,6 +57,19 @@ def stacked_arguments(priors: Sequence[Prior], shape: tuple[int, ...]) -> Argume
     return {key: np.reshape([prior._pymc()[key] for prior in priors], shape) for key in keys}
 
 
+def _positive_kind(prior: Prior) -> str:
+    """PyMC's distribution for a prior on a scale."""
+    name = type(prior).__name__
+    return f"Half{name}" if name == "Flat" or (isinstance(prior, StudentT) and prior.mu == 0) else name
+
+
+class Selection(NamedTuple):
+    """A free variable's transformed value is `factors` times the coordinates at `positions`, which have its shape."""
+
+    positions: NDArray
+    factors: NDArray | float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Translation:
     """A PyMC model, and the maps between the parameters and its free variables, transformed as PyMC samples them."""
@@ -66,31 +77,21 @@ class Translation:
     model: pm.Model
     layout: Layout
     prior: JointPrior
-    kept: NDArray  # the columns that are not aliased
     start: NDArray  # in the non-centred coordinates
-    reserved: set[str]  # the names that a trace gives to the groups' variables and dimensions
-    maps: dict[str, sparse.csr_array] = field(default_factory=dict)  # from those coordinates to each free variable
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    reserved: set[str]  # the names that a trace gives to the latent terms' variables and dimensions
+    selections: dict[str, Selection] = field(default_factory=dict)
 
     def point(self, parameters: NDArray) -> dict[str, NDArray]:
         """The value of each free variable."""
-        coordinates = to_coordinates(self.layout, self.prior.groups, parameters)
-        return {name: (own @ coordinates).reshape(self.shapes[name]) for name, own in self.maps.items()}
+        coordinates = to_coordinates(self.layout, self.prior, parameters)
+        return {name: np.asarray(coordinates[own.positions] * own.factors) for name, own in self.selections.items()}
 
     def parameters(self, points: Mapping[str, NDArray], count: int) -> NDArray:
         """The parameters (count, size) at so many values of the free variables."""
-        moves = np.hstack([np.reshape(points[name], (count, -1)) - own @ self.start for name, own in self.maps.items()])
-        coordinates, (moved, solve) = np.tile(self.start, (count, 1)), self._inverse
-        coordinates[:, moved] += solve(moves.T).T
-        return to_parameters(self.layout, self.prior.groups, coordinates)
-
-    @cached_property
-    def _inverse(self) -> tuple[NDArray, Callable[[NDArray], NDArray]]:
-        """The coordinates that are neither held nor aliased, and the map to them."""
-        matrix = sparse.vstack(list(self.maps.values()), format="csc")
-        aliased = np.delete(self.layout.positions("coef"), self.kept, axis=1)
-        moved = np.setdiff1d(matrix.nonzero()[1], aliased)
-        return moved, splu(matrix[:, moved]).solve
+        coordinates = np.tile(self.start, (count, 1))
+        for name, own in self.selections.items():
+            coordinates[:, own.positions] = np.reshape(points[name], (count, *own.positions.shape)) / own.factors
+        return to_parameters(self.layout, self.prior, coordinates)
 
     def unused(self, name: str) -> str:
         """A name for a variable or a dimension that no trace has, which gives way to the data's names."""
@@ -102,23 +103,15 @@ class Translation:
         self.model.add_coord(name := self.unused(name), labels)
         return name
 
-    def selecting(self, positions: NDArray, factors: NDArray | float = 1.0) -> sparse.csr_array:
-        """The map that picks some coordinates, and multiplies them."""
-        values, rows = (factors * np.ones(positions.shape)).ravel(), np.arange(positions.size)
-        return sparse.csr_array((values, (rows, positions.ravel())), (positions.size, self.layout.size))
-
     def declare(
-        self, name: str, kind: str, arguments: Arguments, matrix: Matrix, transform: Transform, dims: Dims = None
+        self, name: str, kind: str, arguments: Arguments, selection: Selection, transform: Transform, dims: Dims = None
     ) -> TensorVariable:
-        """A free variable with PyMC's distribution `kind`, whose transformed value is `matrix` times the coordinates.
+        """A free variable with PyMC's distribution `kind`.
 
-        The matrix may end at the last coordinate that it uses. The start is the variable's support point, since
-        `pm.compute_log_likelihood`, `pm.do` and `pm.observe` reject a model with an `initval`.
+        The start is its support point, since `pm.compute_log_likelihood`, `pm.do` and `pm.observe` reject a model with
+        an `initval`.
         """
-        shape = tuple(len(self.model.coords[dim]) for dim in ((dims,) if isinstance(dims, str) else dims or ()))
-        matrix = sparse.csr_array(matrix)
-        matrix.resize((matrix.shape[0], self.layout.size))
-        sampled = pt.constant((matrix @ self.start).reshape(shape))
+        sampled = pt.constant(self.start[selection.positions] * selection.factors, dtype="float64")
         initial = sampled if transform is None else transform.backward(sampled)
 
         def distribution(*values: Any) -> Any:
@@ -132,10 +125,29 @@ class Translation:
             dist=distribution,
             support_point=lambda *_: initial,
             class_name=kind,
-            shape=shape,
+            shape=selection.positions.shape,
             dims=dims,
             default_transform=transform,
         )
-        value = self.model.rvs_to_values[variable].name
-        self.maps[value], self.shapes[value] = matrix, shape
+        self.selections[self.model.rvs_to_values[variable].name] = selection
         return variable
+
+    def scales(self, name: str, dim: str, priors: Sequence[Prior], logs: Selection) -> TensorVariable:
+        """A vector of positive numbers, with a free variable for each kind of prior. A single one has the name."""
+        kinds, labels = np.array([_positive_kind(own) for own in priors]), self.model.coords[dim]
+        values = pt.constant(np.array([own.value if isinstance(own, Fixed) else 0.0 for own in priors], float))
+        for kind in dict.fromkeys(kinds[kinds != "Fixed"].tolist()):
+            chosen, own, dims = np.flatnonzero(kinds == kind), name, dim
+            if len(chosen) < len(kinds):
+                own = self.unused(f"{name}_{kind.lower()}")
+                dims = self.dimension(f"{own}_term", [labels[i] for i in chosen])
+            arguments = stacked_arguments([priors[i] for i in chosen], chosen.shape)
+            arguments = {key: value for key, value in arguments.items() if (kind, key) != ("HalfStudentT", "mu")}
+            selection = Selection(logs.positions[chosen], logs.factors)
+            variable = self.declare(own, kind, arguments, selection, transforms.log, dims)
+            values = variable if dims == dim else values[chosen].set(variable)
+        return values
+
+    def named(self, name: str, value: TensorVariable, dims: Dims = None) -> TensorVariable:
+        """The variable that a trace has by this name, which may be a free one already."""
+        return value if name in self.model.named_vars else pm.Deterministic(name, value, dims=dims)

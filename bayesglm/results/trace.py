@@ -26,7 +26,7 @@ def dataset(
 
 
 def traced_names(model: Trained) -> list[GroupNames]:
-    return group_names([grouping.name for grouping in model.spec.groups])
+    return group_names([grouping.name for grouping in model.spec.groups], model.spec.scales)
 
 
 def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
