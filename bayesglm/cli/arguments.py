@@ -16,6 +16,11 @@ ROLES = {
     "frequency_weights": "how often each row occurs",
     "variance_weights": "what divides each row's variance",
     "sampling_weights": "survey weights, which bring robust errors",
+    "event": "true where the response was seen, and false where it is known only to be larger",
+}
+LIMITS = {
+    "censored": "a response at or past a limit is known only to lie there or beyond",
+    "truncated": "responses outside the limits never reach the data",
 }
 DATA = "a CSV, TSV, Parquet or Excel file, a folder of Parquet files, or - for CSV on standard input"
 EXAMPLES = """examples:
@@ -28,6 +33,8 @@ FIT_EXAMPLES = """examples:
   bayesglm fit trial.csv 'cured ~ dose + sex' --family bernoulli --exponentiate
   bayesglm fit claims.xlsx 'claims ~ age + C(zone)' --family poisson --exposure years --se quasi
   bayesglm fit pupils.csv 'score ~ hours + (hours | school)' --prior 'corr_school=LKJ(2)' --sample
+  bayesglm fit birds.csv 'count ~ s(height)' 'zero ~ mined' --family zero_inflated_poisson --effects
+  bayesglm fit spending.csv 'amount ~ income' --censored 0 none
   bayesglm fit survey.csv 'rating ~ .' --family ordinal --levels rating=low,medium,high
   bayesglm fit data.csv 'y ~ x + g' --priors weak --prior 'x=Normal(0, 1)' --sample --report fit.html
   cat data.csv | bayesglm fit - 'y ~ log(x)' --format json"""
@@ -54,7 +61,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", **more)
 
     command("demo", "fit and sample a model of the 1996 election, and plot its diagnostics")
-    _fit(command("fit", "fit a model to a table", usage="%(prog)s DATA FORMULA [options]", epilog=FIT_EXAMPLES))
+    _fit(command("fit", "fit a model to a table", usage="%(prog)s DATA FORMULA... [options]", epilog=FIT_EXAMPLES))
     usage = "%(prog)s MODEL DATA [options]"
     _predict(command("predict", "predict from a saved model, as CSV", usage=usage, epilog=PREDICT_EXAMPLES))
     return parser.parse_args(argv)
@@ -62,14 +69,20 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _fit(parser: Parser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_argument("formula", metavar="FORMULA", help="in single quotes, such as 'y ~ x + (1 | g)' or 'y ~ .'")
+    parser.add_argument(
+        "formula",
+        metavar="FORMULA",
+        nargs="+",
+        help="in single quotes, such as 'y ~ s(x) + (1 | g)' or 'y ~ .'; then any for other parameters, as 'sigma ~ x'",
+    )
 
     add = parser.add_argument_group("model").add_argument
     add(
         "--family",
         default="normal",
         help="normal (default), bernoulli, binomial, categorical, multinomial, poisson, negative_binomial, gamma, "
-        "inverse_gaussian, beta, dirichlet, multivariate_normal or ordinal",
+        "inverse_gaussian, beta, dirichlet, multivariate_normal, ordinal, student_t, lognormal, weibull, tweedie, "
+        "beta_binomial, or one such as zero_inflated_poisson or hurdle_gamma",
     )
     add("--link", help="such as log or probit; by default the family's usual one")
     add(
@@ -84,13 +97,17 @@ def _fit(parser: Parser) -> None:
     add("--levels", action="append", default=[], metavar="COLUMN=A,B", help="the order of a column's labels")
     for role, meaning in ROLES.items():
         add(f"--{role.replace('_', '-')}", metavar="COLUMN", help=meaning)
+    for keyword, meaning in LIMITS.items():
+        add(f"--{keyword}", nargs=2, type=limit, metavar=("LOW", "HIGH"), help=f"numbers, columns or none: {meaning}")
 
     group = parser.add_argument_group("inference (by default the mode, which under flat priors is the MLE)")
     add, method = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    add("--se", choices=("model", "robust", "quasi"), help="the mode's standard errors (default: model)")
-    add("--cluster", metavar="COLUMN", help="groups of dependent rows, for robust standard errors")
+    add("--se", choices=("model", "robust", "quasi", "jackknife"), help="the mode's standard errors (default: model)")
+    add("--cluster", action="append", metavar="COLUMN", help="groups of dependent rows; twice for crossed ones")
+    add("--strata", metavar="COLUMN", help="the strata of a survey, within which clusters or rows were sampled")
+    add("--separation", choices=("error", "drop"), help="what to do with rows that are predicted perfectly")
     add("--interval", choices=("wald", "profile"), help="the mode's intervals (default: wald)")
-    add("--ml", action="store_true", default=None, help="maximum likelihood for a linear mixed model (default: REML)")
+    add("--ml", action="store_true", default=None, help="maximum likelihood, where the default is REML")
     add("--quadrature", type=int, metavar="N", help="nodes for each group effect; 1 is Laplace (default: as needed)")
     method("--sample", action="store_true", help="draw from the posterior by NUTS")
     method("--approximate", action="store_true", help="draw by importance-corrected Laplace, for large data")
@@ -101,6 +118,10 @@ def _fit(parser: Parser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--format", choices=("table", "csv", "json"), default="table", help="of standard output (default: table)")
     add("--exponentiate", action="store_true", help="show odds or rate ratios")
+    add("--anova", action="store_true", default=None, help="add a test of each term")
+    add("--effects", nargs="?", const="", metavar="COLUMN", help="add standardized effects, of each column or of one")
+    add("--contrast", choices=("reference", "pairwise", "consecutive"), help="which values --effects compares")
+    add("--scale", choices=("difference", "ratio", "odds_ratio", "slope"), help="and how (default: difference)")
     add("--save", metavar="FILE", help="store the result as netCDF, for 'bayesglm predict' or bayesglm.load")
     add("--include-data", action="store_true", help="store the training rows too")
     add("--report", metavar="FILE.html", help="write a page with the estimates, diagnostics and plots")
@@ -120,6 +141,8 @@ def _predict(parser: Parser) -> None:
         default="fitted",
         help="group effects: each row's own level's (default), averaged over the population, or set to zero",
     )
+    add("--part", metavar="NAME", help="predict a parameter such as sigma or zero, in place of the mean")
+    add("--survival", action="append", type=float, metavar="T", help="add the probability of a response above T")
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy a column of DATA, such as an identifier")
     add("--output", metavar="FILE", help="write here, not to standard output")
     _shared(parser, add)
@@ -142,6 +165,14 @@ def probability(text: str) -> float:
     if not 0 < float(text) < 1:
         raise argparse.ArgumentTypeError(f"must lie strictly between 0 and 1, such as 0.95, not {text}")
     return float(text)
+
+
+def limit(text: str) -> float | str | None:
+    """A number, none, or else a column's name."""
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        return text
 
 
 def separator(text: str) -> str:

@@ -4,33 +4,43 @@ import csv
 import os
 from argparse import Namespace
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
+
+import pandas as pd
 
 from bayesglm.api.glm import GLM
 from bayesglm.api.results import Fit, Posterior
-from bayesglm.cli.arguments import ROLES
+from bayesglm.cli.arguments import LIMITS, ROLES
 from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.destinations import check_destinations, unwinding_on_sigterm, write_text
-from bayesglm.cli.formats import as_csv, as_json, as_table, with_groups
+from bayesglm.cli.formats import as_csv, as_json, as_section, as_table, with_groups
 from bayesglm.cli.priors import parse_priors
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
 from bayesglm.cli.wanted import Label, wanted_to_fit
-from bayesglm.errors import BayesGLMError, show, warn
+from bayesglm.errors import BayesGLMError, listing, show, warn
 from bayesglm.families import lookup
+
+FIT_OPTIONS = ("se", "cluster", "strata", "separation", "quadrature")
 
 
 def run(options: Namespace) -> None:
     _refuse_idle_options(options)
     lookup(options.family)
     priors, levels, roles = parse_priors(options.priors), _levels(options.levels), _given(options, *ROLES)
-    wanted = wanted_to_fit(options.formula, roles, levels, options.cluster)
+    limits = _given(options, *LIMITS)
+    ends = {
+        f"{key}_{end}": x for key, pair in limits.items() for end, x in zip(("low", "high"), pair) if isinstance(x, str)
+    }
+    clusters = [*(options.cluster or ()), *_given(options, "strata").values()]
+    wanted = wanted_to_fit(options.formula, roles | ends, levels, clusters)
     check_destinations({"--save": options.save, "--report": options.report}, [options.data])
 
     frame = read_table(options, wanted)
-    model = GLM(options.formula, frame, options.family, options.link, priors, levels=levels or None, **roles)
+    model = GLM(options.formula, frame, options.family, options.link, priors, levels=levels or None, **roles, **limits)
     result, style = _infer(model, options), _given(options, "prob", "exponentiate", "interval")
-    text = _formatted(result, options.format, style)
+    text = _formatted(result, options.format, style, _further_tables(result, options))
     # The files come first, since a reader that closes the pipe ends the run.
     if options.save:
         with unwinding_on_sigterm():
@@ -47,8 +57,14 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _refuse_idle_options(options: Namespace) -> None:
+    if len(options.formula) > 1 and not all("~" in text for text in options.formula):
+        raise BayesGLMError(f"cannot read {listing(options.formula)} as formulas; put each in single quotes: 'y ~ x'")
+    if options.effects is None and (given := _given(options, "contrast", "scale")):
+        raise BayesGLMError(f"--{next(iter(given))} needs --effects")
+    if options.format == "csv" and options.anova and options.effects is not None:
+        raise BayesGLMError("CSV holds one table; give --anova or --effects, or use --format json")
     drawing = options.sample or options.approximate
-    if drawing and (given := _given(options, "se", "cluster", "interval", "ml", "quadrature")):
+    if drawing and (given := _given(options, *FIT_OPTIONS, "interval", "ml", "anova")):
         raise BayesGLMError(f"--{next(iter(given))} is for the mode, so it cannot go with --sample or --approximate")
     if options.draws is not None and not drawing:
         raise BayesGLMError("--draws needs --sample or --approximate")
@@ -57,7 +73,7 @@ def _refuse_idle_options(options: Namespace) -> None:
     if options.include_data and not options.save:
         raise BayesGLMError("--include-data needs --save")
     if os.path.isdir(options.data):
-        for name in filter(vars(options).get, ("sample", "cluster", "include_data")):
+        for name in filter(vars(options).get, ("sample", "cluster", "strata", "include_data")):
             option, way_out = name.replace("_", "-"), "use --approximate" if name == "sample" else "leave it out"
             raise BayesGLMError(f"--{option} needs all the rows in memory; give one file, not a folder, or {way_out}")
 
@@ -78,15 +94,26 @@ def _infer(model: GLM, options: Namespace) -> Fit | Posterior:
         return model.sample(**_given(options, "draws", "chains", "seed"))
     if options.approximate:
         return model.approximate(**_given(options, "draws", "seed"))
-    return model.fit(reml=not options.ml, **_given(options, "se", "cluster", "quadrature"))
+    return model.fit(reml=not options.ml, **_given(options, *FIT_OPTIONS))
 
 
-def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any]) -> str:
+def _further_tables(result: Fit | Posterior, options: Namespace) -> dict[str, pd.DataFrame]:
+    tables = {}
+    if options.anova and isinstance(result, Fit):
+        tables["anova"] = result.anova().reset_index(names="term")
+    if options.effects is not None:
+        tables["effects"] = result.effects(options.effects or None, **_given(options, "contrast", "scale", "prob"))
+    return tables
+
+
+def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any], further: dict[str, pd.DataFrame]) -> str:
     if form == "table":
-        return as_table(result, **style)
+        return "\n\n".join([as_table(result, **style), *starmap(as_section, further.items())])
     summary = result.summary(**style)
     for note in result.notes:
         warn(note)
+    if form == "csv" and further:
+        return as_csv(*further.values())
     if form == "csv":
         return as_csv(with_groups(result, summary, style["prob"]).reset_index(names="term"))
-    return as_json(result, summary, style["prob"], style["exponentiate"])
+    return as_json(result, summary, style["prob"], style["exponentiate"], further)

@@ -11,18 +11,25 @@ import pandas as pd
 from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.terminal import in_command_terms
 from bayesglm.errors import BayesGLMError
+from bayesglm.results.further import labelled_text
 from bayesglm.results.groups import GroupEffects
 from bayesglm.results.wording import as_plain_text
 
 # What a spreadsheet would run: a cell that starts like a formula, unless all of it is a number.
 FORMULA = re.compile(r"(?![-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@－＋＝＠]|[\t\r\n])")
 FIGURES = ("loglik", "deviance", "null_deviance", "dispersion", "aic", "bic")
+HEADINGS = {"anova": "tests of terms", "effects": "effects"}
 
 
 def as_table(result: Fit | Posterior, **options: Any) -> str:
     """The result as Python prints it, with the options of its summary."""
     above, table, below = result._sections(**options)
     return as_plain_text(above, table, list(map(in_command_terms, below)))
+
+
+def as_section(name: str, table: pd.DataFrame) -> str:
+    """The tests of terms, or the effects."""
+    return as_plain_text([HEADINGS[name]], labelled_text(table), []).rstrip()
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -44,14 +51,16 @@ def with_groups(result: Fit | Posterior, summary: pd.DataFrame, prob: float) -> 
     return table.astype({"levels": "Int64"})
 
 
-def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool) -> str:
+def as_json(
+    result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool, further: dict[str, pd.DataFrame]
+) -> str:
     model = result.model
 
     def by_name(values: Any) -> dict[str, float]:
-        return dict(zip(model.names, np.ravel(values, "F")))
+        return values.to_dict() if values.ndim == 1 else dict(zip(model.names, np.ravel(values, "F")))
 
     record: dict[str, Any] = {
-        "formula": model.spec.plan.formula and model.spec.plan.formula.text,
+        "formula": model.spec.plan.text,
         "family": model.family.name,
         "link": model.family.link.name,
         "note": model.family.note or None,
@@ -65,6 +74,9 @@ def as_json(result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponen
         record["diagnostics"] = vars(result.diagnostics)
     if result.groups:
         record["groups"] = {name: _group(group, prob) for name, group in result.groups.items()}
+    if model.spec.smooths:
+        record["smooths"] = result.smooths
+    record |= {name: table.to_dict("records") for name, table in further.items()}
     record |= {"prob": prob, "exponentiated": exponentiated, "summary": summary}
     return json.dumps(_plain(record), indent=2, allow_nan=False)
 
@@ -86,5 +98,7 @@ def _plain(value: Any) -> Any:
         value = value.T.to_dict()
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,7 +13,6 @@ from bayesglm.cli.terminal import emit
 from bayesglm.cli.wanted import Wanted, copy_of, label_columns, labelled_column
 from bayesglm.data.distributed import is_dask
 from bayesglm.errors import BayesGLMError, warn
-from bayesglm.formula.predictors import FormulaPredictors
 from bayesglm.results.base import Result
 from bayesglm.results.cases import factors_of
 from bayesglm.results.trained import Trained
@@ -33,8 +32,8 @@ def run(options: Namespace) -> None:
 
 
 def _wanted(model: Trained, options: Namespace) -> Wanted:
-    plan, family, predictors = model.spec.plan, model.family, model.spec.predictors
-    if not isinstance(predictors, FormulaPredictors):
+    plan, family = model.spec.plan, model.family
+    if not plan.formula:
         raise BayesGLMError("this model was fitted to arrays, not with a formula; predict from it with bayesglm.load")
     labels = label_columns(plan)
     known = [(factor.expression, factor.levels) for factor in factors_of(model)]
@@ -62,11 +61,18 @@ def _inputs(model: Trained, options: Namespace) -> list[str]:
 def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame:
     if is_dask(frame):
         return pd.concat(_predictions(result, part.compute(), options) for part in frame.partitions)
-    mean = result.predict(frame, scale=options.scale, groups=options.groups)
+    mean = result.predict(frame, scale=options.scale, groups=options.groups, part=options.part)
     parts = [mean.to_frame("prediction") if mean.ndim == 1 else mean.add_prefix("prediction[").add_suffix("]")]
     if options.interval:
-        bounds = result.interval(frame, kind=options.interval, prob=options.prob, groups=options.groups)
+        bounds = result.interval(
+            frame, kind=options.interval, prob=options.prob, groups=options.groups, part=options.part
+        )
         parts.append(bounds.set_axis([n if isinstance(n, str) else f"{n[0]}[{n[1]}]" for n in bounds.columns], axis=1))
+    for time in dict.fromkeys(options.survival or ()):
+        curve = result.survival(frame, [time], prob=options.prob, groups=options.groups).set_axis(frame.index)
+        parts.append(
+            curve.rename(columns=lambda name: f"survival_{name}".removesuffix("_estimate")).add_suffix(f"[{time:g}]")
+        )
     table = pd.concat(parts, axis=1)
     for name in reversed(dict.fromkeys(options.keep)):
         if name in table:

@@ -75,10 +75,12 @@ def is_declared_factor(expression: Expression) -> bool:
 
 
 def wanted_to_fit(
-    formula: str, roles: Mapping[str, str], levels: Mapping[str, Sequence[Label]], cluster: str | None
+    formulas: Sequence[str], roles: Mapping[str, str], levels: Mapping[str, Sequence[Label]], clusters: Sequence[str]
 ) -> Wanted:
+    """`clusters` are further columns of labels."""
+    formula = " ".join(formulas)
     mentioned = {quoted or name for quoted, name, call in MENTION.findall(formula) if (quoted or name) and not call}
-    plan = Plan.of_formula(formula, [OTHERS, *sorted(mentioned - WORDS)], roles)
+    plan = Plan.of_formula(formulas, [OTHERS, *sorted(mentioned - WORDS)], roles)
     used, rest = plan.columns(), OTHERS in plan.columns()
     # A formula reads "pi" or "a-b" differently if a column has that very name, so the file must settle these.
     constants = mentioned & {*CONSTANTS, *PI} - {term.name for term in (*plan.response, *plan.factors)}
@@ -87,7 +89,7 @@ def wanted_to_fit(
         names = [name for y in (*plan.response, *plan.roles.values()) for name in y.columns if name not in constants]
     # A column that is only subtracted, as in ". - id", must be found, but its cells do not matter.
     labels = label_columns(plan) | dict.fromkeys(mentioned - constants - set(used), ("",)) | dict(levels)
-    if cluster is not None:
+    for cluster in clusters:
         names.append(cluster)
         labels = labels if cluster in used or rest else {cluster: ()} | labels
     verbatim = [*constants, *HYPHENATED.findall(formula)]

@@ -75,7 +75,9 @@ def read_column(name: str, values: Any) -> Column:
         return values.to_numpy(float, na_value=np.nan) if dtype.kind == "f" or values.hasnans else whole_numbers(values)
     try:
         # An array is factorized faster than a Series, which builds an index of the labels.
-        array = values if isinstance(dtype, np.dtype) else values.array
+        array = (
+            np.asarray(values) if dtype == np.dtype(object) else values if isinstance(dtype, np.dtype) else values.array
+        )
         codes, distinct = pd.factorize(array, sort=isinstance(dtype, pd.IntervalDtype))
     except (TypeError, NotImplementedError):
         raise _not_scalar(name) from None

@@ -47,9 +47,11 @@ def _trimmed_index(index: pd.Index) -> pd.Index:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """The data as a pandas frame that later changes to the original do not reach."""
+    """The data as a pandas frame. From pandas 3 on, later changes to the original do not reach it."""
     if isinstance(data, pd.DataFrame):
-        return data.copy(deep=False)
+        frame = data.copy(deep=False)
+        frame.index = data.index.view()  # pandas 2 would share its name
+        return frame
     if isinstance(data, Mapping):
         return _frame_of_columns(data)
     if hasattr(data, "to_arrow") and hasattr(data, "schema"):

@@ -67,7 +67,8 @@ def _describe_level(level: pd.Index) -> tuple[Document, NDArray | None]:
     if isinstance(level, pd.RangeIndex):
         return {"range": [level.start, level.stop, level.step]}, None
     if isinstance(level, pd.DatetimeIndex) and level.tz is not None:
-        return {"ticks": f"datetime64[{level.unit}, {getattr(level.tz, 'key', 'UTC')}]"}, level.asi8
+        zone = getattr(level.tz, "key", None) or getattr(level.tz, "zone", None) or "UTC"  # zoneinfo's name, or pytz's
+        return {"ticks": f"datetime64[{level.unit}, {zone}]"}, level.asi8
     if isinstance(level, pd.DatetimeIndex | pd.TimedeltaIndex):
         return {"ticks": str(level.dtype)}, level.asi8
     if isinstance(level, pd.PeriodIndex):

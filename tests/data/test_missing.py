@@ -169,6 +169,9 @@ def test_the_frame_and_the_model_leave_each_other_alone():
     data.loc[0, ["z", "x", "g", "t", "w"]] = [99.0, 99, "c", 99.0, 99]
     data.index.name = "changed"
     del data["w"]
-    fit = model.fit(cluster="w")
+    if pd.__version__ < "3":  # with no copy-on-write, a column that the model does not read is not kept
+        with pytest.raises(bg.BayesGLMError, match="'w' was changed in place"):
+            model.fit(cluster="w")
+    fit = model.fit(cluster=before["w"] if pd.__version__ < "3" else "w")
     pd.testing.assert_series_equal(fit.se, expected.se)
     pd.testing.assert_series_equal(fit.predict(), expected.predict())

@@ -91,7 +91,7 @@ def test_an_edited_cluster_column_is_refused(wrap, edit):
 def test_an_edited_column_of_a_wide_frame_is_refused():
     values = np.random.default_rng(0).integers(5, size=(40, 700)).astype(float)
     values[3, 301] = np.nan
-    model = bg.GLM("x0 ~ x1", pd.DataFrame(values, copy=False).add_prefix("x"))
+    model = bg.GLM("x0 ~ x1", pd.DataFrame(values, columns=[f"x{j}" for j in range(700)], copy=False))
     expected = model.fit(cluster=values[:, 2]).se
     values[5, 300] += 1
     pd.testing.assert_series_equal(model.fit(cluster="x2").se, expected)
