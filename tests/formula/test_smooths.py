@@ -46,7 +46,7 @@ def test_the_sum_of_the_penalized_squares_is_the_integrated_squared_curvature(te
     (smooth,), X = spec.smooths, design(spec, pd.DataFrame({"x": x}))
     second = np.diff(X, 2, axis=0) / (x[1] - x[0]) ** 2
     penalty = trapezoid(second[:, :, None] * second[:, None], x[1:-1], axis=0)
-    expected = np.diag(np.isin(np.arange(len(penalty)), smooth.penalized[0]))
+    expected = np.diag(1.0 * np.isin(np.arange(len(penalty)), smooth.penalized[0]))
     assert penalty / penalty[-1, -1] == pytest.approx(expected, abs=5e-3)
 
 
