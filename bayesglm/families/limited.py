@@ -71,9 +71,10 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
     def censored(value: Real, side: Real, *rest: Real) -> Real:
         """`rest` holds the tails at the two limits of truncation, and then what `tails` takes."""
         at = tails(where(side > 0, value - step, value), *rest[4:])
-        below = log_between(rest[:2], at) if "truncated_low" in held else at[0]
-        above = log_between(at, rest[2:4]) if "truncated_high" in held else at[1]
-        return where(side > 0, above, below)
+        if not any(role.startswith("truncated") for role in held):
+            return where(side > 0, at[1], at[0])
+        ends = [where(side > 0, above, below) for above, below in zip([*at, *rest[2:4]], [*rest[:2], *at])]
+        return log_between((ends[0], ends[1]), (ends[2], ends[3]))
 
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
         limits, given = dict(zip(held, y[first:])), [y[SIZE] if base.size_keyword else 1.0, eta, *aux]

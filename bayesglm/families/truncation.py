@@ -30,7 +30,9 @@ class Window(NamedTuple):
         (low, high), at = self.ends(eta, aux, size), self.family.log_tails(value, eta, aux, size)
         with np.errstate(all="ignore"):
             mass = log_between(low, high)
-            lower, upper = (np.minimum(log_between(*ends) - mass, 0.0) for ends in ((low, at), (at, high)))
+            # Between two values outside the family's support the difference is NaN, and the probability zero.
+            parts = (np.fmax(log_between(*ends), -np.inf) for ends in ((low, at), (at, high)))
+            lower, upper = (np.minimum(part - mass, 0.0) for part in parts)
         outside = [value <= self.low, value >= self.high]
         return np.select(outside, [-np.inf, 0.0], lower), np.select(outside, [0.0, -np.inf], upper)
 

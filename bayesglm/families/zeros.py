@@ -25,6 +25,7 @@ from bayesglm.families.control import when
 from bayesglm.families.differentiated import Density, Differentiated, row_jet, row_of
 from bayesglm.families.gamma import Gamma
 from bayesglm.families.jets import softplus
+from bayesglm.families.lognormal import Lognormal
 from bayesglm.families.negative_binomial import NegativeBinomial
 from bayesglm.families.poisson import Poisson
 from bayesglm.families.special import Real
@@ -195,6 +196,7 @@ class Inflated(Zeros):
     """P(0) = zero + (1 − zero) f(0), and P(y) = (1 − zero) f(y)."""
 
     prefix = "zero_inflated_"
+    note = "zero is the probability of an extra zero"
     start_weight = 0.1
     zero = Zero("zero", absence="the counts show no excess of zeros, so zero is 0 and this is the fit without them")
 
@@ -224,6 +226,7 @@ class Hurdle(Zeros):
     """P(0) = zero, and P(y) = (1 − zero) f(y) / (1 − f(0))."""
 
     prefix = "hurdle_"
+    note = "zero is the probability of a zero"
     start_weight = 0.0
     zero = Zero("zero", absence="the response is never zero, so zero is 0")
 
@@ -295,6 +298,9 @@ class HurdleNegativeBinomial(Hurdle, of=NegativeBinomial): ...
 
 
 class HurdleGamma(Hurdle, of=Gamma): ...
+
+
+class HurdleLognormal(Hurdle, of=Lognormal): ...
 
 
 class HurdleBeta(Hurdle, of=Beta): ...

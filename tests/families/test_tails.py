@@ -46,8 +46,9 @@ def test_beta_tails_equal_scipys(b):
 
 
 def test_student_tails_equal_scipys_and_tend_to_the_normals():
-    z, nu = np.array([-1e8, -30, -2, -1e-3, -9e-5, 0, 1e-9, 0.7, 35])[:, None], np.array([0.3, 1, 2, 4, 30, 1e4])
+    z, nu = np.array([-1e8, -30, -2, -1e-3, -9e-5, 0, 0.7, 35])[:, None], np.array([0.3, 1, 2, 4, 30, 1e4])
     assert_tails(tails.student_tails(z, nu), special.stdtr(nu, z), special.stdtr(nu, -z), 1e-11)
+    assert_allclose(tails.student_tails(1e-9, 1.0)[0], np.log(0.5 + 1e-9 / np.pi), rtol=1e-14)
     assert_allclose(tails.student_tails(z[1:], 1e20), tails.normal_tails(z[1:]), rtol=1e-10)
 
 

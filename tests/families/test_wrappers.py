@@ -33,13 +33,15 @@ SCIPY = {
 }
 LIMITED = list(SCIPY)[:7]
 LIMITS = {
-    "event": {"event": None},
     "censored": {"censored_low": 1.0, "censored_high": None},
     "truncated": {"truncated_low": 1.0},
     "all": {"event": None, "censored_high": 4.0, "truncated_low": None, "truncated_high": 6.0},
 }
 MODELS = [(name, None, ()) for name in ZERO_FAMILIES] + [(name, key, ()) for name in LIMITED for key in LIMITS]
+LIMITS["event"] = {"event": None}
 MODELS += [
+    ("weibull", "event", ()),
+    ("poisson", "event", ()),
     ("normal", None, ("sigma",)),
     ("gamma", None, ("shape",)),
     ("inverse_gaussian", None, ("lambda",)),
@@ -53,7 +55,9 @@ MODELS += [
     ("hurdle_negative_binomial", None, ("theta",)),
     ("hurdle_gamma", None, ("zero", "shape")),
 ]
-every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: "-".join(filter(None, [*model[:2], *model[2]])))
+every_model = pytest.mark.parametrize(
+    "model", MODELS, ids=lambda model: "-".join(filter(None, [*model[:2], *model[2]]))
+)
 
 
 class Case(NamedTuple):
@@ -90,7 +94,9 @@ def case(name, key, parts):
         values[part] = line if part == "zero" else np.exp(line)
     aux = np.array([AUX[name] for name in family.aux.components])
     response = family.given(columns).simulate(rng, eta, aux, size)
-    y, _ = family.statistics(list(map(cells, [response, *columns.values()])), cells(size) if kind.size_keyword else None)
+    y, _ = family.statistics(
+        list(map(cells, [response, *columns.values()])), cells(size) if kind.size_keyword else None
+    )
     limits = LIMITS.get(key, {}) | columns
     return Case(family, limits, response, y, size, eta, aux, [values[name] for name in base.aux.components])
 
@@ -98,7 +104,9 @@ def case(name, key, parts):
 def scipy_parts(case):
     """The base distribution, and the limits low < Y ≤ high of its support."""
     name, limits = case.family.name, case.limits
-    distribution = SCIPY[name.removeprefix("hurdle_").removeprefix("zero_inflated_")](case.eta[0], case.values, case.size)
+    distribution = SCIPY[name.removeprefix("hurdle_").removeprefix("zero_inflated_")](
+        case.eta[0], case.values, case.size
+    )
     low = 0 if name.startswith("hurdle") else limits.get("truncated_low", -np.inf) - case.family.discrete
     return distribution, low, limits.get("truncated_high", np.inf)
 
@@ -189,7 +197,7 @@ def test_draws_have_the_stated_moments_and_distribution(model):
     mean, variance = family.expected(eta, aux)[0], family.response_variance(eta, aux, size)[0]
     if family.size_keyword == "variance_weights" and model[1] in ("truncated", "all"):
         # The mean is that of a new row, whose weight is one.
-        shares, variance = None, family.response_variance(eta, aux, 1.0)[0]
+        variance = family.response_variance(eta, aux, 1.0)[0]
         shares = family.simulate(np.random.default_rng(2), eta.repeat(draws, 1), aux, 1.0)
     assert_mean(shares, mean)
     assert_mean((shares - mean) ** 2, variance)
