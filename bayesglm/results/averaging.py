@@ -1,5 +1,6 @@
 """The expected response averaged over a normal distribution of η, as the effects of new levels make it."""
 
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,8 @@ LOGISTIC_STEP, OTHER_STEP = 0.8, 0.4  # in η
 RADIUS = 6.0  # in sds
 MOST_SHIFT = 8.0  # a mean that grows as exp(η) has its mass one sd further out for each unit of the sd
 MOST_NODES = 4096  # past these, as with four classes and large sds, a Sobol sequence takes the grid's place
+CONVERGED, EXACT = 1e-5, 1e-10  # relative; a halving that changes a trapezoid rule so little leaves about its square
+MOST_HALVINGS = 8
 CELLS = 200_000  # values of η at a time
 
 
@@ -43,6 +46,42 @@ def averaged(family: Family, eta: NDArray, aux: NDArray, covariance: NDArray | N
     return _by_quadrature(family, eta, aux, covariance)
 
 
+def by_predictor(function: Callable[[NDArray], NDArray], eta: NDArray, variances: Mapping[int, NDArray]) -> NDArray:
+    """The mean of any function of η, where independent normal variables are added to some of the predictors.
+
+    Along one in which the function is linear or exponential, the mean has a closed form. Along any other, a trapezoid
+    rule halves its step until it has converged.
+    """
+    if not (varying := [k for k in variances if (variances[k] > 0).any()]):
+        return function(eta)
+    k, rest = varying[0], {other: variances[other] for other in varying[1:]}
+    sd = np.sqrt(variances[k])
+
+    def at(z: float) -> NDArray:
+        moved = eta.copy()
+        moved[k] += z * sd
+        return by_predictor(function, moved, rest)
+
+    def agree(a: NDArray, b: NDArray, tolerance: float) -> bool:
+        return not (abs(a - b) > tolerance * (abs(b) + EXACT)).any()
+
+    low, centre, high = at(-RADIUS), at(0.0), at(RADIUS)
+    if agree(low + high, 2 * centre, EXACT):
+        return centre + 0 * (low + high)  # which is NaN where the effects reach outside the link's domain
+    if agree(np.stack([low, high]), centre * np.exp([-RADIUS * sd, RADIUS * sd])[:, None], EXACT):
+        return centre * np.exp(variances[k] / 2)
+    radius = np.ceil(RADIUS + min(np.nanmax(sd), MOST_SHIFT))
+    total, weight, mean = centre, 1.0, centre
+    for halvings in range(MOST_HALVINGS + 1):
+        step = 0.5**halvings
+        for z in np.arange(step, radius + step / 2, 2 * step if halvings else step):
+            total, weight = total + np.exp(-z * z / 2) * (at(z) + at(-z)), weight + 2 * np.exp(-z * z / 2)
+        previous, mean = mean, total / weight
+        if halvings and agree(previous, mean, CONVERGED):
+            break
+    return mean
+
+
 def symmetric_root(matrices: NDArray) -> NDArray:
     """Of the nearest positive semidefinite matrices, along the last two axes."""
     if matrices.shape[-1] == 1:
@@ -53,7 +92,7 @@ def symmetric_root(matrices: NDArray) -> NDArray:
 
 def _by_quadrature(family: Family, eta: NDArray, aux: NDArray, covariance: NDArray) -> NDArray:
     """Each entry's own sd chooses its rule, so that its value does not depend on the others."""
-    mean, width = family.expected(eta, aux), family.width
+    mean, width = family.expected(eta, aux), len(covariance)
     varies = np.trace(covariance) > 0
     roots = symmetric_root(np.moveaxis(covariance[:, :, varies], -1, 0))
     eta, aux = eta[:, varies], np.broadcast_to(aux, (len(aux), *varies.shape))[:, varies]

@@ -1,7 +1,7 @@
 """The rows for which something is predicted, coded as the training rows were."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
-from bayesglm.data.columns import Column
+from bayesglm.data.cells import Cells
+from bayesglm.data.columns import Column, as_numbers
 from bayesglm.data.rows import Block, Membership
 from bayesglm.data.table import Table, as_frame, column_names, read
 from bayesglm.errors import BayesGLMError, require_choice, show, warn
@@ -22,10 +23,12 @@ from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.formula.groups import UNSEEN
 from bayesglm.formula.matrix import MatrixPredictors
+from bayesglm.formula.plan import TRUNCATION
 from bayesglm.formula.spec import Spec, complete_rows
 from bayesglm.linalg.matrices import Matrix, is_sparse, scale_rows
-from bayesglm.results.averaging import averaged, why_no_average
-from bayesglm.results.levels import GROUPS, Levels, known_shift, new_covariance, new_shift, report_unseen
+from bayesglm.model.model import Model
+from bayesglm.results.levels import GROUPS, Levels, known_shift, new_covariance, report_unseen
+from bayesglm.results.targets import TIME, Setting, Survival, Target, target_of
 from bayesglm.results.trained import Trained
 from bayesglm.threads import in_parallel
 
@@ -33,7 +36,7 @@ CELLS = 500_000  # draws × rows × outcomes at a time
 DESIGN_BYTES = 16 * CELLS  # of the rows that are coded at a time
 MOST_CODED_ROWS = 1 << 16
 WILD_SHARE, WILD_DRAWS, WILD_ROWS = 0.05, 100, 100  # one draw's share of a mean; the least draws and most rows to tell
-GIVEN_TRIALS = "\0trials"  # a name that no column of the user's has
+GIVEN_TRIALS, GIVEN_TIME = "\0trials", "\0time"  # names that no column of the user's has
 
 T = TypeVar("T")
 
@@ -41,11 +44,23 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Coded:
     X: Matrix
-    offset: NDArray
+    offset: NDArray  # (rows,), or (width, rows)
     size: NDArray | float
     rows: slice  # among the complete rows
     groups: tuple[Membership, ...] = ()  # for each factor, or none if the effects are zero
     keys: tuple[NDArray, ...] = ()  # for each factor, those of `Levels`
+    limits: Mapping[str, NDArray] = field(default_factory=dict)  # those of `Cases`
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.size, self.limits)
+
+    def designs(self, model: Model) -> list[Matrix]:
+        """The columns of each linear predictor, in the order of the coefficients."""
+        return [self.X[:, span] for span in model.spec.spans] or [self.X] * model.family.width
 
     @classmethod
     def of(cls, block: Block, groups: bool = True) -> "Coded":
@@ -64,6 +79,7 @@ class Tangent(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Cases:
     model: Trained
+    target: Target
     spec: Spec  # the model's, but for an offset or an exposure that the caller gave
     table: Table  # the complete rows
     index: Any  # of all the rows
@@ -79,6 +95,17 @@ class Cases:
             return [Levels.fitted(grouping, Evaluator(self.table, self.spec.state)) for grouping in self.spec.groups]
         return [Levels.strangers(len(self.table)) for _ in self.spec.groups if self.groups == "average"]
 
+    @cached_property
+    def limits(self) -> dict[str, NDArray]:
+        """The limits of truncation that are columns, and any time at which survival is wanted."""
+        roles = {role: column for role, column in self.spec.plan.roles.items() if role in TRUNCATION}
+        roles |= {TIME: Expression.of_column(GIVEN_TIME)} if GIVEN_TIME in self.table.columns else {}
+        found = {role: limit_of(self.table, column) for role, column in roles.items()}
+        if self.tangent:
+            name, steps = self.tangent
+            found |= {role: found[role] + steps for role, column in roles.items() if column.name == name}
+        return found
+
     @property
     def is_new(self) -> NDArray:
         """Which rows have a level that training did not."""
@@ -89,18 +116,18 @@ class Cases:
             report_unseen(grouping, levels, Evaluator(self.table, self.spec.state))
 
     def require_mean(self) -> None:
-        if self.groups == "average" and self.spec.groups and (why := why_no_average(self.model.family)):
+        if self.groups == "average" and self.spec.groups and (why := self.target.why_no_average):
             raise BayesGLMError(why)
 
     def report_wild_average(self, points: NDArray) -> None:
         """Under the log link an average has the factor exp(sd² / 2), whose posterior mean can rest on a few draws."""
-        if self.model.family.link.name != "log" or len(points) < WILD_DRAWS or not self.is_new.any():
+        if self.target.link.name != "log" or len(points) < WILD_DRAWS or not self.is_new.any():
             return
-        new, layout = np.flatnonzero(self.is_new), self.model.layout
+        new, layout, k = np.flatnonzero(self.is_new), self.model.layout, self.target.own.start
 
         def largest_share(coded: Coded) -> float:
             variances = new_covariance(layout, points, coded.groups)
-            return 0.0 if variances is None else special.softmax(variances[0, 0] / 2, axis=0).max()
+            return 0.0 if variances is None else special.softmax(variances[k, k] / 2, axis=0).max()
 
         if max(self.take(new[:: len(new) // WILD_ROWS + 1]).map(largest_share, len(points))) > WILD_SHARE:
             warn(
@@ -117,6 +144,7 @@ class Cases:
 
     def _runs(self, function: Callable[[Coded], Any], points: int, collect: Callable[..., Any]) -> Iterator[Any]:
         spec, n, family, levels = self.spec, len(self.table), self.model.family, self.levels
+        limits = self.limits
         terms = max((len(grouping.columns) * family.width**2 for grouping in spec.groups), default=0)
         cells = points * max(family.width, len(family.means), terms)
         # Work that is worth sharing is cut in two at least, so that two cores take part.
@@ -131,7 +159,8 @@ class Cases:
                 size = 1.0 if self.size is None else self.size[own]
                 groups = tuple(Membership(each.codes[own], Z[:, i : i + rows]) for each, Z in zip(levels, designs))
                 part, keys = X[i : i + rows] if X.shape[0] > rows else X, tuple(each.keys[own] for each in levels)
-                yield function(Coded(part, offset[i : i + rows], size, own, groups, keys))
+                bounds = {role: values[own] for role, values in limits.items()}
+                yield function(Coded(part, offset[..., i : i + rows], size, own, groups, keys, bounds))
 
         return in_parallel(lambda start: collect(run(start)), range(0, n, coded_rows))
 
@@ -163,7 +192,7 @@ class Cases:
         if model.null is not None:
             causes.append("not estimable, because of collinear columns")
         of_eta = f"η is {' or '.join(causes) or 'too large'}"
-        if self.is_new.any() and (why := why_no_average(model.family)):
+        if self.is_new.any() and (why := self.target.why_no_average):
             of_eta = f"{of_eta}, or {why}"
         if beyond := self.spec.beyond_range(self.table):
             return f"{of_eta}, or {beyond}" if causes else beyond
@@ -184,6 +213,14 @@ class Cases:
         """Some of the complete rows, perhaps repeated."""
         size = None if self.size is None else self.size[rows]
         return replace(self, table=self.table[rows], index=self.table.index[rows], complete=None, size=size)
+
+    def at_times(self, times: NDArray) -> "Cases":
+        """Each row once for each time, with its survival as the target."""
+        repeated = self.take(np.arange(len(self.table)).repeat(len(times)))
+        table = replace(repeated.table, columns={**repeated.table.columns, GIVEN_TIME: np.tile(times, len(self.table))})
+        complete = None if self.complete is None else self.complete.repeat(len(times))
+        index = self.index.repeat(len(times))
+        return replace(repeated, target=Survival(self.model), table=table, index=index, complete=complete)
 
     def with_column(self, name: str, values: Column) -> "Cases":
         table = self.table
@@ -208,11 +245,17 @@ def factors_of(model: Trained) -> list[Factor]:
 
 
 def cases_for(
-    model: Trained, new: Any, given: Mapping[str, Any], purpose: str, sized: bool = False, groups: str = "fitted"
+    model: Trained,
+    new: Any,
+    given: Mapping[str, Any],
+    purpose: str,
+    sized: bool = False,
+    groups: str = "fitted",
+    part: str | None = None,
 ) -> Cases:
     """`given` holds values for the offset, the exposure or the trials. `sized` asks for what an observation needs."""
     require_choice("groups", groups, GROUPS)
-    plan, family = model.predictive_spec.plan, model.family
+    plan, family, target = model.predictive_spec.plan, model.family, target_of(model, part)
     given = {keyword: value for keyword, value in given.items() if value is not None}
     for keyword in given.keys() - {*plan.roles, family.size_keyword}:
         hint = "; it has an exposure, so pass exposure=" if keyword == "offset" and "exposure" in plan.roles else ""
@@ -234,11 +277,29 @@ def cases_for(
             raise BayesGLMError(f"{keyword} must be a number, or have one value for each row")
         (extra[GIVEN_TRIALS if keyword == "trials" else plan.roles[keyword].name],) = found.values()
     table = replace(table, columns={**table.columns, **extra})
-    complete = complete_rows(table, model.columns).used if new is not None or given else None
+    complete = complete_rows(table, model.columns, plan.unbounded).used if new is not None or given else None
     rows = table if complete is None else table[complete]
-    cases = Cases(model, spec, rows, table.index, complete, _sizes(model, rows, size) if sized else None, None, groups)
+    sizes = _sizes(model, rows, size) if sized else None
+    cases = Cases(model, target, spec, rows, table.index, complete, sizes, None, groups)
+    _require_support(cases)
     cases.report_unseen()
     return cases
+
+
+def limit_of(table: Table, column: Expression) -> NDArray:
+    """A limit may be infinite."""
+    return as_numbers(column.name, table.columns[column.name], table.index).astype(float)
+
+
+def _require_support(cases: Cases) -> None:
+    plan = cases.spec.plan
+    low, high = (
+        cases.limits.get(role, plan.numbers.get(role, end)) for role, end in zip(TRUNCATION, (-np.inf, np.inf))
+    )
+    for role in cases.limits:
+        cells = Cells(plan.roles[role].name, cases.limits[role], cases.table.index)
+        is_ordered = low <= high if cases.model.family.discrete else low < high
+        cells.require(is_ordered, "leave room between the limits of truncated=", "correct it")
 
 
 def _as_rows(new: Any) -> pd.DataFrame:
@@ -258,8 +319,18 @@ def _read(
             raise BayesGLMError(
                 f"the new X has {len(names)} columns, but the model was fitted to {len(predictors.names)}"
             )
+        if any(role in plan.roles for role in TRUNCATION):
+            raise BayesGLMError(
+                "the model's truncated= is an array, which has no value for new rows; name a column, with a formula"
+            )
         return Table({}, index, matrix)
     frame = _as_rows(new)
+    for name in (plan.roles[role].name for role in TRUNCATION if role in plan.roles):
+        if name not in column_names(frame):
+            raise BayesGLMError(
+                f"the new data has no column {show(name)}, a limit of truncated=, on which a row's distribution "
+                "depends; add it, with an infinite value for no limit"
+            )
     supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
     counts = [name for y in plan.response for name in y.columns]
     if sized and family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
@@ -298,58 +369,19 @@ def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | N
     return cells.values
 
 
-def linear_predictor(model: Trained, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
+def linear_predictor(model: Model, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:
     """η (width, points, rows), without the effects of new levels, and the values of `aux` (size, points, 1)."""
     coef, aux = model.layout.split(points)
     width, columns = model.layout.shapes["coef"]
-    eta = coef.swapaxes(0, 1).reshape(width * len(points), columns) @ coded.X.T
-    eta += coded.offset
-    eta = eta.reshape(width, len(points), -1)
+    if spans := model.spec.spans:
+        eta = np.stack([coef[:, 0, span] @ X.T for span, X in zip(spans, coded.designs(model))])
+    else:
+        eta = (coef.swapaxes(0, 1).reshape(width * len(points), columns) @ coded.X.T).reshape(width, len(points), -1)
+    eta += coded.offset[..., None, :]
     return eta + known_shift(model.layout, points, coded.groups) if coded.groups else eta, aux[..., None]
 
 
-def expected_response(model: Trained, points: NDArray, coded: Coded) -> NDArray:
-    """(components, points, rows), averaged over the effects of new levels."""
-    covariance = new_covariance(model.layout, points, coded.groups)
-    return averaged(model.family, *linear_predictor(model, points, coded), covariance)
-
-
-def drawn_predictor(
-    model: Trained, points: NDArray, coded: Coded, seed: int, known: NDArray | None = None
-) -> tuple[NDArray, NDArray]:
-    """`linear_predictor` with drawn effects for the new levels. `known` stands in for what the others add to η."""
-    eta, aux = linear_predictor(model, points, coded if known is None else replace(coded, groups=()))
-    if coded.groups:
-        eta += new_shift(model.layout, points, coded.groups, coded.keys, seed)
-    return eta if known is None else eta + known, aux
-
-
-def draw_response(
-    model: Trained,
-    points: NDArray,
-    coded: Coded,
-    seed: int,
-    centre: NDArray | None = None,
-    known: NDArray | None = None,
-) -> NDArray:
-    """One response for each point and row, with the rows last. Each run of rows has a seed, so threads do not matter.
-
-    Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
-    """
-    family, (low, high) = model.family, model.family.domain
-    eta, aux = drawn_predictor(model, points, coded, seed, known)
-    if centre is not None and family.bounded:
-        eta = np.where(family.margin(linear_predictor(model, centre, coded)[0]) > 0, _reflected(eta, low, high), np.nan)
-    valid = (family.margin(eta) > 0 if family.bounded else ~np.isnan(eta)).all(0)
-    inside = min(1.0, high - 0.5)  # a value in every domain, for the draws that are thrown away
-    aux = np.where(np.isnan(aux), 1.0, aux)
-    rng = np.random.default_rng([seed, coded.rows.start])
-    drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, inside), aux, coded.size)
-    drawn = np.moveaxis(drawn, -1, 0) if drawn.ndim > 2 else drawn[None]
-    return drawn if valid.all() else np.where(valid, drawn, np.nan)
-
-
-def _reflected(eta: NDArray, low: float, high: float) -> NDArray:
-    if np.isfinite(high - low):
-        return high - abs((eta - low) % (2 * (high - low)) - (high - low))
-    return low + abs(eta - low) if np.isfinite(low) else high - abs(high - eta)
+def expected(target: Target, points: NDArray, coded: Coded) -> NDArray:
+    """The target (components, points, rows), averaged over the effects of new levels."""
+    covariance = new_covariance(target.model.layout, points, coded.groups)
+    return target.averaged(*linear_predictor(target.model, points, coded), coded.setting, covariance)

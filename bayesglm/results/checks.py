@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, require_choice, silenced
 from bayesglm.results.cases import CELLS, Cases, cases_for
 from bayesglm.results.draws import Draws
+from bayesglm.results.lifetimes import Censoring
 from bayesglm.results.loo import repeats
 from bayesglm.results.population import groups_of
 from bayesglm.results.summary import equal_tails
@@ -38,12 +39,14 @@ def observed_response(model: Trained, purpose: str) -> tuple[Cases, NDArray]:
 
 
 def replicates(cases: Cases, points: NDArray | Draws, rng: np.random.Generator) -> Iterator[NDArray]:
-    """A simulated copy of the response for each point, made a few at a time."""
+    """A simulated copy of the response for each point, censored as the training rows were, a few at a time."""
+    censoring = Censoring.of(cases)
     model, step = cases.model, max(8 * CELLS // (len(cases.table) * cases.model.family.width), 1)
     draws = points if isinstance(points, Draws) else Draws(model, points)
     for start in range(0, len(draws), step):
         chunk, seed = draws[start : start + step], int(rng.integers(2**62))
         drawn = np.concatenate(cases.map(partial(chunk.response, seed=seed), chunk.cost), axis=-1)
+        drawn = censoring.recorded(drawn, rng)
         yield from np.moveaxis(drawn, 0, -1) if model.family.response == "columns" else drawn[0]
 
 

@@ -29,8 +29,10 @@ from bayesglm.results.uncertain import Uncertain
 
 
 class Comparing(Uncertain):
-    def _effects(self, request: Request, by: Any, data: Any, groups: str, **given: Any) -> list[Effects]:
-        cases = cases_for(self.model, data, given, "effects()", groups=groups)
+    def _effects(
+        self, request: Request, by: Any, data: Any, part: str | None, groups: str, **given: Any
+    ) -> list[Effects]:
+        cases = cases_for(self.model, data, given, "effects()", groups=groups, part=part)
         cases.require_mean()
         cases.report_wild_average(self._centre)
         if not len(cases.table):
@@ -50,6 +52,7 @@ class Comparing(Uncertain):
         across: bool = False,
         adjust: str | None = None,
         prob: float = 0.95,
+        part: str | None = None,
         groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
@@ -81,7 +84,7 @@ class Comparing(Uncertain):
             Intervals then hold jointly; under ``"holm"`` they are Bonferroni's. ``"tukey"`` needs all the pairs.
         prob : float
             The probability of the intervals.
-        groups, offset, exposure
+        part, groups, offset, exposure
             As for `predict`.
 
         Returns
@@ -105,7 +108,7 @@ class Comparing(Uncertain):
         require_adjustment(adjust)
         if adjust == "tukey" and contrast != "pairwise":
             raise BayesGLMError("adjust='tukey' is for all the pairs; pass contrast='pairwise', or use adjust='holm'")
-        found = self._effects(request, by, data, groups, offset=offset, exposure=exposure)
+        found = self._effects(request, by, data, part, groups, offset=offset, exposure=exposure)
         adjustment = Adjustment(adjust, GROUP_AXIS if across else VALUE_AXIS)
 
         def columns(quantity: Quantity) -> dict[str, NDArray]:
@@ -168,7 +171,8 @@ class Comparing(Uncertain):
                 "adjust='tukey' needs the differences of all the pairs of some quantities, each once; use adjust='holm'"
             )
         values = np.hstack([self._combine(own) for own in weights])
-        if exponentiate:
+        spans = self.model.spec.spans
+        if exponentiate and (not spans or weights[:, spans[0]].any()):  # a part's link always gives ratios
             self.model.require_ratios()
         with np.errstate(over="ignore"):
             values, scale = (np.exp(values), "log") if exponentiate else (values, "identity")

@@ -21,13 +21,15 @@ Combination = str | Mapping[str, float]
 
 def contrast_weights(combination: Combination, model: Trained) -> NDArray:
     """A weight for each coefficient, or NaN if the data does not determine the combination."""
-    position = {name: j for j, name in enumerate(model.names)}
+    is_basis = np.resize(model.spec.is_basis, len(model.names))
+    position = {name: j for j, name in enumerate(model.names) if not is_basis[j]}
+    names = list(position)
     if not isinstance(combination, str | Mapping) or not combination:
         raise BayesGLMError("a contrast is text such as 'x + x:g[T.b]', or a dict from coefficients to weights")
-    weights = np.zeros(len(position))
-    for name, weight in (_parse(combination, model.names) if isinstance(combination, str) else combination).items():
+    weights = np.zeros(len(model.names))
+    for name, weight in (_parse(combination, names) if isinstance(combination, str) else combination).items():
         if name not in position:
-            raise BayesGLMError(f"the model has no coefficient {show(name)}; {_hint(name, model.names)}")
+            raise BayesGLMError(f"the model has no coefficient {show(name)}; {_hint(name, names)}")
         if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
             raise BayesGLMError(f"the contrast's weight on {show(name)} must be a finite number, not {show(weight)}")
         weights[position[name]] = float(weight)
@@ -66,6 +68,8 @@ def _without_rounding(model: Trained, null: NDArray) -> NDArray:
 
 def _hint(name: object, names: list[str]) -> str:
     """An interaction written in another order is nearer in spelling to one of its factors than to itself."""
+    if re.search(r"(?<![^\W_])s\(", str(name)):
+        return "a smooth has none of its own, and effects() with values= compares points on it"
     parts = sorted(str(name).split(":"))
     return next(
         (f"did you mean {show(own)}?" for own in names if sorted(own.split(":")) == parts), suggestion(name, names)

@@ -11,19 +11,17 @@ from bayesglm import limits
 from bayesglm.classical.uncertainty import Uncertainty, has_free_scale, holds_aux
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.families.links import LINKS
+from bayesglm.linalg.matrices import Matrix
 from bayesglm.linalg.root import Root
-from bayesglm.results.averaging import averaged
 from bayesglm.results.base import Result
 from bayesglm.results.cases import Coded, linear_predictor
-from bayesglm.results.gradients import located, mean_slopes, row_gradients
+from bayesglm.results.gradients import expand, row_gradients
 from bayesglm.results.groups import FittedGroup
-from bayesglm.results.levels import new_covariance
 from bayesglm.results.multiplicity import Adjustment, critical_value
 from bayesglm.results.population import Population
 from bayesglm.results.summary import Estimate
 
 DELTA = 1e-3  # the step of the delta method's central differences, in standard errors
-SLOPE_STEP = 1e-4  # in η, where the errors of truncation and of rounding are both under 1e-8
 COPIES = 16  # of an average's gradient, which the steps to both sides and the quantities made from them keep at once
 USUAL = 0.95  # the probability at which a test and an interval agree exactly, where t only approximates both
 
@@ -56,16 +54,21 @@ class DeltaResult(Result):
         return len(self.model.columns) - len(self.model.aliased)
 
     @property
+    def _is_latent(self) -> bool:
+        """Whether effects or coefficients were integrated out, so that a dispersion needs no correction for them."""
+        return bool(self.model.spec.groups or self.model.spec.scales)
+
+    @property
     def _scale_df(self) -> float:
         """The degrees of freedom of a dispersion that is estimated apart from the coefficients."""
         model, spare = self.model, self.model.nobs - self._rank
-        is_apart = model.is_flat and has_free_scale(model.family) and not (model.spec.groups or holds_aux(model))
+        is_apart = model.is_flat and has_free_scale(model.family) and not (self._is_latent or holds_aux(model))
         return spare if is_apart and spare > 0 else np.inf
 
     @property
     def _noise_df(self) -> float:
-        """Of a linear model's residual variance. With group effects they are Satterthwaite's, 1 / (2 Var log σ)."""
-        if self._uncertainty.covariance_slopes is None:
+        """Of a linear model's residual variance. With latent terms they are Satterthwaite's, 1 / (2 Var log σ)."""
+        if not self._is_latent:
             return self._scale_df
         variance = self._root[self.model.layout.aux].variances[0]
         return max(1 / (2 * variance), 1.0) if variance > 0 else np.inf
@@ -118,41 +121,36 @@ class DeltaResult(Result):
         return value + np.vstack([np.zeros(value.size), steps, -steps]).reshape(-1, *value.shape)
 
     def _combine(self, weights: NDArray) -> NDArray:
-        return self._linearized(self._parameters[None, self.model.layout.coef] @ weights, weights)
+        return self._linearized(np.atleast_1d(self._parameters[self.model.layout.coef] @ weights), weights)
 
     def _eta(self, coded: Coded) -> NDArray:
         return linear_predictor(self.model, self._centre, coded)[0][:, 0]
 
-    def _expanded(self, coded: Coded) -> tuple[NDArray, NDArray]:
-        """The expected response (components, rows) and its `mean_slopes`."""
-        family, eta = self.model.family, self._eta(coded)
-        covariance = None if family.quadratic else new_covariance(self.model.layout, self._centre, coded.groups)
-        covariance = None if covariance is None else covariance[:, :, 0]
-        mean = averaged(family, eta, family.aux.values(self._aux)[:, None], covariance)
-        return mean, mean_slopes(family, eta, self._aux, covariance, SLOPE_STEP)
+    def _gradients(self, coded: Coded, slopes: NDArray, located: int) -> Matrix:
+        return row_gradients(self.model, self._parameters, coded, slopes, located)
 
     def _average(self, population: Population) -> NDArray:
-        family, layout, cases = self.model.family, self.model.layout, population.cases
+        family, layout, cases, target = self.model.family, self.model.layout, population.cases, population.cases.target
         # Only a row's own level brings the effects, which are last among the parameters and may be many.
         size = layout.size if cases.groups == "fitted" else self.model.before_effects.stop
         if layout.groups:
-            room = 8 * COPIES * size * len(population.keys) * max(len(family.means), 1)
+            room = 8 * COPIES * size * len(population.keys) * max(len(target.labels), 1)
             advice = "make fewer groups with by=, or pass groups='average'"
             limits.require_within(room, limits.DRAW_BYTES, "the size of the effects' gradients in bytes", advice)
 
         def total(coded: Coded) -> NDArray:
-            (mean, slopes), membership = self._expanded(coded), population.membership(coded)
+            (mean, slopes), membership = expand(target, self._parameters, coded), population.membership(coded)
             value, slopes = population.pool(mean, membership), np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
             if layout.groups:
-                gradients = (row_gradients(layout, self._parameters, coded, own) for own in slopes.swapaxes(0, 1))
+                gradients = (self._gradients(coded, own, target.located) for own in slopes.swapaxes(0, 1))
                 return np.concatenate([value[None], np.stack([own[:, :size].T @ membership for own in gradients], 1)])
             coef = [
-                np.stack([coded.X.T @ (slope[:, None] * membership) for slope in by_component], axis=1)
-                for by_component in slopes[: family.width]
+                np.stack([X.T @ (slope[:, None] * membership) for slope in by_component], axis=1)
+                for X, by_component in zip(coded.designs(self.model), slopes)
             ]
             return np.concatenate([value[None], *coef, slopes[family.width :] @ membership])
 
-        totals = cases.sum(total, max(len(population.keys), 4 * located(family)))
+        totals = cases.sum(total, max(len(population.keys), 4 * target.located))
         return self._linearized(totals[0], totals[1:])
 
     def _standard_error(self, values: NDArray) -> NDArray:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from bayesglm.errors import BayesGLMError, require_count
 from bayesglm.linalg.root import Root
 from bayesglm.results.averaging import symmetric_root
-from bayesglm.results.cases import Coded, draw_response, drawn_predictor
+from bayesglm.results.cases import Coded, linear_predictor
 from bayesglm.results.gradients import effect_gradients
-from bayesglm.results.levels import fitted_error, keyed_normals, known_shift
+from bayesglm.results.levels import fitted_error, keyed_normals, known_shift, new_shift
 from bayesglm.results.notes import is_zero
+from bayesglm.results.targets import Mean, Target
 from bayesglm.results.trained import Trained
 
 OBSERVATION_DRAWS = 4000  # enough to put a hundred beyond each end of a 95% interval
@@ -56,14 +57,35 @@ class Draws:
         """What the levels that training had add to η, if the points do not hold their effects."""
         return None
 
-    def mean(self, coded: Coded, seed: int = 0) -> NDArray:
+    def _predictor(self, coded: Coded, seed: int) -> tuple[NDArray, NDArray]:
+        """`linear_predictor`, with drawn effects for the new levels."""
+        model, known = self.model, self._known(coded, seed)
+        eta, aux = linear_predictor(model, self.points, coded if known is None else replace(coded, groups=()))
+        if coded.groups:
+            eta += new_shift(model.layout, self.points, coded.groups, coded.keys, seed)
+        return eta if known is None else eta + known, aux
+
+    def of_target(self, target: Target, coded: Coded, seed: int = 0) -> NDArray:
         """(components, draws, rows)."""
-        known = self._known(coded, seed)
-        return self.model.family.expected(*drawn_predictor(self.model, self.points, coded, seed, known))
+        return target.at(*self._predictor(coded, seed), coded.setting)
 
     def response(self, coded: Coded, seed: int = 0) -> NDArray:
-        """(components, draws, rows)."""
-        return draw_response(self.model, self.points, coded, seed, self.centre, self._known(coded, seed))
+        """(components, draws, rows), before any censoring.
+
+        Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
+        """
+        family, (eta, aux) = Mean(self.model).family_given(coded.limits), self._predictor(coded, seed)
+        (low, high), own = family.domain, slice(0, family.mean_width)
+        if self.centre is not None and family.bounded:
+            is_inside = family.margin(linear_predictor(self.model, self.centre, coded)[0])[own] > 0
+            eta[own] = np.where(is_inside, _reflected(eta[own], low, high), np.nan)
+        valid = (family.margin(eta) > 0 if family.bounded else ~np.isnan(eta)).all(0)
+        inside = min(1.0, high - 0.5)  # a value in every domain, for the draws that are thrown away
+        aux = np.where(np.isnan(aux), 1.0, aux)
+        rng = np.random.default_rng([seed, coded.rows.start])
+        drawn = family.simulate(rng, eta if valid.all() else np.where(valid, eta, inside), aux, coded.size)
+        drawn = np.moveaxis(drawn, -1, 0) if drawn.ndim > 2 else drawn[None]
+        return drawn if valid.all() else np.where(valid, drawn, np.nan)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,8 +128,14 @@ class GroupedFitDraws(Draws):
     def _known(self, coded: Coded, seed: int) -> NDArray:
         layout, errors = self.model.layout, []
         for outcome in np.eye(layout.family.width):
-            own = self.root.mapped(effect_gradients(layout, coded, np.outer(outcome, np.ones(len(coded.offset)))))
+            own = self.root.mapped(effect_gradients(layout, coded, np.outer(outcome, np.ones(len(coded)))))
             used = np.unique(own.scatter.indices)
             normals = keyed_normals(np.random.default_rng([seed, 0, 2]), (len(self),), pd.util.hash_array(used))
             errors.append(Root(own.panel, own.scatter[:, used]).apply(np.hstack([self.normals, normals])))
         return known_shift(layout, self.centre, coded.groups) + np.stack(errors)
+
+
+def _reflected(eta: NDArray, low: float, high: float) -> NDArray:
+    if np.isfinite(high - low):
+        return high - abs((eta - low) % (2 * (high - low)) - (high - low))
+    return low + abs(eta - low) if np.isfinite(low) else high - abs(high - eta)

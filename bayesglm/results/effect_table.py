@@ -14,9 +14,17 @@ from bayesglm import limits
 from bayesglm.data.columns import plain_labels
 from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion, warn
 from bayesglm.model.model import has_natural_zero
-from bayesglm.results.effects import Intervention, default_values, exposure_of, is_smooth, mean_scale
-from bayesglm.results.population import Population, by_heading, factor_of, grouping_columns, variables_of
-from bayesglm.results.trained import Trained
+from bayesglm.results.cases import Cases
+from bayesglm.results.effects import Intervention, default_values, exposure_of, is_smooth
+from bayesglm.results.population import (
+    Population,
+    by_heading,
+    factor_of,
+    grouping_columns,
+    variables_of,
+    variables_reaching,
+)
+from bayesglm.results.targets import Mean, target_of
 
 SCALES = ("difference", "ratio", "odds_ratio", "slope")
 RATIOS = ("ratio", "odds_ratio")
@@ -86,7 +94,7 @@ class Request:
         if self.across and len(population.keys) < 2:
             raise BayesGLMError("across=True compares the effects in the groups of by=, so it needs two or more")
         found, undefined = [], {}
-        for name in self._terms(population.cases.model):
+        for name in self._terms(population.cases):
             intervention = intervene(population, name)
             _report_pooled_levels(population, name)
             with np.errstate(all="ignore"):
@@ -109,28 +117,29 @@ class Request:
         return found
 
     def _require_scale(self, population: Population) -> None:
-        model = population.cases.model
-        if self.scale == "odds_ratio" and model.family.bounds != (0, 1):
+        model, target = population.cases.model, population.cases.target
+        if self.scale == "odds_ratio" and target.bounds != (0, 1):
             raise BayesGLMError(
-                f"the mean of {show(model.spec.plan.response_name)} is no probability, so it has no odds; "
+                f"the mean of {show(target.name)} is no probability, so it has no odds; "
                 "use scale='ratio' or scale='difference'"
             )
-        if self.scale == "ratio" and not has_natural_zero(model.spec.plan, model.family):
+        if self.scale == "ratio" and isinstance(target, Mean) and not has_natural_zero(model.spec.plan, model.family):
             advice = f"summary(exponentiate=True) gives each {model.ratio_name}"
             raise BayesGLMError(
                 f"{show(model.spec.plan.response_name)} has no natural zero, so a ratio of its means has no meaning; "
                 + (advice if model.family.link.name == "identity" and model.ratio_name else "use scale='difference'")
             )
 
-    def _terms(self, model: Trained) -> list[str]:
-        term, values, variables = self.term, self.values, variables_of(model)
+    def _terms(self, cases: Cases) -> list[str]:
+        model, term, values = cases.model, self.term, self.values
+        variables = _variables(cases, term)
         if isinstance(term, str) and term in grouping_columns(model) and term not in variables:
             raise BayesGLMError(
                 f"{show(term)} only groups the rows; result.groups gives its levels' effects, and by={show(term)} the "
                 "effects of another column within them"
             )
         if not variables:
-            raise BayesGLMError("the model has no predictor, and so no effects")
+            raise BayesGLMError(f"{show(cases.target.name)} has no predictor, and so no effects")
         if term is not None and not (isinstance(term, str) and term in variables):
             hint = suggestion(term, variables)
             raise BayesGLMError(f"effects() takes a column that the model uses, not {show(term)}; {hint}")
@@ -165,7 +174,7 @@ class Request:
             slopes = [setting.slope(setting.numbers(setting.filled(at))) for at in values]
             return [Quantity("slope", values, _stacked(slopes), "identity")]
         means = _stacked([setting.mean(setting.filled(value)) for value in values])
-        levels = Quantity("mean", values, means, mean_scale(cases.model.family))
+        levels = Quantity("mean", values, means(cases.model.family))
         if not (pairs := self._pairs(means, VALUE_AXIS)):
             return [levels]
         at = [self._label(values[j], values[i]) for i, j in pairs]
@@ -194,6 +203,20 @@ class Request:
 
     def _label(self, value: object, reference: object) -> str:
         return f"{value} {'/' if self.scale in RATIOS else '-'} {reference}"
+
+
+def _variables(cases: Cases, term: object) -> list[str]:
+    """The columns that have an effect on the target."""
+    model, variables = cases.model, variables_of(cases.model)
+    if not model.family.parts:
+        return variables
+    reaching = variables_reaching(cases.target)
+    if isinstance(term, str) and term in variables and term not in reaching:
+        part = next((own for own in model.family.parts if term in variables_reaching(target_of(model, own))), None)
+        target = "the mean" if isinstance(cases.target, Mean) else cases.target.name
+        advice = f"pass part={part!r}" if part else "leave out part="
+        raise BayesGLMError(f"{show(term)} is in no formula on which {target} depends; for its effect, {advice}")
+    return [name for name in variables if name in reaching]
 
 
 def _stacked(averages: list[NDArray]) -> NDArray:
@@ -234,7 +257,7 @@ def _report_pooled_levels(population: Population, name: str) -> None:
         factors = (factor for part in grouping.parts for factor in part.predictors.factors.values())
         varies = name in labels or any(name in factor.expression.columns for factor in factors)
         is_split = all(by_heading(label) in population.keys[0] for label in labels - {name})
-        if varies and not is_split and np.ptp(levels.codes):
+        if varies and grouping.predictor in cases.target.predictors and not is_split and np.ptp(levels.codes):
             pooled.append(grouping.name)
     if pooled:
         warn(

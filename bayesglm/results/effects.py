@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from bayesglm.data.columns import Column, Labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, warn
-from bayesglm.families import Family
 from bayesglm.formula.derivative import design_slopes, group_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import function_of
@@ -38,7 +37,7 @@ class Intervention:
     causes: list[str] = field(default_factory=list)  # of the NaN that have been found
 
     def mean(self, values: Column, factors: NDArray | float = 1.0, tangent: Tangent | None = None) -> NDArray:
-        """The average of `factors` times the expected response."""
+        """The average of `factors` times the target."""
         cases = replace(self.population.cases.with_column(self.name, values), tangent=tangent)
         if self.name in grouping_columns(cases.model) and not tangent:
             cases.report_unseen()
@@ -91,8 +90,8 @@ class Intervention:
 
 
 def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> NDArray:
-    """For each row, the change in the column that moves η by a small step. It is zero if η's slope is infinite."""
-    model, family = cases.model, cases.model.family
+    """For each row, the change in the column that moves no η by more than a small step; zero if a slope is infinite."""
+    model, family, target = cases.model, cases.model.family, cases.target
     table, largest = cases.table[coded.rows], abs(points).max(0, keepdims=True)
     X, offset = design_slopes(cases.spec, table, name)
     groups = tuple(
@@ -102,34 +101,30 @@ def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> ND
     slope = replace(coded, X=X, offset=offset, groups=groups)
 
     def size_of(coded: Coded, points: NDArray) -> NDArray:
-        """The largest |η|, with an sd of what new levels add."""
-        size = abs(linear_predictor(model, points, coded)[0]).max(0)
-        covariance = new_covariance(model.layout, points, coded.groups)
-        return (size if covariance is None else size + np.sqrt(np.trace(covariance))).max(0)
+        """The largest |η| (predictors, rows), with an sd of what new levels add."""
+        size = abs(linear_predictor(model, points, coded)[0])
+        if (covariance := new_covariance(model.layout, points, coded.groups)) is not None:
+            size += np.sqrt(np.einsum("kk...->k...", covariance))
+        return size.max(1)[target.predictors]
 
     def unsigned(coded: Coded) -> Coded:
         groups = tuple(own._replace(columns=abs(own.columns)) for own in coded.groups)
         return replace(coded, X=abs(coded.X), offset=abs(coded.offset), groups=groups)
 
-    eta = linear_predictor(model, points, coded)[0].reshape(-1, len(offset))
+    eta, aux = linear_predictor(model, points, coded)
     terms, slope_terms = size_of(unsigned(coded), largest), size_of(unsigned(slope), largest)
-    room = abs(eta).min(0) if family.link.has_units else np.ones(len(offset))
-    if family.bounded:
-        room = np.minimum(room, family.margin(eta).min(0))
+    room = np.minimum(target.units(eta, aux), family.margin(eta)) if family.bounded else target.units(eta, aux)
     rate = np.maximum(size_of(slope, points), SMALLEST_STEP / STEP * slope_terms)
-    steps = np.maximum(STEP * room, SMALLEST_STEP * terms) / rate
-    return np.where(np.isfinite(slope_terms), np.where(np.isfinite(steps) & (steps > 0), steps, 1.0), 0.0)
-
-
-def mean_scale(family: Family) -> str:
-    """The link that keeps the interval of an average within the mean's bounds."""
-    return "logit" if family.bounds == (0, 1) else "log" if family.bounds[0] == 0 else "identity"
+    steps = np.fmin.reduce(np.maximum(STEP * room.min(1)[target.predictors], SMALLEST_STEP * terms) / rate)
+    if any(column.name == name for role, column in cases.spec.plan.roles.items() if role in cases.limits):
+        steps = np.minimum(steps, STEP * abs(target.at(eta, aux, coded.setting)[0] - table.columns[name]).min(0))
+    return np.where(np.isfinite(slope_terms).all(0), np.where(np.isfinite(steps) & (steps > 0), steps, 1.0), 0.0)
 
 
 def exposure_of(cases: Cases, term: str) -> NDArray | None:
     """Each row's exposure, if the effect of `term` has a rate. A probability has none."""
     role = cases.spec.plan.roles.get("exposure")
-    if role is None or cases.model.family.bounds[1] == 1 or term in role.columns:
+    if role is None or 0 not in cases.target.predictors or cases.target.bounds[1] == 1 or term in role.columns:
         return None
     return Evaluator(cases.table, cases.spec.state).numbers(role).values
 

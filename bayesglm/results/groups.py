@@ -59,7 +59,7 @@ class GroupEffects(ABC):
     @cached_property
     def _pairs(self) -> NDArray:
         """The terms whose correlation is estimated (2, pairs)."""
-        blocks = correlated_blocks(self._grouping, self._model.family.width)
+        blocks = correlated_blocks(self._grouping, self._model.family.mean_width)
         return np.array([pair for block in blocks for pair in combinations(block, 2)], int).reshape(-1, 2).T
 
     @property

@@ -64,10 +64,28 @@ def report_unseen(grouping: Grouping, levels: Levels, evaluate: Evaluator) -> No
     )
 
 
+def reached(layout: Layout, shape: GroupShape) -> slice:
+    """The linear predictors to which a factor's effects are added."""
+    return slice(shape.predictor, shape.predictor + layout.family.mean_width)
+
+
+def _placed(layout: Layout, shape: GroupShape, values: NDArray) -> NDArray:
+    """A factor's values for the predictors that it reaches, with zeros for the others."""
+    if not layout.family.parts:
+        return values
+    whole = np.zeros((layout.family.width, *values.shape[1:]))
+    whole[reached(layout, shape)] = values
+    return whole
+
+
 def known_shift(layout: Layout, points: NDArray, groups: Sequence[Membership]) -> NDArray | float:
     """What the effects of the levels that training had add to η (width, points, rows)."""
     shifts = (
-        Membership(own.codes, own.columns * known).shift(layout.read(shape.effects, points)).swapaxes(0, 1)
+        _placed(
+            layout,
+            shape,
+            Membership(own.codes, own.columns * known).shift(layout.read(shape.effects, points)).swapaxes(0, 1),
+        )
         for shape, own in zip(layout.groups, groups)
         if (known := own.codes != UNSEEN).any()
     )
@@ -78,8 +96,8 @@ def loadings(layout: Layout, points: NDArray, groups: Sequence[Membership]) -> I
     """For each factor with new levels, its position and A (width, terms, points, rows), by which they add A v to η."""
     for f, (shape, own) in enumerate(zip(layout.groups, groups)):
         if (new := own.codes == UNSEEN).any():
-            root = layout.read(shape.root, points).reshape(len(points), shape.columns, layout.family.width, -1)
-            yield f, root.transpose(2, 3, 0, 1) @ (own.columns * new)
+            root = layout.read(shape.root, points).reshape(len(points), shape.columns, layout.family.mean_width, -1)
+            yield f, _placed(layout, shape, root.transpose(2, 3, 0, 1) @ (own.columns * new))
 
 
 def new_covariance(layout: Layout, points: NDArray, groups: Sequence[Membership]) -> NDArray | None:
@@ -93,7 +111,7 @@ def fitted_error(layout: Layout, root: Root, shape: GroupShape) -> NDArray:
 
     A new level is known no better than this, even where an sd is estimated at zero.
     """
-    effects, size = root[layout.slices[shape.effects]], shape.columns * layout.family.width
+    effects, size = root[layout.slices[shape.effects]], shape.columns * layout.family.mean_width
     panel = effects.panel.reshape(shape.levels, size, -1)
     terms = [effects.scatter[k::size] for k in range(size)]
     total = np.einsum("jac,jbc->ab", panel, panel) + np.array([[a.multiply(b).sum() for a in terms] for b in terms])

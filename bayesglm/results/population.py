@@ -1,7 +1,7 @@
 """Rows in weighted groups, over which predictions are averaged."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -16,7 +16,8 @@ from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
 from bayesglm.formula.factor import Factor
 from bayesglm.linalg.matrices import dense
-from bayesglm.results.cases import Cases, Coded, expected_response, factors_of
+from bayesglm.results.cases import Cases, Coded, expected, factors_of
+from bayesglm.results.targets import Target
 from bayesglm.results.trained import Trained
 
 MOST_GROUPS = 1000
@@ -45,10 +46,10 @@ class Population:
         return (self.groups[coded.rows, None] == np.arange(len(self.keys))) * self.shares[coded.rows, None]
 
     def average(self, points: NDArray) -> NDArray:
-        """Each group's expected response at these parameters (points, components, groups)."""
+        """Each group's average target at these parameters (points, components, groups)."""
 
         def total(coded: Coded) -> NDArray:
-            return self.pool(expected_response(self.cases.model, points, coded), self.membership(coded))
+            return self.pool(expected(self.cases.target, points, coded), self.membership(coded))
 
         return self.cases.sum(total, max(len(points), len(self.keys))).swapaxes(0, 1)
 
@@ -69,6 +70,15 @@ def variables_of(model: Trained) -> list[str]:
         return list(dict.fromkeys(name for factor in factors_of(model) for name in factor.expression.columns))
     constant = np.zeros(len(predictors.names)) if predictors.constant is None else predictors.constant
     return list(compress(predictors.names, constant == 0))
+
+
+def variables_reaching(target: Target) -> set[str]:
+    """The columns in the formulas of the linear predictors on which the target depends."""
+    spec, found = target.model.spec, set()
+    for k in target.predictors:
+        own = replace(spec.plan, formula=spec.plan.formulas[k], parts={})
+        found |= {name for term in own.terms for name in term.columns}
+    return found
 
 
 def grouping_columns(model: Trained) -> set[str]:

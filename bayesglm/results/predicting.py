@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from bayesglm.classical.quasi import require_likelihood
 from bayesglm.data.distributed import is_dask, map_rows
 from bayesglm.errors import BayesGLMError, require_choice, require_count
-from bayesglm.results.cases import Cases, Coded, cases_for, expected_response, linear_predictor
+from bayesglm.results.cases import Cases, Coded, cases_for, expected, linear_predictor
 from bayesglm.results.checks import check_statistic
 from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, generator, predictive_bounds
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
+from bayesglm.results.lifetimes import read_times
 from bayesglm.results.summary import require_probability
 from bayesglm.results.uncertain import Uncertain
 
@@ -38,11 +39,12 @@ class Predicting(Uncertain):
         new: Any = None,
         *,
         scale: str = "response",
+        part: str | None = None,
         groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
     ) -> Any:
-        """The expected response. For a posterior it is averaged over the draws.
+        """The expected response, before any censoring. For a posterior it is averaged over the draws.
 
         Parameters
         ----------
@@ -50,6 +52,8 @@ class Predicting(Uncertain):
             The rows to predict; by default, those that the model used. A row with a missing value gives NaN.
         scale : {"response", "link"}
             ``"link"`` gives the linear predictor η.
+        part : str, optional
+            A parameter that has a formula, such as ``"sigma"`` or ``"zero"``, to predict in place of the mean.
         groups : {"fitted", "average", "zero"}
             With group effects, ``"fitted"`` uses each row's own level, and takes one that training did not have as a
             new member of the population, with a warning. ``"average"`` averages over the population, on the
@@ -73,24 +77,30 @@ class Predicting(Uncertain):
         """
         require_choice("scale", scale, ("response", "link"))
         given = {"offset": offset, "exposure": exposure}
-        if (lazy := self._across_partitions(new, "predict", scale=scale, groups=groups, **given)) is not None:
+        if (
+            lazy := self._across_partitions(new, "predict", scale=scale, part=part, groups=groups, **given)
+        ) is not None:
             return lazy
-        model, family, points = self.model, self.model.family, self._centre
-        cases = cases_for(model, new, given, "predict()", groups=groups)
+        cases = cases_for(self.model, new, given, "predict()", groups=groups, part=part)
+        model, target, points = self.model, cases.target, self._centre
         if scale == "response":
-            cases.require_mean()
-            cases.report_wild_average(points)
-        if scale == "link" or family.quadratic:
+            values, labels = self._expected(cases), target.labels
+        else:
+            centre, labels = points.mean(0, keepdims=True), model.family.predictors
+            parts = cases.map(lambda coded: linear_predictor(model, centre, coded)[0][target.own, 0])
+            values = cases.in_place(parts, (len(labels) or 1,))
+        found = as_prediction(model, values, labels, cases.index)
+        return found if part is None else found.rename(part)
+
+    def _expected(self, cases: Cases) -> NDArray:
+        """The target (components, rows), averaged over the `_centre`."""
+        target, points = cases.target, self._centre
+        cases.require_mean()
+        cases.report_wild_average(points)
+        if target.is_linked and target.family.quadratic:
             points = points.mean(0, keepdims=True)
-        labels = family.predictors if scale == "link" else family.means
-
-        def mean(coded: Coded) -> NDArray:
-            if scale == "link":
-                return linear_predictor(model, points, coded)[0][:, 0]
-            return expected_response(model, points, coded).mean(1)
-
-        values = cases.in_place(cases.map(mean, len(points)), (len(labels) or 1,))
-        return as_prediction(model, values, labels, cases.index)
+        parts = cases.map(lambda coded: expected(target, points, coded).mean(1), len(points))
+        return cases.in_place(parts, (len(target.labels) or 1,))
 
     def interval(
         self,
@@ -98,6 +108,7 @@ class Predicting(Uncertain):
         *,
         kind: str = "mean",
         prob: float = 0.95,
+        part: str | None = None,
         groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
@@ -107,7 +118,7 @@ class Predicting(Uncertain):
 
         Parameters
         ----------
-        new, offset, exposure
+        new, part, offset, exposure
             As for `predict`.
         kind : {"mean", "observation"}
             A fit's interval for the mean is Wald on the link scale, mapped back. An interval for an observation
@@ -135,13 +146,16 @@ class Predicting(Uncertain):
         require_choice("kind of interval", kind, ("mean", "observation"))
         require_probability(prob)
         given = {"offset": offset, "exposure": exposure, "trials": trials}
-        if (lazy := self._across_partitions(new, "interval", kind=kind, prob=prob, groups=groups, **given)) is not None:
+        if kind == "observation" and part is not None:
+            raise BayesGLMError("a parameter is never observed, so part= goes with kind='mean'")
+        lazy = self._across_partitions(new, "interval", kind=kind, prob=prob, part=part, groups=groups, **given)
+        if lazy is not None:
             return lazy
         family = self.model.family
         one_label = kind == "observation" and family.response == "labels" and bool(family.means)
         if one_label and not family.needs_order:
             raise BayesGLMError("unordered labels have no interval; predict() gives the probability of each")
-        cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation", groups=groups)
+        cases = cases_for(self.model, new, given, "interval()", sized=kind == "observation", groups=groups, part=part)
         if kind == "mean":
             cases.require_mean()
         labels = () if one_label else family.means
@@ -175,7 +189,7 @@ class Predicting(Uncertain):
         exposure: Any = None,
         trials: Any = None,
     ) -> "xarray.DataArray":
-        """Draws of new observations, with the uncertainty of the parameters included.
+        """Draws of new observations, before any censoring, with the uncertainty of the parameters included.
 
         Parameters
         ----------
@@ -213,6 +227,53 @@ class Predicting(Uncertain):
         is_label = family.response == "labels" and family.means
         return as_draws(model, labels_of(family, values) if is_label else values, labels, cases.index)
 
+    def survival(
+        self,
+        new: Any = None,
+        times: Any = None,
+        *,
+        prob: float = 0.95,
+        groups: str = "fitted",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> pd.DataFrame:
+        """P(y > t) before any censoring. Under truncation it is that of a response within the row's limits.
+
+        Parameters
+        ----------
+        new, groups, offset, exposure
+            As for `predict`.
+        times : number or sequence
+            The values of t.
+        prob : float
+            The probability of the interval. A fit's is Wald's for the logarithm of the cumulative hazard.
+
+        Returns
+        -------
+        DataFrame
+            ``time``, ``estimate``, ``lower`` and ``upper``, on the rows' index, which repeats for each time.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ log(income)", bg.datasets.load("engel"), "lognormal").fit()
+        >>> fit.survival({"income": [1000]}, [500, 700])["estimate"].round(2).tolist()
+        [0.96, 0.25]
+        """
+        require_probability(prob)
+        self._require_distribution("survival()")
+        family, at, given = self.model.family, read_times(times), {"offset": offset, "exposure": exposure}
+        if family.response != "number" or family.size_keyword == "trials":
+            raise BayesGLMError(
+                f"survival() is for times, amounts and counts, not family={family.name!r}; use predict()"
+            )
+        if (lazy := self._across_partitions(new, "survival", times=at, prob=prob, groups=groups, **given)) is not None:
+            return lazy
+        cases = cases_for(self.model, new, given, "survival()", sized=True, groups=groups).at_times(at)
+        lower, upper = cases.in_place(self._mean_bounds(cases, prob), (2, 2), self._why_no_interval)[:, 0]
+        columns = {"time": np.resize(at, len(lower)), "estimate": self._expected(cases)[0]}
+        return pd.DataFrame(columns | {"lower": lower, "upper": upper}, cases.index)
+
     def check(
         self,
         statistic: str | Callable[[NDArray], Any],
@@ -222,7 +283,7 @@ class Predicting(Uncertain):
         prob: float = 0.95,
         seed: Any = 0,
     ) -> pd.DataFrame:
-        """Compare a statistic of the response with its distribution in data from `simulate`.
+        """Compare a statistic of the response with its distribution in data from `simulate`, censored alike.
 
         Parameters
         ----------

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.results.base import Result
-from bayesglm.results.cases import Cases, Coded, cases_for, expected_response
+from bayesglm.results.cases import Cases, Coded, cases_for, expected
 from bayesglm.results.draws import Draws, generator
 from bayesglm.results.effect_table import Request, in_rows, labels_table
 from bayesglm.results.labelling import as_draws, as_labelled_draws, require_room
@@ -33,7 +33,7 @@ class SampledResult(Result):
         return self._points
 
     def _combine(self, weights: NDArray) -> NDArray:
-        return self._points[:, self.model.layout.coef] @ weights[:, None]
+        return self._points[:, self.model.layout.coef] @ (weights if weights.ndim > 1 else weights[:, None])
 
     def _average(self, population: Population) -> NDArray:
         return population.average(self._points)
@@ -58,8 +58,8 @@ class SampledResult(Result):
     def _mean_draws(self, cases: Cases, seed: int = 0) -> Callable[[Coded], NDArray]:
         """Of the average over the population, or else of each level's own mean (components, draws, rows)."""
         if cases.groups == "average":
-            return partial(expected_response, self.model, self._points)
-        return partial(Draws(self.model, self._points).mean, seed=seed)
+            return partial(expected, cases.target, self._points)
+        return partial(Draws(self.model, self._points).of_target, cases.target, seed=seed)
 
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
         means = self._mean_draws(cases)
@@ -69,7 +69,14 @@ class SampledResult(Result):
         return self._points[np.resize(rng.permutation(len(self._points)), draws)]
 
     def predict_draws(
-        self, new: Any = None, *, groups: str = "fitted", seed: Any = None, offset: Any = None, exposure: Any = None
+        self,
+        new: Any = None,
+        *,
+        part: str | None = None,
+        groups: str = "fitted",
+        seed: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> "xarray.DataArray":
         """Draws of the expected response, for quantities of your own. The arguments are those of `predict`.
 
@@ -88,12 +95,14 @@ class SampledResult(Result):
         (4000, 2)
         """
         model, points = self.model, self._points
-        cases = cases_for(model, new, {"offset": offset, "exposure": exposure}, "predict_draws()", groups=groups)
+        given = {"offset": offset, "exposure": exposure}
+        cases = cases_for(model, new, given, "predict_draws()", groups=groups, part=part)
         cases.require_mean()
-        labels = model.family.means
+        labels = cases.target.labels
         require_room(len(points), cases, labels)
         parts = cases.map(self._mean_draws(cases, int(generator(seed).integers(2**62))), len(points))
-        return as_draws(model, cases.in_place(parts, (len(labels) or 1, len(points))), labels, cases.index)
+        values = cases.in_place(parts, (len(labels) or 1, len(points)))
+        return as_draws(model, values, labels, cases.index).rename(cases.target.name)
 
     def effect_draws(
         self,
@@ -105,6 +114,7 @@ class SampledResult(Result):
         scale: str = "difference",
         contrast: str = "reference",
         across: bool = False,
+        part: str | None = None,
         groups: str = "fitted",
         offset: Any = None,
         exposure: Any = None,
@@ -124,6 +134,6 @@ class SampledResult(Result):
         [500, 1000, '1000 - 500']
         """
         request = Request(term, values, scale, contrast, across)
-        found = self._effects(request, by, data, groups, offset=offset, exposure=exposure)
+        found = self._effects(request, by, data, part, groups, offset=offset, exposure=exposure)
         draws = np.hstack([in_rows([quantity.values for quantity in effects.quantities]) for effects in found])
         return as_labelled_draws(draws, labels_table(found, self.model.family.means))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bayesglm.families.links import LINKS
 from bayesglm.results.base import Result
-from bayesglm.results.effects import Intervention, mean_scale
+from bayesglm.results.effects import Intervention
 from bayesglm.results.figures import is_prior
 from bayesglm.results.population import Population
 from bayesglm.results.posterior import BasePosterior
@@ -24,7 +24,7 @@ def standardized_means(
     result: Result, population: Population, term: str, values: Sequence[Any], factors: NDArray, prob: float, most: int
 ) -> Estimate:
     """The average of `factors` times the expected response (values, outcomes, groups), for `most` outcomes."""
-    scale, centre = mean_scale(result.model.family), result._centre.mean(0, keepdims=True)
+    scale, centre = population.cases.target.scale, result._centre.mean(0, keepdims=True)
     if isinstance(result, BasePosterior):
         result = replace(result, _parameters=result._points[None, :: -(-len(result._points) // MOST_DRAWS)])
 

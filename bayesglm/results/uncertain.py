@@ -30,15 +30,15 @@ class Uncertain(ABC):
 
     @abstractmethod
     def _combine(self, weights: NDArray) -> NDArray:
-        """A linear combination of the coefficients at the points (points, 1)."""
+        """Linear combinations (points, count), from weights (coefficients, count) or one vector of them."""
 
     @abstractmethod
     def _average(self, population: Population) -> NDArray:
-        """Each group's expected response at the points (points, components, groups)."""
+        """Each group's average target at the points (points, components, groups)."""
 
     @abstractmethod
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        """The ends of the expected response's interval (2, components, rows), for each run of rows."""
+        """The ends of the target's interval (2, components, rows), for each run of rows."""
 
     @abstractmethod
     def _summarize(self, values: NDArray, prob: float, scale: str = "identity") -> Estimate:

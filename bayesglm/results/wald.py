@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 from bayesglm.classical.quasi import require_likelihood
 from bayesglm.classical.uncertainty import has_free_scale
 from bayesglm.density.rows import row_covariances
-from bayesglm.families.links import LINKS
 from bayesglm.linalg.root import Root
 from bayesglm.results.averaging import symmetric_root
 from bayesglm.results.cases import Cases, Coded
-from bayesglm.results.delta import SLOPE_STEP as SLOPE_STEP
 from bayesglm.results.delta import DeltaResult
 from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, GroupedFitDraws
-from bayesglm.results.effects import mean_scale
-from bayesglm.results.gradients import located, row_gradients
+from bayesglm.results.gradients import SLOPE_STEP as SLOPE_STEP
+from bayesglm.results.gradients import expand
 from bayesglm.results.levels import fitted_error, loadings
 from bayesglm.results.multiplicity import critical_value as critical_value
 from bayesglm.results.summary import equal_tails
+from bayesglm.results.targets import Mean, Target
 
 LIGHT = 16  # a row's variance keeps one array, where a draw of its mean keeps about this many times as much
 ENDS = np.array([-1.0, 1.0])[:, None, None]
@@ -28,14 +27,15 @@ ENDS = np.array([-1.0, 1.0])[:, None, None]
 
 class WaldResult(DeltaResult):
     def _eta_variances(self, coded: Coded, root: Root) -> NDArray:
-        return np.stack([root[own].mapped(coded.X).variances for own in self.model.layout.positions("coef")])
+        positions = self.model.spec.spans or self.model.layout.positions("coef")
+        return np.stack([root[own].mapped(X).variances for own, X in zip(positions, coded.designs(self.model))])
 
     def _squared_margins(self, coded: Coded, prob: float) -> NDArray:
         """Of η (width, rows) with group effects. A new level's variance has levels − 1 degrees of freedom."""
         layout, squares = self.model.layout, []
         for outcome in np.eye(layout.family.width):
-            slopes = np.outer(outcome, np.ones(len(coded.offset)))
-            own = self._root.mapped(row_gradients(layout, self._parameters, coded, slopes))
+            slopes = np.outer(outcome, np.ones(len(coded)))
+            own = self._root.mapped(self._gradients(coded, slopes, len(slopes)))
             squares.append(self._critical_for(own.panel, own.variances, prob) ** 2 * own.variances)
         total = np.stack(squares)
         for (f, A), (_, least) in zip(*(loadings(layout, at, coded.groups) for at in (self._centre, self._floor))):
@@ -53,65 +53,56 @@ class WaldResult(DeltaResult):
             point[0, layout.slices[shape.root]] = symmetric_root(fitted_error(layout, self._root, shape)).ravel()
         return point
 
-    @property
-    def _row_cost(self) -> int:
+    def _row_cost(self, target: Target) -> int:
         """The cells that a row's variance takes for each outcome."""
-        return self._root.panel.shape[1] // self.model.family.width + located(self.model.family)
+        return self._root.panel.shape[1] // self.model.family.mean_width + target.located
 
     def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
-        family, critical = self.model.family, self._critical(prob)
+        target, critical = cases.target, self._critical(prob)
         is_average = cases.groups == "average" and bool(self.model.spec.groups)
-        if is_average and family.link.name == "identity":
+        if is_average and target.is_linked and target.link.name == "identity":
             return self._mean_bounds(replace(cases, groups="zero"), prob)
-        if is_average or (family.means and not family.quadratic):
-            found = cases.map(lambda coded: self._delta_bounds(coded, critical), self._row_cost)
+        if is_average or not target.is_linked or (target.labels and not target.family.quadratic):
+            found = cases.map(partial(self._delta_bounds, target, critical), self._row_cost(target))
             return found if is_average or not cases.is_new.any() else self._with_new_levels(found, cases, prob)
+        return cases.map(partial(self._linked_bounds, target, prob), self._row_cost(target) // LIGHT + 1)
 
-        def bounds(coded: Coded) -> NDArray:
-            eta = self._eta(coded)
-            if self.model.spec.groups:
-                ends = eta + np.sqrt(self._squared_margins(coded, prob)) * ENDS
-            else:
-                ends = eta + critical * np.sqrt(self._variances(partial(self._eta_variances, coded))) * ENDS
-            means = family.link.inverse(ends.clip(*family.domain))
-            means = np.stack([np.minimum(*means), np.maximum(*means)])
-            if family.bounded:
-                return np.where(family.margin(eta) > 0, means, np.nan)
-            has_pole = np.isinf(family.link.inverse(np.zeros(1)))[0]
-            return np.where(ends[0] * ends[1] <= 0, np.inf * ENDS, means) if has_pole else means
+    def _linked_bounds(self, target: Target, prob: float, coded: Coded) -> NDArray:
+        """Wald intervals for η, mapped through the inverse link."""
+        family, link, eta = target.family, target.link, self._eta(coded)
+        if self.model.spec.groups:
+            margins = np.sqrt(self._squared_margins(coded, prob))
+        else:
+            margins = self._critical(prob) * np.sqrt(self._variances(partial(self._eta_variances, coded)))
+        ends, is_bounded = (eta + margins * ENDS)[:, target.own], family.bounded and isinstance(target, Mean)
+        means = link.inverse(ends.clip(*family.domain) if is_bounded else ends)
+        means = np.stack([np.minimum(*means), np.maximum(*means)])
+        if is_bounded:
+            return np.where(family.margin(eta)[target.own] > 0, means, np.nan)
+        has_pole = np.isinf(link.inverse(np.zeros(1)))[0]
+        return np.where(ends[0] * ends[1] <= 0, np.inf * ENDS, means) if has_pole else means
 
-        return cases.map(bounds, self._row_cost // LIGHT + 1)
-
-    def _delta_bounds(self, coded: Coded, critical: float) -> NDArray:
-        """Wald intervals for each class's probability, or for an average, on a scale that keeps it within bounds."""
-        family, layout, (mean, slopes) = self.model.family, self.model.layout, self._expanded(coded)
-        link = LINKS[mean_scale(family)]
-        linked, rate = link.of_mean(mean), mean if link.name == "log" else np.ones(1)
-        if link.name == "logit":
-            rest = 1 - mean
-            if (
-                family.means
-            ):  # a probability near one has lost its last digits, so it is taken through the other classes
-                small = mean <= 0.5
-                rest = np.where(small, rest, (mean * small).sum(0))
-                slopes = np.where(small, slopes, (slopes * small).sum(1, keepdims=True))
-            linked, rate = np.log(mean / rest), mean * rest
-        slopes = slopes / np.maximum(rate, np.finfo(float).tiny)
+    def _delta_bounds(self, target: Target, critical: float, coded: Coded) -> NDArray:
+        """Wald intervals for any function of the parameters, on a scale that keeps it within its bounds."""
+        layout, (linked, slopes) = self.model.layout, target.linked(*expand(target, self._parameters, coded))
 
         def variances(root: Root) -> NDArray:
-            if layout.groups:
-                gradients = (row_gradients(layout, self._parameters, coded, own) for own in slopes.swapaxes(0, 1))
-                return np.stack([root.mapped(own).variances for own in gradients])
-            by_row = np.ascontiguousarray(np.moveaxis(slopes, -1, 0))
-            return abs(np.einsum("nic,nic->cn", row_covariances(layout, coded.X, root) @ by_row, by_row))
+            if self.model.family.means and not layout.groups:  # the classes share the covariance of a row's η
+                by_row = np.ascontiguousarray(np.moveaxis(slopes, -1, 0))
+                return abs(np.einsum("nic,nic->cn", row_covariances(layout, coded.X, root) @ by_row, by_row))
+            gradients = (self._gradients(coded, own, target.located) for own in slopes.swapaxes(0, 1))
+            return np.stack(
+                [(root if layout.groups else root[: own.shape[1]]).mapped(own).variances for own in gradients]
+            )
 
-        return link.inverse(linked + critical * np.sqrt(self._variances(variances)) * ENDS)
+        return target.unlinked(linked + critical * np.sqrt(self._variances(variances)) * ENDS)
 
     def _with_new_levels(self, found: list[NDArray], cases: Cases, prob: float) -> list[NDArray]:
-        """A class's probability is far from linear over a new level's spread, so there its ends come from draws."""
+        """Only η is linear over a new level's spread, so there the ends of any other function come from draws."""
         bounds, new = np.concatenate(found, axis=-1), np.flatnonzero(cases.is_new)
         draws = self._draws(OBSERVATION_DRAWS, np.random.default_rng(0))
-        parts = cases.take(new).map(lambda coded: equal_tails(draws.mean(coded).swapaxes(0, 1), prob), draws.cost)
+        drawn = partial(draws.of_target, cases.target)
+        parts = cases.take(new).map(lambda coded: equal_tails(drawn(coded).swapaxes(0, 1), prob), draws.cost)
         bounds[..., new] = np.concatenate(parts, axis=-1)
         return [bounds]
 
@@ -134,7 +125,7 @@ class WaldResult(DeltaResult):
                 )
             return self._eta(coded) + np.sqrt(of_mean + of_noise / coded.size) * ENDS
 
-        return cases.map(bounds, self._row_cost // LIGHT + 1)
+        return cases.map(bounds, self._row_cost(cases.target) // LIGHT + 1)
 
     def _draws(self, count: int, rng: np.random.Generator) -> Draws:
         if self.model.spec.groups:
@@ -164,7 +155,7 @@ class WaldResult(DeltaResult):
         if not self._lacks_distribution:
             return drawn
         # A quasi-likelihood states only a variance, so the family's draws are stretched to it.
-        mean = np.nan_to_num(draws.mean(coded, seed)) * coded.size
+        mean = np.nan_to_num(draws.of_target(Mean(self.model), coded, seed)) * coded.size
         stretched = mean + np.sqrt(self._uncertainty.inflation) * (drawn - mean)
         stretched = np.fmin(stretched, family.bounds[1] * coded.size, where=stretched > 0, out=stretched).clip(0)
         return np.rint(stretched) if family.discrete else stretched
