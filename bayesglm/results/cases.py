@@ -267,7 +267,7 @@ def cases_for(
     if new is None:
         table = model.table(f"{purpose} with no new data")
     else:
-        if size and family.has_dispersion and not (plan.formula and size.name in column_names(_as_rows(new))):
+        if size and family.size_keyword != "trials" and not (plan.formula and size.name in column_names(_as_rows(new))):
             size = None  # a new observation has a variance weight of one unless the data says otherwise
         more = list(size.columns) if size and "trials" not in given else []
         table = _read(spec, family, new, given, more, sized, groups == "fitted")

@@ -174,7 +174,7 @@ class Request:
             slopes = [setting.slope(setting.numbers(setting.filled(at))) for at in values]
             return [Quantity("slope", values, _stacked(slopes), "identity")]
         means = _stacked([setting.mean(setting.filled(value)) for value in values])
-        levels = Quantity("mean", values, means(cases.model.family))
+        levels = Quantity("mean", values, means, cases.target.scale)
         if not (pairs := self._pairs(means, VALUE_AXIS)):
             return [levels]
         at = [self._label(values[j], values[i]) for i, j in pairs]

@@ -40,10 +40,11 @@ class Target(ABC):
 
     @cached_property
     def family(self) -> Family:
-        return getattr(self.model.family, "uncensored", self.model.family)
+        return self.model.family.uncensored
 
     def family_given(self, limits: Mapping[str, NDArray]) -> Family:
-        return self.family.given({role: limits[role] for role in TRUNCATION if role in limits})
+        roles = self.family.roles
+        return self.family.given({role: limits[role] for role in roles}) if roles else self.family
 
     @property
     def name(self) -> str:
@@ -141,8 +142,7 @@ class Mean(Target):
     def _probe(self, k: int = 0, value: float = 0.5) -> float:
         """The mean where all parameters are ordinary numbers, and one η has this value."""
         eta = np.where(np.arange(self.family.width) == k, value, 0.5)[:, None]
-        unlimited = zip(TRUNCATION, np.array([[-np.inf], [np.inf]]))
-        family = self.family_given({role: end for role, end in unlimited if role in self.family.roles})
+        family = self.family_given(dict(zip(TRUNCATION, np.array([[-np.inf], [np.inf]]))))
         with np.errstate(all="ignore"):
             return family.expected(eta, np.full((family.aux.size, 1), 2.0)).item()
 
