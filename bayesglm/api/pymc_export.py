@@ -74,8 +74,9 @@ def _new_rows(model: Trained, new: Any) -> ModelRows:
             block = replace(code_block(model.spec, model.family, table), groups=tuple(groups))
             return ModelRows.of(model.family, block, cases.index, positions)
     X, size = stack([run.X for run in runs]), 1.0 if cases.size is None else cases.size
+    family = model.family.uncensored.given(cases.limits)
     return ModelRows(
-        X, offset if offset.any() else None, size, tuple(groups), model.family, None, cases.index, positions
+        X, offset if offset.any() else None, size, tuple(groups), family, None, cases.index, positions
     )
 
 

@@ -29,7 +29,7 @@ CELLS = 100_000  # draws × rows × effects at a time
 def level_log_likelihoods(model: Trained, points: NDArray) -> NDArray:
     """(points, levels), for a model with one factor, by adaptive Gauss-Hermite quadrature."""
     block, (shape,) = model.observations("loo()").rows.gather(), model.layout.groups
-    k = shape.columns * model.family.width
+    k = shape.columns * model.family.mean_width
     indicator = sparse.csr_array((block.counts, (block.groups[0].codes, np.arange(len(block)))))
     step = max(CELLS // (len(block) * k), 1)
 

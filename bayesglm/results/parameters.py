@@ -34,10 +34,11 @@ class Parameters:
     def roles(self) -> NDArray:
         """For each, "intercept", "slope" or "aux"."""
         model = self.result.model
-        constant, columns = model.spec.predictors.constant, ["slope"] * len(model.columns)
-        if constant is not None and np.count_nonzero(constant) == 1:
-            columns[np.flatnonzero(constant)[0]] = "intercept"
-        return np.array(columns * model.family.width + ["aux"] * len(self.auxiliary))[self.positions]
+        columns = ["slope"] * len(model.columns)
+        for own, span in zip(model.spec.linear_predictors, model.spec.spans or [slice(0, None)]):
+            if own.fixed.constant is not None and np.count_nonzero(own.fixed.constant) == 1:
+                columns[span.start + np.flatnonzero(own.fixed.constant)[0]] = "intercept"
+        return np.array(columns * model.family.mean_width + ["aux"] * len(self.auxiliary))[self.positions]
 
     @property
     def values(self) -> NDArray:
@@ -58,7 +59,9 @@ def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
     """The parameters that `terms` names; by default, every estimated coefficient and perhaps the family's own."""
     model = result.model
     auxiliary = _auxiliary(result) if isinstance(result, BasePosterior) else {}
-    estimated = np.r_[model.estimated, np.ones(len(auxiliary), bool)]
+    estimated = np.r_[
+        model.estimated & ~np.tile(model.spec.is_basis, model.family.mean_width), np.ones(len(auxiliary), bool)
+    ]
     if terms is None:
         chosen = np.arange(len(estimated) if aux or not model.names else len(model.names))
     else:

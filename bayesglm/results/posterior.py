@@ -8,25 +8,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.classical.residuals import conditional_rows
+from bayesglm.classical.residuals import conditional_rows, residuals
 from bayesglm.classical.uncertainty import pearson
+from bayesglm.density.group_names import LOCAL_SCALES, SMOOTH_COEF
 from bayesglm.errors import BayesGLMError
-from bayesglm.results import checks, loo
+from bayesglm.families.auxiliary import Auxiliary
+from bayesglm.results import loo
 from bayesglm.results.base import require_probability
 from bayesglm.results.draws import generator
+from bayesglm.results.full_trace import further_groups
 from bayesglm.results.groups import SampledGroup
-from bayesglm.results.labelling import require_room
+from bayesglm.results.labelling import as_prediction
 from bayesglm.results.notes import may_be_overdispersed, overdispersion
 from bayesglm.results.sampled import SampledResult
+from bayesglm.results.sampled_smooths import smooth_table
 from bayesglm.results.summary import (
     flattened,
     is_held,
     size_for_mean,
     summary_table,
 )
-from bayesglm.results.trace import container, dataset, parameter_dataset, parameter_variables
+from bayesglm.results.trace import Variables, container, dataset, parameter_dataset, parameter_variables
 from bayesglm.results.trained import Trained
-from bayesglm.results.wording import as_text, captions, heading, tails
+from bayesglm.results.wording import as_text, captions, heading, in_blocks, tails
 from bayesglm.sampling.diagnostics import Diagnostics
 
 
@@ -56,31 +60,50 @@ class BasePosterior(SampledResult):
         return container(self._groups())
 
     def full_trace(self, *, seed: Any = None) -> Any:
-        """A trace that also holds the observed data, predictive draws and the pointwise log-likelihood, for ArviZ.
+        """A trace with all that ArviZ's checks need, from predictive plots and LOO-PIT to the sensitivity to the prior.
 
-        The last two have a number for each draw and row, so on large data prefer `loo` and `check`.
+        It adds ``observed_data``, ``posterior_predictive``, ``log_likelihood``, ``log_prior`` and, where the prior is
+        proper, ``prior`` and ``prior_predictive``. Three of these have a number for each draw and row, so on large data
+        prefer `loo` and `check`.
         """
-        model, groups, shape = self.model, self._groups(), self._parameters.shape[:2]
-        cases, y = checks.observed_response(model, "full_trace()")
-        require_room(2 * len(self._points), cases, model.family.means)
-        name = model.spec.plan.response_name.replace("/", "_over_")
-        if name in ("chain", "draw", "row", "response"):
-            name += "_observed"
-        dims = ("row", "response")[: y.ndim]
-        coords = {"row": np.arange(len(y))} | ({"response": list(model.family.outcomes)} if y.ndim > 1 else {})
-        drawn = np.stack(list(checks.replicates(cases, self._points, generator(seed))))
-        groups["observed_data"] = dataset({name: (dims, y.astype(drawn.dtype))}, coords, sampled=False)
-        predictive = dataset({name: (dims, drawn.reshape(*shape, *y.shape))}, coords)
-        if self.diagnostics.method == "prior":
-            return container(groups | {"prior_predictive": predictive})
-        values = np.hstack(list(loo.pointwise_log_likelihood(model, self._points, "")))[:, loo.repeats(model)]
-        groups["log_likelihood"] = dataset({name: (("row",), values.reshape(*shape, -1))}, {"row": coords["row"]})
-        return container(groups | {"posterior_predictive": predictive})
+        of_prior = self.diagnostics.method == "prior"
+        return container(self._groups() | further_groups(self.model, self._parameters, of_prior, generator(seed)))
 
     @property
     def coef(self) -> Any:
         """The posterior means of the coefficients, laid out as `Fit.coef`."""
         return self.model.labelled(self._points.mean(0), "coef")
+
+    @property
+    def aux(self) -> dict[str, float | pd.Series | pd.DataFrame]:
+        """The posterior means of the family's other parameters, laid out as `Fit.aux`.
+
+        Under its default prior ``theta`` has no mean, so this gives its median.
+        """
+        variables, _ = parameter_variables(self.model, self._points[None])
+        return {
+            member.name: member.labelled(
+                (np.mean if self._has_mean(member) else np.median)(variables[member.name][1][0], 0)
+            )
+            for member, _ in self.model.family.aux.each()
+        }
+
+    def _has_mean(self, member: Auxiliary) -> bool:
+        return not (member.derived(np.ones(1)) and self.model.prior_lines.get(member.name, "").startswith("flat"))
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """A row for each smooth, with the posterior mean of its effective degrees of freedom, ``edf``.
+
+        That is estimated from the draws, with a Monte Carlo error of about 0.1.
+        """
+        return smooth_table(self.model, self._points)
+
+    def residuals(self, kind: str | None = None) -> pd.Series | pd.DataFrame:
+        """The residuals of the rows used, at the posterior mean of the parameters. `kind` is as in `Fit.residuals`."""
+        model, index = self.model, self.model.table("residuals()").index
+        values = residuals(model.observations(""), self._points.mean(0), kind)
+        return as_prediction(model, values, () if kind in (None, "deviance") else model.family.means, index)
 
     @property
     def notes(self) -> list[str]:
@@ -104,15 +127,16 @@ class BasePosterior(SampledResult):
     def _group(self, position: int) -> SampledGroup:
         return SampledGroup(self.model, position, self._points)
 
-    def _reported_variables(self, exponentiate: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _reported_variables(self, exponentiate: bool = False) -> tuple[Variables, dict[str, Any]]:
         """What summaries and plots show: a parameter with no mean gives way to one derived from it.
 
-        Each factor's sds and correlations follow, one by one, and never its levels' effects.
+        Each factor's sds and correlations follow, one by one. What a level or a column has to itself never does.
         """
-        model, aux = self.model, self.model.family.aux
+        model = self.model
         variables, coords = parameter_variables(model, self._parameters)
-        if aux.derived(np.ones(1)) and model.prior_lines.get(aux.name, "").startswith("flat"):
-            del variables[aux.name]
+        meanless = (member.name for member, _ in model.family.aux.each() if not self._has_mean(member))
+        for name in (SMOOTH_COEF, LOCAL_SCALES, *meanless):
+            variables.pop(name, None)
         if exponentiate:
             model.require_ratios()
             variables["coef"] = (variables["coef"][0], np.exp(variables["coef"][1]))
@@ -126,7 +150,8 @@ class BasePosterior(SampledResult):
     def summary(self, *, prob: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """ArviZ's summary, unrounded, with a row for each parameter and an equal-tailed interval.
 
-        With group effects, each factor's sds and correlations come last. The levels' own effects are in `groups`.
+        The scales of smooths and of shrinkage priors, and each factor's sds and correlations, come last.
+        The levels' own effects are in `groups`.
 
         Parameters
         ----------
@@ -144,7 +169,8 @@ class BasePosterior(SampledResult):
         if not len(model.aliased):
             return table
         outcomes = [f", {outcome}" for outcome in model.family.predictors] or [""]
-        rows = [f"coef[{column}{outcome}]" for column in model.columns for outcome in outcomes]
+        listed = (column for column, is_basis in zip(model.columns, model.spec.is_basis) if not is_basis)
+        rows = [f"coef[{column}{outcome}]" for column in listed for outcome in outcomes]
         return table.reindex([*rows, *table.index.difference(rows, sort=False)])
 
     def loo(self, *, by: str | None = None) -> Any:
@@ -183,4 +209,6 @@ class BasePosterior(SampledResult):
         table = as_text(table).rename(columns=dict(zip(table.filter(regex="^eti"), tails(prob))))
         table.loc[held, table.columns[1:]] = ["held", *[""] * (table.shape[1] - 2)]
         sizes = [group._heading for group in self.groups.values()]
-        return heading(self.model), table, [*sizes, *captions(options), str(self.diagnostics), *self._alerts]
+        smooths = [f"{name}: {edf:.1f} effective degrees of freedom" for name, edf in self.smooths["edf"].items()]
+        below = [*smooths, *sizes, *captions(options), str(self.diagnostics), *self._alerts]
+        return heading(self.model), in_blocks(table, self.model), below

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.density.group_names import GroupNames, group_names
+from bayesglm.density.group_names import BASIS, SCALE_DIMS, SMOOTH_COEF, GroupNames, group_names
 from bayesglm.errors import silenced
 from bayesglm.results.groups import SampledGroup
 from bayesglm.results.trained import Trained
 from bayesglm.version import __version__
 
+Variables = dict[str, tuple[tuple[str, ...], NDArray]]  # each one's dimensions, after chain and draw, and its values
 
-def dataset(
-    variables: Mapping[str, tuple[tuple[str, ...], NDArray]], coords: Mapping[str, Any], sampled: bool = True
-) -> Any:
+
+def dataset(variables: Variables, coords: Mapping[str, Any], sampled: bool = True) -> Any:
     import xarray
 
     lead = ("chain", "draw") if sampled else ()
@@ -35,7 +35,7 @@ def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
     for position, names in enumerate(traced_names(model)):
         group = SampledGroup(model, position, points)
         coords |= {names.term: np.array(group._terms, str), names.level: group._levels.to_numpy()}
-        own: dict[str, tuple[tuple[str, ...], NDArray]] = {names.sd: ((names.term,), group._sds)}
+        own: Variables = {names.sd: ((names.term,), group._sds)}
         if group._pairs.size:
             coords[names.other_term] = coords[names.term]
             own[names.corr] = (names.term, names.other_term), group._correlations
@@ -45,24 +45,39 @@ def parameter_dataset(model: Trained, parameters: NDArray) -> Any:
     return dataset(variables, coords)
 
 
-def parameter_variables(model: Trained, parameters: NDArray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each variable's dimensions and values, and the coordinates, of the coefficients and `aux` (chains, draws, size).
+def parameter_variables(model: Trained, parameters: NDArray) -> tuple[Variables, dict[str, Any]]:
+    """The variables and the coordinates of the coefficients, `aux` and the scales, from (chains, draws, size)."""
+    layout, (variables, coords) = model.layout, coefficient_variables(model, parameters)
+    with np.errstate(all="ignore"):
+        for member, place in model.family.aux.each():
+            natural = member.natural(layout.aux_values(parameters)[place])
+            named = {member.name: natural, **member.derived(natural)}
+            variables |= {name: (member.dims, values) for name, values in named.items()}
+        scales, scale_coords = scale_variables(model, np.exp(layout.read("scales", parameters)))
+    return variables | scales, coords | model.family.aux.coords | scale_coords
 
-    Collinear columns are left out, since ArviZ cannot plot NaN.
-    """
-    family, aux, layout = model.family, model.family.aux, model.layout
-    kept = np.delete(np.arange(len(model.columns)), model.aliased)
-    coef = layout.read("coef", parameters)[..., kept]
-    coords: dict[str, Any] = {"term": np.array([model.columns[j] for j in kept], str), **aux.coords}
-    variables: dict[str, Any] = {"coef": (("term",), coef[:, :, 0])}
-    if family.predictors:
-        variables["coef"], coords["outcome"] = (("term", "outcome"), coef.swapaxes(2, 3)), list(family.predictors)
-    if aux.size:
-        with np.errstate(all="ignore"):
-            natural = aux.natural(layout.aux_values(parameters))
-            named = {aux.name: natural, **aux.derived(natural)}
-        variables |= {name: (aux.dims, values) for name, values in named.items()}
+
+def coefficient_variables(model: Trained, values: NDArray) -> tuple[Variables, dict[str, Any]]:
+    """From values laid out as the parameters. Collinear columns are left out, since ArviZ cannot plot NaN."""
+    outcomes, coef, columns = model.family.predictors, model.layout.read("coef", values), np.array(model.columns, str)
+    is_kept, is_basis = ~np.isin(np.arange(len(columns)), model.aliased), model.spec.is_basis
+    listed = is_kept & ~is_basis
+    variables: Variables = {"coef": (("term",), coef[:, :, 0][..., listed])}
+    coords: dict[str, Any] = {"term": columns[listed]}
+    if outcomes:
+        variables["coef"], coords["outcome"] = (("term", "outcome"), coef[..., listed].swapaxes(2, 3)), list(outcomes)
+    if model.spec.smooths:
+        variables[SMOOTH_COEF] = (BASIS,), coef[:, :, 0][..., is_kept & is_basis]
+        coords[BASIS] = columns[is_kept & is_basis]
     return variables, coords
+
+
+def scale_variables(model: Trained, values: NDArray) -> tuple[Variables, dict[str, Any]]:
+    """From a value for each learned scale."""
+    scales = model.spec.scales
+    pieces = np.split(values, np.cumsum([len(scale.labels) for scale in scales], dtype=int), axis=-1)
+    variables: Variables = {name: ((SCALE_DIMS[name],), own) for (name, _), own in zip(scales, pieces)}
+    return variables, {SCALE_DIMS[name]: np.array(labels, str) for name, labels in scales}
 
 
 def tree(groups: Mapping[str, Any]) -> Any:

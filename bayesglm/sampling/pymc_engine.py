@@ -71,7 +71,7 @@ class _Approximation(NamedTuple):
 
 def _approximate(data: Observations, problem: Problem) -> _Approximation:
     too_large = BayesGLMError("the model has too many coefficients or effects for engine='pymc'; use the native engine")
-    if data.spec.groups:
+    if data.spec.groups or problem.prior.latent:
         if Layout.of(data.family, data.spec).size ** 2 > ROOT_LIMIT:
             raise too_large
         if data.family.bounded:  # the data's own mode may lie on the boundary
@@ -99,7 +99,8 @@ class PyMCEngine:
         self.covariance = moves.T @ moves / STEP**2
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
-        return ordinary._replace(target_accept=NONCENTRED_ACCEPT) if self.data.spec.groups else ordinary
+        has_funnel = self.data.spec.groups or self.translation.prior.latent
+        return ordinary._replace(target_accept=NONCENTRED_ACCEPT) if has_funnel else ordinary
 
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains:
         # PyMC runs chains in processes, which a pool's worker may not start.
