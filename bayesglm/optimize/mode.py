@@ -139,7 +139,7 @@ def refuse_separation(problem: Problem, sampling: bool, held: NDArray = NOWHERE)
 def _refuse_plateau(problem: Problem, mode: Mode, ascent: Ascent) -> None:
     if problem.family.plain or problem.prior.proper.all() or not ascent.point.finite:
         return
-    if names := levelled_off(problem, mode):
+    if names := levelled_off(problem, mode.objective, ascent.point.parameters):
         raise SeparationError(
             f"separation: the data does not bound {listing(names)}, so the likelihood has no single maximum and flat "
             "priors give no posterior (a parameter runs to its limit in some rows alone, as where one level has no "

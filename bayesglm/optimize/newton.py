@@ -23,6 +23,7 @@ VALUE_ROUNDING = 1e-13  # of a sum over many rows, relative to it
 ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
 SMALLEST_GAIN = 1e-11  # a line search gives up when it predicts less
 HALVINGS = 60
+STUCK = 1e-6  # a step that gains less than this share of its promise, and only by rounding, ends the climb
 
 
 class Function(Protocol):
@@ -76,6 +77,8 @@ def maximize(
             unresolved = NOISE < decrement < COARSEST and decrement < _resolution(point)
             if unresolved or (following := _line_search(function, point, step, decrement)) is None:
                 return Ascent(point, step, decrement < min(_resolution(point), COARSEST))
+            if following.value - point.value <= VALUE_ROUNDING * abs(point.value) < STUCK * (decrement - COARSEST):
+                break
             point, previous = following, decrement
             if give_up(point.parameters):
                 break

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.density import likelihood
+from bayesglm.density.objective import Objective
 from bayesglm.linalg.matrices import Matrix
-from bayesglm.optimize.climb import Mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.optimize.separation import column_sizes, moving, row_squares
 
@@ -22,9 +22,8 @@ SURVIVES = 1e-2  # of a random direction, if some of it is level
 LEAK = 1e-4  # of a level direction into the coefficients that the data does bound
 
 
-def levelled_off(problem: Problem, mode: Mode) -> list[str]:
+def levelled_off(problem: Problem, objective: Objective, at: NDArray) -> list[str]:
     """The names of the parameters that move along such directions."""
-    objective, at = mode.objective, mode.parameters
     if not problem.has_covariance:
         return []
     metric = problem.rows.reduce(partial(_metric, problem, 1 / column_sizes(problem)))
