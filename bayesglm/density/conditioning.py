@@ -16,7 +16,6 @@ from scipy import sparse as sp
 from scipy.linalg import block_diag, solve_triangular
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.linalg.matrices import NOWHERE, Matrix, dense, is_sparse, triangle
@@ -187,7 +186,7 @@ def find_basis(rows: Rows, family: Family, design: Design, spans: Sequence[slice
 
 def _of_predictor(family: Family, k: int, block: Block) -> Block:
     """With predictor k's columns, and no weight on the rows that tell nothing of it."""
-    X, informs = block.parts[k] if block.spans else block.X, likelihood.informs(family, block.y)[k]
+    X, informs = block.parts[k] if block.spans else block.X, family.informs(block.y)[k]
     count = block.count if np.all(informs) else block.counts * informs
     return replace(block, X=X, size=None if k else block.size, count=count, offset=None, spans=())
 

@@ -26,10 +26,6 @@ def designs(family: Family, block: Block) -> list[Matrix]:
     return block.parts if block.spans else [block.X] * family.width
 
 
-def informs(family: Family, y: NDArray) -> list[Real]:
-    return getattr(family, "informs", lambda _: [True] * (family.width + family.aux.size))(y)
-
-
 def moves(family: Family, block: Block, direction: NDArray) -> list[Real]:
     """How far a step in the parameters moves each row's (η, aux)."""
     layout = layout_of(family, block.X.shape[1])

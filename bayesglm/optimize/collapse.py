@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.matrices import Matrix, gram, runs
@@ -68,7 +67,7 @@ def _diagonal(problem: Problem, member: Member) -> NDArray:
 
 
 def _weights(problem: Problem, member: Member, block: Block) -> NDArray:
-    return np.ones(len(block)) * likelihood.informs(problem.family, block.y)[member.predictor]
+    return np.ones(len(block)) * problem.family.informs(block.y)[member.predictor]
 
 
 def _gram(problem: Problem, member: Member, rows: Rows, without: Chosen | None = None) -> Matrix:
@@ -97,10 +96,13 @@ def _unbounded(problem: Problem, member: Member, chosen: Chosen) -> BayesGLMErro
     name = member.aux.name
     opening = f"the likelihood has no maximum: it grows without bound as {name} tends to "
     opening += "zero" if member.aux.power < 0 else "infinity"
-    if not member.predictor:
+    count = problem.rows.n
+    if member.predictor:
+        count = int(problem.rows.reduce(lambda block: chosen(block) @ _weights(problem, member, block)))
+    if 2 * count > problem.rows.n:
         return BayesGLMError(
             f"{opening}, since the coefficients fit so many rows exactly, as happens with tied responses or too few "
-            f"rows; hold it with priors={{{name!r}: Fixed(...)}}, or use a family that suits such data"
+            f"rows; use fewer terms, or hold {' or '.join(own.aux.name for own in problem.members)} with a Fixed prior"
         )
     # The coefficients at fault are those that the other rows leave free.
     scale = problem.layout.pack(coef=1 / column_sizes(problem))
@@ -108,7 +110,6 @@ def _unbounded(problem: Problem, member: Member, chosen: Chosen) -> BayesGLMErro
     others = sparse.csr_array(_gram(problem, member, problem.rows, chosen) * units * units[:, None])
     null = random_null_vectors(others, _diagonal(problem, member), SLACK)
     directions[member.positions] = null / abs(null).max() if null.any() else 1.0
-    count = int(problem.rows.reduce(lambda block: chosen(block) @ _weights(problem, member, block)))
     return BayesGLMError(
         f"{opening} in {count:,} row{'' if count == 1 else 's'} that the mean can fit exactly, through "
         f"{listing(moving(problem, directions, scale))}; a level with one row, or with equal responses, has no spread "

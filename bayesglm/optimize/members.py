@@ -19,6 +19,10 @@ class Member:
     predictor: int  # its η; 0 for a constant
     ones: NDArray  # the values there that make it 1 in every row, unconstrained, or as nearly as they can
     start: float
+    origin: NDArray  # the values that make it 0, against any offset
+
+    def at(self, value: float) -> NDArray:
+        return self.origin + value * self.ones
 
     def extremes(self, rows: Rows, parameters: NDArray) -> tuple[float, float]:
         """Its least and its greatest unconstrained value in any row, without an offset."""
@@ -38,7 +42,7 @@ def starting_point(
 ) -> tuple[NDArray, tuple[Member, ...]]:
     """The parameters at which each of `aux`, in the order of the family without parts, is the same in all rows.
 
-    Also the members, which leave out a vector such as the cutpoints.
+    The members follow, in that order. They leave out a vector such as the cutpoints.
     """
     family, start, members = layout.family, layout.pack(coef=coef), []
     constants = {member.name: own for member, own in family.aux.each()}
@@ -49,7 +53,7 @@ def starting_point(
         else:
             predictor = 1 + family.parts.index(member.name)
             ones = equations.ones[positions := equations.data.spans[predictor]]
-        start[positions] += aux[own] * ones
         if member.size == 1:
-            members.append(Member(member, positions, predictor, ones, aux[own].item()))
+            members.append(Member(member, positions, predictor, ones, aux[own].item(), start[positions].copy()))
+        start[positions] += aux[own] * ones
     return start, tuple(members)

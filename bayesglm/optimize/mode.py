@@ -14,6 +14,7 @@ from bayesglm.optimize.climb import Mode, climb, not_converged
 from bayesglm.optimize.collapse import refuse_collapse, refuse_lone_rows
 from bayesglm.optimize.conflict import weightiest_mode
 from bayesglm.optimize.exact import without_residuals
+from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.maxima import SAME_HEIGHT, highest
 from bayesglm.optimize.newton import Ascent, maximize
 from bayesglm.optimize.plateau import levelled_off
@@ -49,6 +50,8 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
         mode, ascent = climb(problem, objective, problem.start) if family.plain else highest(problem, objective)
         if not family.plain:
             refuse_collapse(problem, ascent)
+            if reason := runaway(problem, mode.objective, ascent.point.parameters):
+                raise BayesGLMError(reason)
         if not ascent.converged or _has_symptoms(problem, mode, ascent):
             refuse_separation(problem, sampling, np.flatnonzero(mode.objective.held))
             _refuse_plateau(problem, mode, ascent)

@@ -147,13 +147,18 @@ def imagine(mean: object, weight: float, keep_data: bool, block: Block) -> Block
     return replace(block, y=y, size=size + weight)
 
 
+def sample_of(rows: Rows, layout: Layout) -> Rows | None:
+    """Every k-th row, if there are so many that a few of them tell nearly as much."""
+    step = min(rows.n // max(PILOT_ROWS, PILOT_ROWS_PER_PARAMETER * layout.size), PILOT_STEPS[1])
+    return rows.thinned(max(step, rows.n // PILOT_MOST_ROWS)) if step >= PILOT_STEPS[0] else None
+
+
 def _from_pilot(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDArray) -> Problem | None:
     """Start from the maximum likelihood of every k-th row. That these are well conditioned shows that all are."""
     family, layout = data.family, prior.layout
-    step = min(rows.n // max(PILOT_ROWS, PILOT_ROWS_PER_PARAMETER * layout.size), PILOT_STEPS[1])
-    if step < PILOT_STEPS[0] or family.quadratic or _dense_size(layout, diagonal) > NEWTON_LIMIT:
+    if family.quadratic or _dense_size(layout, diagonal) > NEWTON_LIMIT or not (sample := sample_of(rows, layout)):
         return None
-    pilot = WorkingData.of(family, rows.thinned(max(step, rows.n // PILOT_MOST_ROWS)), data.spec.spans)
+    pilot = WorkingData.of(family, sample, data.spec.spans)
     equations = NormalEquations(pilot, diagonal, True)
     if not equations.determined or (regression := equations.regress()).exact.any():
         return None

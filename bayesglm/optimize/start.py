@@ -11,7 +11,6 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density import likelihood
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
 from bayesglm.families.parts import Distributional
@@ -62,7 +61,7 @@ class WorkingData:
             return [(block.X, z if block.offset is None else z - block.offset, block.weigh(weight))]
         z = np.vstack([z, np.zeros((len(self.family.parts), len(block)))])
         z = z if block.offset is None else z - block.offset
-        weights = [block.weigh(weight), *(block.counts * rows for rows in likelihood.informs(self.family, block.y)[1:])]
+        weights = [block.weigh(weight), *(block.counts * rows for rows in self.family.informs(block.y)[1:])]
         return list(zip(block.parts, z[:, None], weights))
 
     def sums(self, explicit: bool, block: Block) -> tuple[Matrix, NDArray, float, NDArray]:
