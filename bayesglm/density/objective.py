@@ -128,8 +128,9 @@ class Objective:
         return replace(self, pinned=np.flatnonzero(held), fixed_aux=every)
 
     def longest(self, step: NDArray) -> float:
-        """The share of a step that changes no positive `aux` by more than a moderate factor."""
-        return LARGEST_LOG_STEP / abs(step[self.layout.logged]).max(initial=LARGEST_LOG_STEP)
+        """The share of a step that changes no positive `aux`, and no odds, by more than a moderate factor."""
+        logarithms = self.layout.logged if self.family.plain else self.layout.aux
+        return LARGEST_LOG_STEP / abs(step[logarithms]).max(initial=LARGEST_LOG_STEP)
 
     def reach(self, parameters: NDArray, step: NDArray) -> float:
         """The same for the rows' values of the parts."""
