@@ -23,6 +23,20 @@ LINKS = {
 }
 FAMILIES = list(LINKS)
 FAMILY_LINKS = [(family, link) for family, links in LINKS.items() for link in links]
+# The families that R's glm() and its conventions do not cover
+FURTHER_LINKS = {
+    "student_t": ("identity",),
+    "beta_binomial": ("logit",),
+    "zero_inflated_binomial": ("logit", "probit", "cloglog"),
+    "hurdle_beta": ("logit", "probit", "cloglog"),
+} | dict.fromkeys(
+    (
+        *("lognormal", "weibull", "tweedie", "zero_inflated_poisson", "zero_inflated_negative_binomial"),
+        *("hurdle_poisson", "hurdle_negative_binomial", "hurdle_gamma", "hurdle_lognormal"),
+    ),
+    ("log",),
+)
+EVERY_LINK = FAMILY_LINKS + [(family, link) for family, links in FURTHER_LINKS.items() for link in links]
 INVERSE_LINKS = {
     "identity": lambda eta: eta,
     "log": np.exp,
@@ -53,7 +67,7 @@ def small_table():
 
 def simulate(family, link=None, n=200, seed=0):
     """A frame with the predictors x, u and g, a weight w, trials m, and a response from the family."""
-    rng, link = np.random.default_rng(seed), link or LINKS[family][0]
+    rng, link = np.random.default_rng(seed), link or (LINKS | FURTHER_LINKS)[family][0]
     x, u, g = rng.uniform(-1, 1, n), rng.standard_normal(n).clip(-2.5, 2.5), np.resize(list("pqr"), n)
     data = pd.DataFrame({"x": x, "u": u, "g": g, "w": rng.integers(1, 4, n), "m": rng.integers(3, 12, n)})
     effect = 0.6 * x - 0.2 * u + 0.3 * (g == "q")
@@ -83,12 +97,20 @@ def simulate(family, link=None, n=200, seed=0):
         "gamma": lambda: rng.gamma(8, mean / 8),
         "inverse_gaussian": lambda: rng.wald(mean, 12 * mean.mean()),
         "beta": lambda: rng.beta(15 * mean, 15 * (1 - mean)),
-    }
-    return data.assign(y=draw[family]())
+        "student_t": lambda: mean + 0.5 * rng.standard_t(4, n),
+        "lognormal": lambda: rng.lognormal(np.log(mean), 0.4),
+        "weibull": lambda: mean * rng.weibull(2.5, n),
+        "tweedie": lambda: rng.gamma(rng.poisson(np.sqrt(mean)), np.sqrt(mean)),
+        "beta_binomial": lambda: rng.binomial(data["m"], rng.beta(4 * mean, 4 * (1 - mean))),
+    }[base := family.removeprefix("zero_inflated_").removeprefix("hurdle_")]
+    y = draw()
+    while family.startswith("hurdle") and not y.all():
+        y = np.where(y > 0, y, draw())
+    return data.assign(y=y if base == family else y * (rng.random(n) > 0.3))
 
 
 def model(family, link=None, *, data=None, terms="x + u + g", n=200, seed=0, **options):
     """A model of `simulate`'s data."""
     data = simulate(family, link, n, seed) if data is None else data
-    trials = {"trials": "m"} if family == "binomial" else {}
+    trials = {"trials": "m"} if family in ("binomial", "beta_binomial", "zero_inflated_binomial") else {}
     return bg.GLM(f"{RESPONSES.get(family, 'y')} ~ {terms}", data, family, link, **trials, **options)
