@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, gammaln, logit, logsumexp
 
 from bayesglm.data.cells import Cells, rounded
-from bayesglm.errors import show
+from bayesglm.errors import BayesGLMError, show
 from bayesglm.families.auxiliary import Distribution, Positive
-from bayesglm.families.base import Constraint, Freedom
+from bayesglm.families.base import Constraint, Family, Freedom
 from bayesglm.families.control import iterate
 from bayesglm.families.differentiated import Differentiated
 from bayesglm.families.jets import lift, softplus, value_of
@@ -62,6 +62,12 @@ class BetaBinomial(Differentiated):
     size_keyword = "trials"
     bounds = (0.0, 1.0)
     discrete = True
+
+    @classmethod
+    def variant(cls, has_trials: bool) -> type[Family]:
+        if not has_trials:
+            raise BayesGLMError(f"family={cls.name!r} needs trials=; for single trials use family='bernoulli'")
+        return cls
 
     @staticmethod
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:

@@ -31,10 +31,15 @@ SYMBOLIC_TERMS = 64
 
 @dataclass(frozen=True)
 class Power(Proportion):
+    unbounded = (
+        "the likelihood has no maximum: it grows without bound as power tends to 1, since the responses are multiples "
+        "of one amount; for counts use family='negative_binomial', or hold it with priors={'power': Fixed(...)}"
+    )
+
     def at_limit(self, value: float, centre: NDArray) -> str:
         if value < log(1e6):
             return ""
-        return "the response has no zeros and is as skewed as a gamma's, so power is 2 and this is the gamma fit"
+        return "the response has no zeros and a gamma suits it best, so power is 2 and this is the gamma fit"
 
 
 def _log_count(log_mean: Real, log_dispersion: Real, t: Real) -> Real:
@@ -82,6 +87,7 @@ class Tweedie(Differentiated):
     aux = Several((Positive("dispersion", power=-1.0), Power("power", 1.0, 2.0)))
     size_keyword = "variance_weights"
     bounds = (0.0, np.inf)
+    resolution = 1e-7
 
     @staticmethod
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
@@ -105,11 +111,11 @@ class Tweedie(Differentiated):
         return -y[LOG_Y]
 
     def working_response(self, y: NDArray, size: Real, centre: NDArray) -> tuple[NDArray, Real]:
-        return log((y[:1] + (centre[0] or 1.0)) / 2), 1.0
+        mean = where(y[0] > 0, y[0], 0.1 * centre[0] or 1.0)
+        return log(mean)[None], np.sqrt(mean)  # the weights of p = 1.5, where the search begins
 
     def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
-        # At p = 1.5, a row with the mean response then expects one amount.
-        return np.array([log(2 * np.sqrt(centre[0] or 1.0)), 0.0])
+        return np.r_[log(residual_cov[0]), 0.0]
 
     def weak_aux(self, spread: NDArray, centre: NDArray) -> tuple[NDArray, NDArray]:
         # φ has the units of y²⁻ᵖ, so the less is known of it the farther y is from one.

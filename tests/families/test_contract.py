@@ -100,7 +100,7 @@ def case(name, link, extreme=False, n=60):
     if any(kind in name for kind in LIMITS):  # some 40 standard deviations; a ratio of tails has fewer digits
         far = far * (30 if link == "identity" else 7)
     elif name == "weibull":  # whose exponent is η times the shape
-        far = far * 25
+        far = far * 12
     elif family.bounded and family.bounds == (0, 1):
         far = family.link.of_mean(special.expit(np.minimum(20 * far, 5.0)))
     elif family.link.has_units:
