@@ -70,7 +70,9 @@ def _reduced_exp(x: Lanes) -> tuple[Any, Any]:
 
 def exp(x: Lanes) -> Any:
     power, rest = _reduced_exp(x)
-    return power * (1 + rest)
+    result = power * (1 + rest)
+    result.logarithm = x
+    return result
 
 
 def expm1(x: Lanes) -> Any:
@@ -80,6 +82,8 @@ def expm1(x: Lanes) -> Any:
 
 def log(x: Lanes) -> Any:
     """NaN, not infinite, for anything but a positive normal number."""
+    if x.logarithm is not None:
+        return x.logarithm
     bits = x.reinterpret(INTEGER) + (ONE - ROOT_HALF)
     exponent = ((bits >> 52) | TWO_TO_52).reinterpret(REAL) - (2.0**52 + 1023)
     mantissa = ((bits & (2**52 - 1)) + ROOT_HALF).reinterpret(REAL)

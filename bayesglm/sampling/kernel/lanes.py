@@ -43,6 +43,7 @@ class Builder(ir.IRBuilder):
 class Lanes(NDArrayOperatorsMixin, Traced):
     def __init__(self, builder: Builder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
+        self.logarithm: Lanes | None = None  # of an exponential, such as a parameter with a formula
 
     def __bool__(self) -> bool:
         raise Untraceable("a row function cannot branch on its data")
