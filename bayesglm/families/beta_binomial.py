@@ -126,7 +126,7 @@ class BetaBinomial(Differentiated):
 
         mixed = (y[SUCCESSES] > 0) & (y[SUCCESSES] < y[TRIALS])  # other rows can be given the probability one
         (best,) = iterate(climb, [logit(np.where(mixed, y[0], np.nan))], [aux[0], *y])
-        return 2 * abs(np.where(mixed, self.density(y, best, aux), 0.0) - self.density(y, eta[0], aux))
+        return 2 * abs(np.where(mixed, self.density(y, best, [*aux]), 0.0) - self.density(y, eta[0], [*aux]))
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         a, b = (np.maximum(aux[0] * expit(sign * eta[0]), 1e-300) for sign in (1, -1))

@@ -161,7 +161,7 @@ def _sqrt(x: Jet) -> Jet:
     return lift([_relative(x, 1 / x.value)], root, [0.5 * root], [[-0.25 * root]])
 
 
-def _power(x: Real, exponent: Real) -> Jet:
+def _power(x: Real, exponent: Real) -> Real:
     return math.prod([x] * (exponent - 1), start=x) if exponent in (2, 3, 4) else NotImplemented
 
 

@@ -28,7 +28,7 @@ class Location(Differentiated):
         return -np.log(residual_cov[0]) / self.aux.power
 
     def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        return 2 * abs(self.density(y, y[-1], aux) - self.density(y, eta[0], aux))
+        return 2 * abs(self.density(y, y[-1], [*aux]) - self.density(y, eta[0], [*aux]))
 
 
 class LogLocation(Location):
