@@ -170,10 +170,6 @@ class Family(ABC):
         """A number that is equal for rows in which `row` takes the same branches."""
         return 0
 
-    def censor(self, responses: NDArray) -> NDArray:
-        """Simulated responses as they would have been recorded."""
-        return responses
-
     @property
     def uncensored(self) -> "Family":
         """The family of the response before any censoring."""

@@ -19,8 +19,8 @@ from bayesglm.families.base import Constraint, Family, Freedom
 from bayesglm.families.control import when
 from bayesglm.families.differentiated import Density, Differentiated, row_jet, row_of
 from bayesglm.families.special import Real
-from bayesglm.families.symbolic import Tensor, as_tuple, wrapped
-from bayesglm.families.tails import FAR, Tails, log_between
+from bayesglm.families.symbolic import SymbolicLimits, as_tuple, wrapped
+from bayesglm.families.tails import CERTAINLY_ABOVE, CERTAINLY_BELOW, FAR, Tails, log_between
 from bayesglm.families.truncated_moments import MOMENTS, moments
 from bayesglm.families.truncation import Window
 from bayesglm.families.wrapper import NO_KEY, SIZE, Wrapper, where_keyed
@@ -34,7 +34,6 @@ ABSENT = {
     "truncated_high": np.inf,
 }
 SIDE = -2  # the statistic that is −1 in a row censored from the left, 1 from the right, and otherwise 0
-CERTAINLY_ABOVE, CERTAINLY_BELOW = (-np.inf, 0.0), (0.0, -np.inf)  # the tails at a limit that is absent
 
 
 def restrict(family: Family, bounds: Mapping[str, float | None]) -> Family:
@@ -76,6 +75,12 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
         ends = [where(side > 0, above, below) for above, below in zip([*at, *rest[2:4]], [*rest[:2], *at])]
         return log_between((ends[0], ends[1]), (ends[2], ends[3]))
 
+    def with_capped_mean(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
+        # Past the cap, a count that is k short of the limit loses k for each unit of η.
+        high = y[first + held.index("truncated_high")]
+        capped = Window(base, -np.inf, high).capped(eta)
+        return density(y, capped, aux) + where(y[SIDE] > 0, 0.0, y[0] - high) * (eta - capped)
+
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
         limits, given = dict(zip(held, y[first:])), [y[SIZE] if base.size_keyword else 1.0, eta, *aux]
         low = tails(limits["truncated_low"] - step, *given) if "truncated_low" in held else CERTAINLY_ABOVE
@@ -86,7 +91,7 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
         value = value / y[SIZE] if base.size_keyword else value
         return value + when(y[SIDE] == 0, seen, [eta, *aux, *y[:first]], 0.0)
 
-    return density
+    return with_capped_mean if base.name == "poisson" and "truncated_high" in held else density
 
 
 class Limited(Wrapper, Differentiated):
@@ -96,9 +101,10 @@ class Limited(Wrapper, Differentiated):
         super().__init__(base)
         self.limits = {role: limits[role] for role in ABSENT if role in limits}
         self.roles = tuple(role for role, limit in self.limits.items() if limit is None)
+        self.weights = limits.get("variance_weights", 1.0)  # on which a truncated mean depends
         self.added = len(self.limits) + 2
         self.is_truncated = "truncated_low" in limits or "truncated_high" in limits
-        self.is_censored = not all(role.startswith("truncated") for role in limits)
+        self.is_censored = not all(role.startswith("truncated") for role in self.limits)
         self.__dict__ |= {"name": base.name, "normalizer": where_keyed(base.normalizer)}
         if self.is_truncated:
             # As the bulk of a distribution leaves the window, its tail there can keep one shape, such as Pareto's.
@@ -110,21 +116,20 @@ class Limited(Wrapper, Differentiated):
         self.row = row_of(self.density, tuple(self.aux.logged))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Limited, (self.base, self.limits)
+        return Limited, (self.base, {**self.limits, "variance_weights": self.weights})
 
     @property
     def uncensored(self) -> Family:
         kept = {role: limit for role, limit in self.limits.items() if role.startswith("truncated")}
-        return Limited(self.base, kept) if kept else self.base
+        return Limited(self.base, {**kept, "variance_weights": self.weights}) if kept else self.base
 
     def given(self, limits: Mapping[str, NDArray]) -> "Limited":
-        return Limited(self.base, {**self.limits, **limits})
+        return Limited(self.base, {**self.limits, "variance_weights": self.weights, **limits})
 
     def limits_in(self, y: NDArray) -> dict[str, NDArray]:
-        held = zip(self.limits, y[-self.added :])
-        return {
-            role: where(abs(line) < FAR, line, np.copysign(np.inf, line)) for role, line in held if role in self.roles
-        }
+        held = {role: line for role, line in zip(self.limits, y[-self.added :]) if role in self.roles}
+        held = {role: where(abs(line) < FAR, line, np.copysign(np.inf, line)) for role, line in held.items()}
+        return {**held, "variance_weights": y[SIZE]} if self.is_truncated and self.size_keyword else held
 
     def _limit(self, role: str) -> Real:
         limit = self.limits.get(role, ABSENT[role])
@@ -172,6 +177,7 @@ class Limited(Wrapper, Differentiated):
         return where(y <= self._limit("censored_low"), -1.0, 1.0 * is_above)
 
     def censor(self, responses: NDArray) -> NDArray:
+        """Responses as `censored=` has them recorded."""
         limits = (self._limit("censored_low"), self._limit("censored_high"))
         return np.clip(responses, *limits).astype(responses.dtype if self.discrete else float)
 
@@ -212,18 +218,12 @@ class Limited(Wrapper, Differentiated):
     # ---- moments and draws, which are those before censoring
 
     def expected(self, eta: NDArray, aux: NDArray) -> NDArray:
-        return moments(self.window, eta, aux, 1.0)[0] if self.is_truncated else self.base.expected(eta, aux)
+        return moments(self.window, eta, aux, self.weights)[0] if self.is_truncated else self.base.expected(eta, aux)
 
     def response_variance(self, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         if self.is_truncated:
             return moments(self.window, eta, aux, size)[1]
         return self.base.response_variance(eta, aux, size)
-
-    def pearson(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        if not self.is_truncated:
-            return super().pearson(y, eta, aux)
-        mean, variance = moments(self.given(self.limits_in(y)).window, eta, aux, y[SIZE])
-        return (y[0] - mean[0]) ** 2 / (y[SIZE] * variance[0])
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         return self.window.draw(rng, eta, aux, size) if self.is_truncated else self.base.simulate(rng, eta, aux, size)
@@ -232,41 +232,8 @@ class Limited(Wrapper, Differentiated):
         return (self.window if self.is_truncated else self.base).log_tails(value, eta, aux, size)
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
-        """It draws responses as they would be recorded under `censored=`. Limits that were not given censor nothing."""
+        """It draws responses as `censor` would record them. Columns that were not given censor nothing."""
         known = {role: limit for role, limit in self.limits.items() if limit is not None or "truncated" in role}
-        event, left, right, low, high = map(Limited(self.base, known)._limit, ABSENT)
-        math, step, floor = pm.math, int(self.discrete), self.bounds[0] - self.discrete
-
-        def tails(distribution: Tensor, value: Tensor) -> Tails:
-            inside = math.and_(math.gt(value, floor), math.lt(value, np.inf))
-            safe, beyond = math.switch(inside, value, 1.0), math.switch(math.gt(value, floor), 0.0, -np.inf)
-            lower = math.switch(inside, pm.logcdf(distribution, safe), beyond)
-            return lower, math.switch(inside, pm.logccdf(distribution, safe), math.log1mexp(beyond))
-
-        def between(start: Tails, end: Tails) -> Tensor:
-            is_left = math.lt(end[0], start[1])
-            larger, smaller = math.switch(is_left, end[0], start[1]), math.switch(is_left, start[0], end[1])
-            return larger + math.log1mexp(math.maximum(smaller - larger, -FAR))
-
-        def log_density(value: Tensor, distribution: Tensor) -> Tensor:
-            density = pm.logp(distribution, value)
-            start = tails(distribution, low - step) if "truncated_low" in known else CERTAINLY_ABOVE
-            end = tails(distribution, high) if "truncated_high" in known else CERTAINLY_BELOW
-            if self.is_censored:
-                is_above = math.or_(math.ge(value, right), event == 0)
-                is_seen = math.and_(math.gt(value, left), math.invert(is_above))
-                # A row that is not censored gets a harmless value, so that the unused branch has a finite gradient.
-                at = tails(distribution, math.switch(is_seen, np.inf, value - step * is_above))
-                ends = [[math.switch(is_above, a, b) for a, b in zip(*pair)] for pair in ((at, start), (end, at))]
-                density = math.switch(is_seen, density, between(*ends))
-            return density - between(start, end) if self.is_truncated else density
-
-        def draw(distribution: Tensor) -> Tensor:
-            if self.is_truncated:
-                limits = [
-                    limit if f"truncated_{end}" in known else None for end, limit in (("low", low), ("high", high))
-                ]
-                distribution = pm.Truncated.dist(distribution, *limits)
-            return math.clip(distribution, left, right).astype(distribution.dtype) if self.is_censored else distribution
-
-        return wrapped(pm, name, self.base, [eta, *as_tuple(self, aux)], size, draw, log_density, **options)
+        limits = SymbolicLimits(pm, self.base, *map(Limited(self.base, known)._limit, ABSENT))
+        parameters = [eta, *as_tuple(self, aux)]
+        return wrapped(pm, name, self.base, parameters, size, limits.draw, limits.log_density, **options)

@@ -102,9 +102,6 @@ class Distributional(Wrapper):
     def kinds(self, y: NDArray) -> Real:
         return self.base.kinds(y[:KEY])
 
-    def censor(self, responses: NDArray) -> NDArray:
-        return self.base.censor(responses)
-
     @property
     def uncensored(self) -> Family:
         return Distributional(self.base.uncensored, self.parts)

@@ -4,9 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bayesglm.families.base import Family
+from bayesglm.families.special import Real
+from bayesglm.families.tails import CERTAINLY_ABOVE, CERTAINLY_BELOW, FAR, Tails
 
 Tensor = Any  # PyMC is imported only when a model is translated
+LARGEST_COUNT = 2.0**62
 
 
 @dataclass(frozen=True)
@@ -56,3 +61,68 @@ def wrapped(
         logp=lambda value, *given: log_density(value, *parted(*given)),
         **options,
     )
+
+
+@dataclass(frozen=True)
+class SymbolicLimits:
+    """Censoring at `left` and `right` and truncation at `low` and `high`, which are infinite where there is none."""
+
+    pm: Any
+    family: Family
+    event: Real
+    left: Real
+    right: Real
+    low: Real
+    high: Real
+
+    def draw(self, distribution: Tensor) -> Tensor:
+        limits = [limit if np.isfinite(limit).any() else None for limit in (self.low, self.high)]
+        if any(limit is not None for limit in limits):
+            if self.family.discrete:
+                limits = [None if x is None else np.clip(x, 0, LARGEST_COUNT).astype(np.int64) for x in limits]
+            distribution = self.pm.Truncated.dist(distribution, *limits)
+        return self.pm.math.clip(distribution, self.left, self.right).astype(distribution.dtype)
+
+    def log_density(self, value: Tensor, distribution: Tensor) -> Tensor:
+        math, step, density = self.pm.math, int(self.family.discrete), self.pm.logp(distribution, value)
+        start = self._tails(distribution, self.low - step) if np.isfinite(self.low).any() else CERTAINLY_ABOVE
+        end = self._tails(distribution, self.high) if np.isfinite(self.high).any() else CERTAINLY_BELOW
+        if np.any(np.isfinite(self.left) | np.isfinite(self.right) | (self.event == 0)):
+            is_above = (value >= self.right) | np.equal(self.event, 0)
+            is_seen = (value > self.left) & ~is_above
+            # A row that is seen gets the whole window, so that the branch it does not use has a finite gradient.
+            at = self._tails(distribution, math.switch(is_seen, self.high, value - step * is_above))
+            ends = [[math.switch(is_above, a, b) for a, b in zip(*pair)] for pair in ((at, start), (end, at))]
+            density = math.switch(is_seen, density, self._between(*ends))
+        return density - self._between(start, end)
+
+    def _between(self, start: Sequence[Tensor], end: Sequence[Tensor]) -> Tensor:
+        math = self.pm.math
+        is_left = math.lt(end[0], start[1])
+        larger, smaller = math.switch(is_left, end[0], start[1]), math.switch(is_left, start[0], end[1])
+        return larger + math.log1mexp(math.maximum(smaller - larger, -FAR))
+
+    def _tails(self, distribution: Tensor, value: Tensor) -> Tails:
+        math = self.pm.math
+        is_past = math.gt(value, self.family.bounds[0] - self.family.discrete)
+        inside = is_past & math.lt(value, np.inf)
+        safe = math.switch(inside, value, 1.0)
+        lower = math.switch(inside, self.pm.logcdf(distribution, safe), math.switch(is_past, 0.0, -np.inf))
+        return lower, math.switch(inside, self._upper_tail(distribution, safe), math.switch(is_past, -np.inf, 0.0))
+
+    def _upper_tail(self, distribution: Tensor, value: Tensor) -> Tensor:
+        """For some families PyMC takes one less the lower tail, which is nothing from 1e-16 on."""
+        import pytensor.tensor as pt
+
+        match self.family.name, distribution.owner.op.dist_params(distribution.owner):
+            case "gamma", [shape, scale]:
+                return pt.log(pt.gammaincc(shape, value / scale))
+            case "weibull", [shape, scale]:
+                return -((value / scale) ** shape)
+            case "poisson", [mean]:
+                return pt.log(pt.gammainc(value + 1, mean))
+            case "negative_binomial", [theta, share]:
+                return pt.log(pt.betainc(value + 1, theta, 1 - share))
+            case "student_t", [_, location, _]:
+                return self.pm.logcdf(distribution, 2 * location - value)
+        return self.pm.logccdf(distribution, value)

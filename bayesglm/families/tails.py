@@ -22,6 +22,7 @@ F = TypeVar("F", bound=Family)
 
 LOG_HALF = -math.log(2)
 FAR = 1e300  # stands for an infinite limit among the statistics, which are finite
+CERTAINLY_ABOVE, CERTAINLY_BELOW = (-np.inf, 0.0), (0.0, -np.inf)  # the tails at a limit that is absent
 CONVERGED = 1e-15  # a term of a continued fraction, over its sum
 REACH = 3.0  # how far past the mean a fraction is used; from the other side it is slow when a shape is small
 ENDLESS = 1e30  # the second shape at which a beta distribution is a scaled gamma, to within rounding

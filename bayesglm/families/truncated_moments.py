@@ -119,5 +119,5 @@ MOMENTS: dict[str, Callable[[Window, NDArray, NDArray, Real], Moments]] = {
 
 def moments(window: Window, eta: NDArray, aux: NDArray, size: Real) -> Moments:
     with np.errstate(all="ignore"):
-        mean, variance = MOMENTS[window.family.name](window, eta, aux, size)
+        mean, variance = MOMENTS[window.family.name](window, window.capped(eta), aux, size)
     return mean[None], np.maximum(variance, 0.0)[None]

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from bayesglm.families.base import Family
 from bayesglm.families.control import iterate
 from bayesglm.families.special import Real
-from bayesglm.families.tails import Tails, log_between
+from bayesglm.families.tails import FAR, Tails, log_between
 
 REJECTIONS = 12  # rounds of drawing again, before the distribution function is inverted for the rows that are left
+CROWDED = 18.0  # the log of the ratio of a Poisson mean to the upper limit, at which all but 1e-8 lies at that limit
 WIDEST = 1e100  # of the search for a quantile
 
 
@@ -22,11 +23,16 @@ class Window(NamedTuple):
     low: Real
     high: Real
 
+    def capped(self, eta: Real) -> Real:
+        """η, but no larger than makes a difference. Past that, a Poisson's log probabilities are lost in rounding."""
+        is_poisson = self.family.name == "poisson" and self.family.link.name == "log"
+        return np.minimum(eta, np.log1p(np.minimum(self.high, FAR)) + CROWDED) if is_poisson else eta
+
     def ends(self, eta: Real, aux: Real, size: Real) -> tuple[Tails, Tails]:
         return self.family.log_tails(self.low, eta, aux, size), self.family.log_tails(self.high, eta, aux, size)
 
     def log_tails(self, value: NDArray, eta: NDArray, aux: NDArray, size: Real) -> Tails:
-        value = np.floor(value) if self.family.discrete else value
+        value, eta = np.floor(value) if self.family.discrete else value, self.capped(eta)
         (low, high), at = self.ends(eta, aux, size), self.family.log_tails(value, eta, aux, size)
         with np.errstate(all="ignore"):
             mass = log_between(low, high)
@@ -37,6 +43,7 @@ class Window(NamedTuple):
         return np.select(outside, [-np.inf, 0.0], lower), np.select(outside, [0.0, -np.inf], upper)
 
     def draw(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
+        eta = self.capped(eta)
         drawn = self.family.simulate(rng, eta, aux, size)
         shape, drawn = drawn.shape, drawn.ravel()
         rows, given = np.arange(len(drawn)), [self.low, self.high, size, eta[0], *aux]

@@ -129,7 +129,8 @@ def scipy_log_density(case):
 def test_density_equals_scipys(model):
     family, _, response, y, size, eta, aux, _ = found = case(*model)
     assert_allclose(family.log_density(y, size, eta, aux), scipy_log_density(found), rtol=1e-9, atol=1e-10)
-    assert_allclose(family.recorded(y, size), family.given(family.limits_in(y)).censor(response))
+    ends = found.limits.get("censored_low", -np.inf), found.limits.get("censored_high", np.inf)
+    assert_allclose(family.recorded(y, size), np.clip(response, *ends))
 
 
 @every_model
@@ -195,10 +196,6 @@ def test_draws_have_the_stated_moments_and_distribution(model):
 
     shares = drawn / size if family.size_keyword == "trials" else drawn
     mean, variance = family.expected(eta, aux)[0], family.response_variance(eta, aux, size)[0]
-    if family.size_keyword == "variance_weights" and model[1] in ("truncated", "all"):
-        # The mean is that of a new row, whose weight is one.
-        variance = family.response_variance(eta, aux, 1.0)[0]
-        shares = family.simulate(np.random.default_rng(2), eta.repeat(draws, 1), aux, 1.0)
     assert_mean(shares, mean)
     assert_mean((shares - mean) ** 2, variance)
     value = np.quantile(drawn, 0.5, axis=0, method="lower")
@@ -240,3 +237,13 @@ def test_a_window_far_from_the_bulk(name, low, high):
     drawn = family.simulate(np.random.default_rng(0), eta.repeat(1000, 1), aux, 1.0)
     assert low <= drawn.min() and drawn.max() <= high
     assert abs(drawn.mean() - mean) < 4.5 * np.sqrt(variance / 1000)
+
+
+def test_a_poisson_mean_far_past_its_upper_limit_is_not_lost_in_rounding():
+    family, counts = restrict(bg.families.get("poisson"), {"truncated_low": 1, "truncated_high": 5}), np.arange(1, 6)
+    y, none = family.statistics([cells(counts)], None)[0], np.zeros(0)
+    for eta in (15.0, 25.0, 100.0):
+        expected, etas = special.log_softmax(counts * eta - special.gammaln(counts + 1)), np.full((1, 5), eta)
+        assert_allclose(family.log_density(y, 1.0, etas, none), expected, atol=1e-6)
+        assert_allclose(family.expected(etas, none), np.exp(expected) @ counts, rtol=1e-6)
+        assert (family.simulate(np.random.default_rng(0), etas, none, 1.0) == 5).all()
