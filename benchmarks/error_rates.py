@@ -1,8 +1,9 @@
 """How often a fit's tests and intervals err on small, unbalanced data: python -m benchmarks.error_rates [--runs N]
 
 Each data set has 30 rows: a skewed predictor x that matters, and a factor g, with levels of 18, 8 and 4 rows, that does
-not. Grouped data sets, which --only groups chooses, have 70 rows in 8 unequal levels. Data comes from NumPy and SciPy,
-never from bayesglm. For posteriors, see benchmarks/calibration.py.
+not. Grouped data sets, which --only groups chooses, have 70 rows in 8 unequal levels, and those of --only smooths have 200
+rows. Data comes from NumPy and SciPy, never from bayesglm.
+For posteriors, see benchmarks/calibration.py.
 """
 
 import argparse
@@ -18,12 +19,14 @@ import bayesglm as bg
 from bayesglm.errors import silenced
 
 LEVELS, CLUSTERS = (18, 8, 4), (6, 5, 4, 3, 3, 3, 2, 2, 1, 1)
-SLOPE, TRIALS, NEW_X = 0.5, 5, 1.0
+SLOPE, TRIALS, NEW_X, PERIODS = 0.5, 5, 1.0, 6
 PROFILE_EVERY = 3  # runs; a profile costs more than all the rest together
 COLUMNS = ["coefficient", "term", "profile", "mean", "effect", "observation", "refused"]
 GROUPS, GROUP_SD = (20, 15, 12, 8, 6, 4, 3, 2), 0.7
 GROUPED_COLUMNS = ["within", "between", "term", "variance", "level", "mean", "new mean", "observation"]
 GROUPED_COLUMNS += ["new observation", "refused"]
+SMOOTH_ROWS, CYCLES = 200, 6  # the cycles of a curve that the default basis is too small for
+SMOOTH_COLUMNS = ["noise at 5%", "noise at 50%", "cyclic noise", "curve", "false note", "missed note", "refused"]
 
 Draw = Callable[[np.random.Generator, NDArray], NDArray]  # responses, from their means
 
@@ -33,7 +36,7 @@ class Case(NamedTuple):
     link: str
     draw: Draw
     se: str = "model"
-    clustered: bool = False  # whether the rows of a cluster share a part of η
+    design: tuple[str, ...] = ()  # the clusters, whose rows share a part of η, or "stratum" and then those
     varying: str = "1"  # what varies by level, in a grouped case
 
 
@@ -79,7 +82,12 @@ CASES = {
     "quasi-Poisson": Case("poisson", "log", lambda rng, mean: rng.negative_binomial(mean / 2, 1 / 3), "quasi"),
     "normal, robust": Case("normal", "identity", normal, "robust"),
     "Poisson, robust": Case("poisson", "log", poisson, "robust"),
-    "normal, 10 clusters": Case("normal", "identity", normal, clustered=True),
+    "normal, 10 clusters": Case("normal", "identity", normal, design=("cluster",)),
+    "normal, jackknife": Case("normal", "identity", normal, "jackknife"),
+    "Poisson, jackknife": Case("poisson", "log", poisson, "jackknife"),
+    "normal, 10 clusters, jackknife": Case("normal", "identity", normal, "jackknife", ("cluster",)),
+    "normal, 10 by 6 clusters": Case("normal", "identity", normal, design=("cluster", "period")),
+    "normal, 10 clusters in 2 strata": Case("normal", "identity", normal, design=("stratum", "cluster")),
 }
 GROUPED_CASES = {
     "normal": CASES["normal"],
@@ -87,6 +95,7 @@ GROUPED_CASES = {
     "Bernoulli": CASES["Bernoulli"],
     "Poisson": CASES["Poisson"],
 }
+SMOOTH_CASES = {name: CASES[name] for name in ("normal", "gamma", "Bernoulli", "Poisson", "negative binomial")}
 
 
 def misses(interval: pd.DataFrame, truth: float) -> float:
@@ -100,15 +109,17 @@ def one_run(case: Case, rng: np.random.Generator, profile: bool) -> dict[str, fl
     x = np.append(rng.permutation(stats.gamma.ppf((np.arange(n) + 0.5) / n, 4, -2, 0.5)), NEW_X)  # the last row is new
     g = np.append(rng.permutation(np.repeat(list("abc"), LEVELS)), "a")
     cluster = np.repeat(np.arange(len(CLUSTERS) + 1), [*CLUSTERS, 1])
-    shared = rng.standard_normal(len(CLUSTERS) + 1)[cluster] if case.clustered else 0.0
+    labels = {"cluster": cluster, "period": np.append(np.arange(n) % PERIODS, PERIODS), "stratum": cluster % 2}
+    ways = [name for name in case.design if name != "stratum"]
+    shared = sum(rng.standard_normal(labels[name][-1] + 1)[labels[name]] for name in ways)
     mean: Any = cumulative if case.family == "ordinal" else MEANS[case.link]
     y = case.draw(rng, mean(SLOPE * x + shared)).reshape(n + 1, -1)
     responses = [f"y{k}" for k in range(y.shape[1])]
-    data = pd.DataFrame(y, columns=responses).assign(x=x, g=g, trials=TRIALS)
+    data = pd.DataFrame(y, columns=responses).assign(x=x, g=g, trials=TRIALS, **labels)
     trials = "trials" if case.family == "binomial" else None
     try:
         model = bg.GLM(f"{' + '.join(responses)} ~ x + g", data[:n], case.family, case.link, trials=trials)
-        fit = model.fit(se=case.se, cluster=cluster[:n] if case.clustered else None)
+        fit = model.fit(se=case.se, cluster=ways or None, strata="stratum" if "stratum" in case.design else None)
     except bg.BayesGLMError:  # separation, which leaves no estimate to test
         return {"refused": 1.0}
     table, new, p_value = fit.summary(), data[n:], fit.anova().loc["g", "p_value"]
@@ -123,7 +134,7 @@ def one_run(case: Case, rng: np.random.Generator, profile: bool) -> dict[str, fl
         "observation": misses(fit.interval(new, kind="observation"), y[n, 0]),
         "refused": 0.0,
     }
-    if profile and case.se != "robust" and not case.clustered:
+    if profile and case.se in ("model", "quasi") and not case.design:
         errors["profile"] = misses(fit.summary(interval="profile").loc[smallest], 0)
     return errors
 
@@ -158,6 +169,28 @@ def grouped_run(case: Case, rng: np.random.Generator) -> dict[str, float]:
     return errors
 
 
+def smooth_run(case: Case, rng: np.random.Generator) -> dict[str, float]:
+    """The response follows a curve in x, and z is noise. The interval's figure is its mean over the rows."""
+    (x, z), mean = rng.random((2, SMOOTH_ROWS)), MEANS[case.link]
+    means, fast = (np.asarray(mean(np.sin(2 * np.pi * cycles * x))) for cycles in (1, CYCLES))
+    data = pd.DataFrame({"x": x, "z": z, "y": case.draw(rng, means), "fast": case.draw(rng, fast)})
+    formulas = ("y ~ s(x) + s(z)", "y ~ s(x) + s(z, cyclic=True)", "fast ~ s(x)")
+    try:
+        fit, cyclic, stiff = (bg.GLM(formula, data, case.family, case.link).fit() for formula in formulas)
+    except bg.BayesGLMError:
+        return {"refused": 1.0}
+    bounds, p_value = fit.interval(), fit.smooths["p_value"]["s(z)"]
+    return {
+        "noise at 5%": float(p_value < 0.05),
+        "noise at 50%": float(p_value < 0.5),
+        "cyclic noise": float(cyclic.smooths["p_value"]["s(z)"] < 0.05),
+        "curve": float(np.mean((means < bounds["lower"]) | (means > bounds["upper"]))),
+        "false note": float(any("k=" in note for note in fit.notes)),
+        "missed note": float(not any("k=" in note for note in stiff.notes)),
+        "refused": 0.0,
+    }
+
+
 def report(
     cases: Mapping[str, Case], columns: list[str], runs: int, run: Callable[[Case, np.random.Generator, int], object]
 ) -> None:
@@ -173,13 +206,15 @@ def report(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=700, help="half as many for groups")
-    parser.add_argument("--only", choices=("plain", "groups"))
+    parser.add_argument("--runs", type=int, default=700, help="half as many for groups and smooths")
+    parser.add_argument("--only", choices=("plain", "groups", "smooths"))
     options = parser.parse_args()
-    if options.only != "groups":
+    if options.only in (None, "plain"):
         report(CASES, COLUMNS, options.runs, lambda case, rng, run: one_run(case, rng, run % PROFILE_EVERY == 0))
-    if options.only != "plain":
+    if options.only in (None, "groups"):
         report(GROUPED_CASES, GROUPED_COLUMNS, options.runs // 2, lambda case, rng, _: grouped_run(case, rng))
+    if options.only in (None, "smooths"):
+        report(SMOOTH_CASES, SMOOTH_COLUMNS, options.runs // 2, lambda case, rng, _: smooth_run(case, rng))
 
 
 if __name__ == "__main__":

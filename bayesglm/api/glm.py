@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesglm.api import pymc_export
 from bayesglm.api.results import Fit, Posterior
-from bayesglm.classical.fitting import Fitted, fit_grouped, fit_plain, kind_of_errors, require_integration
+from bayesglm.classical.fitting import Fitted, fit_latent, fit_plain, kind_of_errors, require_integration, require_mode
 from bayesglm.classical.quasi import require_likelihood, why_no_likelihood
 from bayesglm.classical.separated import without_separated
 from bayesglm.data.distributed import is_dask
@@ -211,7 +211,8 @@ class GLM:
     ) -> Fit:
         """Find the posterior's mode by Newton's method. Under flat priors it is the maximum likelihood estimate.
 
-        Group effects are integrated out. `reml` and `quadrature` say how, and change nothing in a model without them.
+        Group effects and smooths are integrated out. `reml` and `quadrature` say how, and change nothing in a model
+        without them.
 
         Parameters
         ----------
@@ -229,7 +230,8 @@ class GLM:
         separation : {"error", "drop"}
             ``"drop"`` leaves out the rows that are predicted perfectly, and gives NaN for what only they determine.
         reml : bool
-            Whether a linear model's variances maximize the restricted likelihood. It needs flat coefficients.
+            Whether the variances of a linear model, or of any with a smooth, maximize the restricted likelihood. It
+            needs flat coefficients.
         quadrature : int, optional
             The Gauss-Hermite nodes for each effect of the factor with the most levels; 1 is Laplace's approximation.
             By default nodes are added until the log-likelihood settles. A linear model needs none.
@@ -241,6 +243,7 @@ class GLM:
         BayesGLMError
             If the optimizer does not converge.
         """
+        require_mode(self._prior)
         data, kind = self._data, kind_of_errors(self._data, self._prior, se, cluster, strata)
         require_integration(reml, quadrature)
         require_choice("separation", separation, ("error", "drop"))
@@ -248,8 +251,8 @@ class GLM:
             require_likelihood(self._why_no_likelihood, "a plain fit()")
 
         def estimate(data: Observations, problem: Problem) -> Fitted:
-            if data.spec.groups:
-                return fit_grouped(data, problem, reml, quadrature)
+            if data.spec.groups or problem.prior.latent:
+                return fit_latent(data, problem, reml, quadrature)
             return fit_plain(data, problem, kind, cluster, strata)
 
         try:
@@ -259,8 +262,9 @@ class GLM:
                 raise
             data, problem, dropped = without_separated(data, self._problem)
             found, trained = estimate(data, problem), Trained.of(data, self._priors, self._prior, problem, dropped)
-        parameters, uncertainty, limit, integration = found
-        fit = Fit(trained, parameters, uncertainty, limit, {}, self._why_no_likelihood, integration, quadrature is None)
+        parameters, uncertainty, limit, integration, smoothness = found
+        why = self._why_no_likelihood
+        fit = Fit(trained, parameters, uncertainty, limit, {}, why, integration, quadrature is None, smoothness)
         for warning in fit._warnings:
             warn(warning)
         return fit

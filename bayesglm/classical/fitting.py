@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.classical.clusters import read_clusters
-from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty
+from bayesglm.classical.smooths import Smoothness, smoothness
+from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty, has_free_scale
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.marginal.estimate import Integration, estimate
 from bayesglm.marginal.problem import prepare_groups
@@ -14,6 +15,7 @@ from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.priors.joint import JointPrior
+from bayesglm.priors.latent import Regularized
 
 
 class Fitted(NamedTuple):
@@ -21,6 +23,7 @@ class Fitted(NamedTuple):
     uncertainty: Uncertainty
     limit: str  # why `aux` is zero or infinite, if it is
     integration: Integration | None = None
+    smoothness: Smoothness | None = None
 
 
 def kind_of_errors(data: Observations, prior: JointPrior, se: str, cluster: object, strata: object) -> str:
@@ -55,6 +58,13 @@ def kind_of_errors(data: Observations, prior: JointPrior, se: str, cluster: obje
     return se
 
 
+def require_mode(prior: JointPrior) -> None:
+    if any(isinstance(own, Regularized) for own in prior.latent):
+        raise BayesGLMError(
+            "a horseshoe's density is infinite at zero, so it has no mode to fit; use sample(), or Ridge()"
+        )
+
+
 def require_integration(reml: object, quadrature: object) -> None:
     if not isinstance(reml, bool | np.bool_):
         raise BayesGLMError(f"reml must be True or False, not {show(reml)}")
@@ -69,10 +79,15 @@ def fit_plain(data: Observations, problem: Problem, se: str, cluster: object, st
     return Fitted(problem.basis.parameters(mode.parameters), uncertainty, mode.limit)
 
 
-def fit_grouped(data: Observations, problem: Problem, reml: bool, quadrature: int | None) -> Fitted:
-    found = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature))
-    slopes = None if problem.prior.fixed_aux else found.covariance_slopes  # a known sigma gives z, as in metafor
-    uncertainty = Uncertainty(
-        found.root, "model", np.inf, covariance_slopes=slopes, conditional_sds=found.conditional_sds
-    )
-    return Fitted(found.parameters, uncertainty, found.limit, found.integration)
+def fit_latent(data: Observations, problem: Problem, reml: bool, quadrature: int | None) -> Fitted:
+    """With group effects, smooths or a ridge, which are integrated out."""
+    found, prior = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature)), problem.prior
+    df, smooths = np.inf, None
+    if found.smoothing:
+        if prior.is_flat and has_free_scale(data.family) and not prior.held:
+            df = max(data.nobs - found.smoothing.total_edf, 1.0)
+        with np.errstate(all="ignore"):
+            smooths = smoothness(data, found, df, problem.basis.aliased)
+    slopes = None if prior.held else found.covariance_slopes  # a known sigma gives z, as in metafor
+    uncertainty = Uncertainty(found.root, "model", df, covariance_slopes=slopes, conditional_sds=found.conditional_sds)
+    return Fitted(found.parameters, uncertainty, found.limit, found.integration, smooths)

@@ -173,7 +173,7 @@ class Deletion(NamedTuple):
             if df and uncertainty.kind == "robust":
                 if df < len(chosen):
                     raise BayesGLMError("the term is collinear with later columns")
-                return small.deviance, *self.by_wald(columns)[1:]
+                return small.deviance, *term_test(model, parameters, uncertainty, columns)[1:]
             if df and not np.isfinite(small.deviance):
                 raise BayesGLMError("the model without the term has no maximum")
         except BayesGLMError as cause:
@@ -198,29 +198,34 @@ class Deletion(NamedTuple):
             return np.nan, Test.of(np.nan, df, np.inf), f"without the term, {cause}"
         return np.nan, nested_test(model, uncertainty, 1.0, small, full), ""
 
-    def by_wald(self, columns: list[int]) -> tuple[float, Test, str]:
-        """Likewise with no refit."""
-        model, _, parameters, uncertainty, _ = self
-        chosen = model.layout.positions("coef")[:, np.setdiff1d(columns, model.aliased)].ravel()
-        constraints = sparse.eye_array(model.layout.coef.stop, format="csr")[chosen]
-        try:
-            if not len(chosen):
-                return np.nan, Test.of(0.0, 0, uncertainty.df), ""
-            return np.nan, wald_test(uncertainty, parameters[model.layout.coef], constraints), ""
-        except BayesGLMError as cause:
-            return np.nan, Test.of(np.nan, len(chosen), uncertainty.df), str(cause)
+
+def term_test(
+    model: Model, parameters: NDArray, uncertainty: Uncertainty, columns: list[int]
+) -> tuple[float, Test, str]:
+    """Wald's, which needs no refit. It returns what the methods of `Deletion` do."""
+    chosen = model.layout.positions("coef")[:, np.setdiff1d(columns, model.aliased)].ravel()
+    if not len(chosen):
+        return np.nan, Test.of(0.0, 0, uncertainty.df), ""
+    constraints = sparse.eye_array(model.layout.coef.stop, format="csr")[chosen]
+    try:
+        return np.nan, wald_test(uncertainty, parameters[model.layout.coef], constraints), ""
+    except BayesGLMError as cause:
+        return np.nan, Test.of(np.nan, len(chosen), uncertainty.df), str(cause)
 
 
 def single_term_deletions(
-    without: Callable[[list[int]], tuple[float, Test, str]], terms: Mapping[str, list[int]]
+    without: Callable[[list[int]], tuple[float, Test, str]],
+    terms: Mapping[str, list[int]],
+    others: Mapping[str, Test] | None = None,
 ) -> pd.DataFrame:
-    """Test each of the `terms`, given by their columns, by a method of `Deletion`."""
+    """Test each of the `terms`, given by their columns, by a method of `Deletion`. The `others` have their tests."""
     records, untested = {}, dict[str, list[str]]()
     for name, columns in terms.items():
         deviance, test, why = without(columns)
         records[name] = {"deviance": deviance, **test._asdict()}
         if why:
             untested.setdefault(why, []).append(name)
+    records |= {name: test._asdict() for name, test in (others or {}).items()}
     for why, names in untested.items():
         warn(f"there is no test of {listing(names)}: {why}")
     return tabulate(records, ["df", "deviance", "statistic", "df_denominator", "p_value"])

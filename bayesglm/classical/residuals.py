@@ -70,7 +70,12 @@ def residuals(data: Observations, parameters: NDArray, kind: str | None) -> NDAr
             size = np.sqrt(weights * family.unit_deviance(block.y, eta, aux))[None]
             return size if family.means else np.copysign(size, raw)
         if kind == "pearson":
-            return np.where(raw == 0, 0.0, raw * np.sqrt(weights / own.unit_variance(eta, aux)))
+            unit = (
+                own.unit_variance(eta, aux)
+                if family.plain
+                else own.response_variance(eta, aux, block.sizes) * block.sizes
+            )
+            return np.where(raw == 0, 0.0, raw * np.sqrt(weights / unit))
         if kind == "response" or family.quadratic:
             return raw
         # The step of Fisher scoring, which in an exponential family is (y − μ) dη/dμ
@@ -113,7 +118,11 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     # The information is at the joint maximum, where R has Pearson's dispersion.
     scale = np.nan if problem.exact else layout.located.sum() * dispersion * precision(layout, mode.parameters)
     return leverages(
-        replace(data, rows=rows), layout, mode.parameters, located_root(problem, information, penalty), scale
+        replace(data, rows=rows),
+        layout,
+        mode.parameters,
+        located_root(problem, information, mode.objective.free, penalty),
+        scale,
     )
 
 
@@ -121,7 +130,7 @@ def leverages(data: Observations, layout: Layout, parameters: NDArray, root: Roo
     """The same, from the root of the inverse information. `scale` divides the squared distance."""
 
     def of_block(block: Block) -> NDArray:
-        weights, Q = _own_weights(data, block), row_covariances(layout, block.X, root)
+        weights, Q = _own_weights(data, block), row_covariances(layout, block.X, root, block.spans)
         W, score = located_terms(layout, parameters, block)
         W, score, m = W * weights[:, None, None], score * weights[:, None], Q.shape[1]
         leverage, rest = np.einsum("nij,nji->n", W, Q), np.eye(m) - W @ Q

@@ -84,6 +84,7 @@ class SandwichRoot(Root):
 class Sandwich:
     problem: Problem
     parameters: NDArray  # internal
+    free: NDArray  # 1 for those that vary, and 0 for those that are held
     rows: Rows  # in the same coordinates, and not reduced to sufficient statistics
     ways: tuple[Clusters, ...]
     sampled: bool  # whether the rows' counts are sampling weights, and not numbers of copies
@@ -145,7 +146,7 @@ class Sandwich:
     @cached_property
     def _located(self) -> Root:
         information = self.rows.reduce(partial(likelihood.information, self.problem.family, self.parameters))
-        return located_root(self.problem, information)
+        return located_root(self.problem, information, self.free)
 
     def _totals(self, clusters: Clusters) -> Matrix:
         """A row for each cluster, whose outer products sum to the meat."""
@@ -166,7 +167,7 @@ class Sandwich:
         """
         probed = partial(_probed_information, self.problem.layout, self.parameters, not self.sampled)
         plain, squared, *probes = self._sum(probed, None if clusters is None else clusters.codes)
-        root = located_root(self.problem, plain)
+        root = located_root(self.problem, plain, self.free)
         levels = root.scatter.T.tocsr()
         second, *first = (row_products(levels @ sparse.csr_array(matrix), levels) for matrix in (squared, *probes))
         confined = abs(second - np.square(first).sum(0)) < CONFINED
@@ -190,13 +191,15 @@ class Sandwich:
         return self.rows.reduce(partial(function, None)) if codes is None else reduce(add, terms(codes))
 
 
-def located_root(problem: Problem, information: Matrix, penalty: Penalty | None = None) -> Root:
-    """The root of the inverse information of the parameters that set the mean, with zeros for the others."""
+def located_root(problem: Problem, information: Matrix, free: NDArray, penalty: Penalty | None = None) -> Root:
+    """The root of the inverse information of the parameters that set the mean and are `free`, and zero elsewhere."""
     layout, located = problem.layout, np.flatnonzero(problem.layout.located)
     penalty = penalty and Penalty(penalty.J[:, located], penalty.weights)
+    if not free[located].all():
+        information = information + sparse.diags_array(1 - free)
     levels = layout.positions("coef")[:, problem.diagonal].T
     root = Cholesky(information[located][:, located], levels, penalty=penalty).root
-    return root.mapped(sparse.eye_array(layout.size, format="csr")[:, located])
+    return root.mapped(sparse.eye_array(layout.size, format="csr")[:, located]).scaled(free)
 
 
 def _row_scores(layout: Layout, parameters: NDArray, block: Block, located: NDArray | None) -> Matrix:
@@ -209,7 +212,7 @@ def _row_scores(layout: Layout, parameters: NDArray, block: Block, located: NDAr
     by_eta, by_aux = score[: family.width], score[family.width :]
     for k in np.flatnonzero(family.aux.logged):
         by_aux[k] += family.normalizer(family.normalizer_key(block.y, block.sizes), aux[k])[1]
-    designs = block.parts or [block.X] * family.width
+    designs = likelihood.designs(family, block)
     return stack([*(scale_rows(X, part).T for X, part in zip(designs, by_eta)), *(part[None] for part in by_aux)]).T
 
 

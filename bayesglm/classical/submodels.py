@@ -127,7 +127,7 @@ def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     for j in range(limits.shape[1]):
         row = np.eye(1, len(estimates), j)[0]
         row = row if problem.basis.matrix is None else row @ problem.basis.matrix
-        if row.any():
+        if (row * objective.free).any():
             along = top.curvature.solve(row)
             sd = np.sqrt(row @ along)
             limits[:, j] = [

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
-from bayesglm.formula.plan import CENSORING, TRUNCATION, Plan
+from bayesglm.formula.plan import TRUNCATION, Plan
 from bayesglm.model.observations import Observations
 
 
@@ -31,21 +31,15 @@ class Support(NamedTuple):
         return "; ".join(f"{count:,.0f} {kind}" for kind, count in counts.items() if count)
 
 
-def _limit(plan: Plan, family: Family, block: Block, role: str) -> NDArray:
-    none = -np.inf if role.endswith("low") else np.inf
-    return np.broadcast_to(family.limits_in(block.y).get(role, plan.numbers.get(role, none)), len(block))
-
-
 def censored_rows(plan: Plan, family: Family, block: Block) -> tuple[NDArray, NDArray]:
-    """The rows known only to lie at or below their record, and those known only to lie beyond it."""
-    y, seen = family.recorded(block.y, block.sizes), family.limits_in(block.y).get("event", 1)
-    low, high = (_limit(plan, family, block, role) for role in CENSORING)
-    return y <= low, (y > low) & ((y >= high) | (seen == 0))
+    """The rows known only to lie at or below their record, and those known only to lie at or above it."""
+    side = np.broadcast_to(family.kinds(block.y) if plan.bounds else 0, len(block))
+    return side < 0, side > 0
 
 
 def _sums(plan: Plan, family: Family, block: Block) -> NDArray:
-    low, high = censored_rows(plan, family, block)
-    y = np.clip(family.recorded(block.y, block.sizes), *(_limit(plan, family, block, role) for role in CENSORING))
-    ends = np.stack([_limit(plan, family, block, role) for role in TRUNCATION])
+    (low, high), y = censored_rows(plan, family, block), family.recorded(block.y, block.sizes)
+    limits = {**plan.numbers, **family.limits_in(block.y)}
+    ends = np.stack([np.broadcast_to(limits.get(role, np.inf), len(block)) for role in TRUNCATION])
     finite, masses = np.isfinite(ends), np.broadcast_to(family.masses(block.y), len(block))
     return np.sum([masses, low, high, finite.any(0), y * (low | high), [1, 2] @ np.where(finite, ends, 0)], axis=1)

@@ -23,7 +23,7 @@ from bayesglm.priors.distributions import Fixed
 UNSEEN_SHARE = 0.1  # of a variance; to miss more would leave the standard error over 5% too small
 MENDED = (
     "the covariance for these crossed clusters had negative eigenvalues, as it often has with few clusters or little "
-    "dependence; they are set to zero, so some errors are larger than vcovCL's"
+    "dependence; they are set to zero, so some errors exceed vcovCL's and may still be too small"
 )
 
 
@@ -70,7 +70,7 @@ class Uncertainty:
         return np.where(variances_under(self.unseen) > UNSEEN_SHARE * variances, np.nan, variances)
 
 
-def residual_df(family: Family, nobs: float, rank: int) -> float:
+def residual_df(family: Family, nobs: float, rank: float) -> float:
     if family.aux.is_location:
         return nobs * family.aux.size - rank - family.aux.size
     return (nobs - rank) * family.mean_width
@@ -110,7 +110,7 @@ def precision(layout: Layout, parameters: NDArray) -> float:
 
 def pearson(family: Family, parameters: NDArray, block: Block) -> float:
     coef, aux = layout_of(family, block.X.shape[1]).split(parameters)
-    terms = family.given(family.limits_in(block.y)).pearson(block.y, block.eta(coef), aux)
+    terms = family.pearson(block.y, block.eta(coef), aux)
     # A row predicted with certainty has neither a residual nor a variance.
     return block.total(np.where(np.isnan(terms), 0.0, terms))
 
@@ -135,11 +135,19 @@ def estimate_uncertainty(
     expected = flat and family.plain and family.errors_from_information
     root = mode.objective.information(mode.parameters).root if expected else mode.root(problem)
     assert root is not None
-    if mode.limit or problem.prior.held:
-        root = root.scaled(layout.located if family.plain else mode.objective.free)
+    if family.plain and (mode.limit or problem.prior.held):
+        root = root.scaled(layout.located)
     if kind == "robust":
         sampled = "sampling_weights" in data.spec.plan.roles
-        sandwich = Sandwich(problem, mode.parameters, internal_rows(problem, data), ways, sampled, se == "jackknife")
+        sandwich = Sandwich(
+            problem,
+            mode.parameters,
+            mode.objective.free,
+            internal_rows(problem, data),
+            ways,
+            sampled,
+            se == "jackknife",
+        )
         root, unseen, mended = sandwich.covariance(root)
         if unseen is not None:
             spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) if family.plain else 1.0

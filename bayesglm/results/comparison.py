@@ -32,6 +32,7 @@ def compare(results: Mapping[str, BaseFit] | Mapping[str, BasePosterior]) -> pd.
         The best first. For posteriors it is ArviZ's table. For fits, ``against`` names the largest of the others that
         is nested in the row's model, and ``statistic``, ``df`` and ``p_value`` test the row's model against it.
         With group effects the figures are those of ML, not REML, and of one quadrature, so some fits may be repeated.
+        With smooths they are those of `Fit.aic`, and there is no test.
 
     Examples
     --------
@@ -95,7 +96,14 @@ def _compare_posteriors(posteriors: Mapping[str, BasePosterior]) -> pd.DataFrame
 def _compare_fits(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
     if any("sampling_weights" in fit.model.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
-    records, nodes = {}, _common_nodes(fits)
+    grouped = {name: fit._smoothness is None for name, fit in fits.items() if fit.model.spec.groups}
+    if len(set(grouped.values())) > 1:
+        raise BayesGLMError(
+            f"the AIC of {show(min(grouped, key=grouped.__getitem__))} is conditional on its group effects, as with "
+            f"any smooth, and that of {show(max(grouped, key=grouped.__getitem__))} integrates them out, so they do "
+            "not compare; read the edf and the test in fit.smooths, or compare the posteriors"
+        )
+    records, nodes = {}, _common_nodes({name: fit for name, fit in fits.items() if grouped.get(name)})
     goodness = {name: fit._goodness(fit._maximum_loglik(nodes.get(name))) for name, fit in fits.items()}
     for name, fit in fits.items():
         loglik, size = goodness[name].loglik, fit._size

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from bayesglm.classical.nested import Deletion, Test, independent, single_term_deletions, tabulate, wald_test
+from bayesglm.classical.nested import Deletion, Test, independent, single_term_deletions, tabulate, term_test, wald_test
 from bayesglm.classical.quasi import require_likelihood
-from bayesglm.classical.residuals import conditional_rows, influence, residuals
+from bayesglm.classical.residuals import conditional_rows, influence, leverages, residuals
+from bayesglm.classical.smooths import SmoothFit, Smoothness
 from bayesglm.classical.submodels import Refit, goodness, maximum_loglik, profile_limits, refit
 from bayesglm.classical.uncertainty import (
     Uncertainty,
@@ -42,11 +43,22 @@ from bayesglm.results.notes import (
     inflated_family,
     may_be_overdispersed,
     overdispersion,
+    small_bases,
 )
 from bayesglm.results.summary import require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wald import SLOPE_STEP, WaldResult, critical_value
-from bayesglm.results.wording import as_text, captions, criterion_name, heading, in_blocks, number, tails
+from bayesglm.results.wording import (
+    as_text,
+    captions,
+    criterion_name,
+    describe_ridges,
+    heading,
+    in_blocks,
+    number,
+    table_lines,
+    tails,
+)
 
 Combination = str | Mapping[str, float]
 
@@ -66,24 +78,63 @@ class BaseFit(WaldResult):
     _why_no_likelihood: str = ""  # the first cell of a count that is not whole, if there is one
     _integration: Integration | None = None  # of a model with group effects
     _adaptive: bool = True  # whether the number of nodes was left to the fit
+    _smoothness: Smoothness | None = None  # of a model with smooths or a ridge
+
+    @cached_property
+    def _shown(self) -> NDArray:
+        """Which coefficients are not those of a smooth's basis."""
+        return np.tile(~self.model.spec.is_basis, self.model.family.mean_width)
+
+    @cached_property
+    def _lost(self) -> NDArray:
+        """Which coefficients belong to a parameter that is at its limit in every row."""
+        if not (self._limit and self.model.family.parts):
+            return np.zeros(len(self.model.names), bool)
+        return self._root[self.model.layout.coef].variances == 0
 
     @property
     def coef(self) -> pd.Series | pd.DataFrame:
         """The coefficients: a Series, or a frame with a column for each outcome. A collinear column's is NaN."""
-        return self.model.labelled(self._parameters, "coef")
+        coef = self._parameters[self.model.layout.coef]
+        limits = np.where(abs(coef) > INFINITE_LOG / 3, np.copysign(np.inf, coef), np.nan)
+        return self.model.labelled(np.where(self._lost, limits, coef), "coef")
 
     @property
     def se(self) -> pd.Series | pd.DataFrame:
         """The standard errors of `coef`."""
-        return self.model.labelled(np.sqrt(self._variances(lambda root: root.variances)), "se")
+        variances = self._variances(lambda root: root.variances)[self.model.layout.coef]
+        return self.model.labelled(np.where(self._lost, np.nan, np.sqrt(variances)), "se")
 
     @property
     def cov(self) -> pd.DataFrame:
-        """The covariance matrix of the coefficients."""
-        names, root = self.model.names, self._root[self.model.layout.coef]
+        """The covariance matrix of `coef`."""
+        names, root = np.array(self.model.names)[self._shown], self._root[np.flatnonzero(self._shown)]
         known = np.isfinite(np.ravel(self.se, "F"))
         covariance = root.apply(root.transposed(np.eye(len(names))).T)
-        return pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names, names)
+        return pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names.tolist(), names.tolist())
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """A row for each smooth: its effective degrees of freedom, ``edf``, and a test that it is zero everywhere.
+
+        The test is Wood's, as in mgcv's summary. Its ``statistic`` is F if a dispersion is estimated, and otherwise χ².
+        Under priors that are not flat there is no test.
+
+        Examples
+        --------
+        >>> import bayesglm as bg
+        >>> fit = bg.GLM("foodexp ~ s(income)", bg.datasets.load("engel")).fit()
+        >>> fit.smooths.columns.tolist()
+        ['edf', 'statistic', 'p_value']
+        """
+        records = [(own.edf, own.test.statistic, own.test.p_value) for own in self._smooth_fits.values()]
+        table = pd.DataFrame(records, list(self._smooth_fits), ["edf", "statistic", "p_value"], float)
+        return table if self.model.is_flat else table[["edf"]]
+
+    @property
+    def _smooth_fits(self) -> dict[str, SmoothFit]:
+        names = (smooth.name for smooth in self.model.spec.smooths)
+        return dict(zip(names, self._smoothness.smooths)) if self._smoothness else {}
 
     def _at_limit(self, place: slice) -> bool:
         """Whether a member of `aux` is, which a value near `INFINITE_LOG` stands for. A sigma of zero has half that."""
@@ -111,7 +162,8 @@ class BaseFit(WaldResult):
         found = {}
         for member, place in self.model.family.aux.each():
             se = np.sqrt(self._variances(partial(variances, member, place)))
-            found[member.name] = member.labelled(se * np.nan if self._at_limit(place) else se)
+            is_stuck = self._limit and not se.any() and member.name not in held_parameters(self.model)
+            found[member.name] = member.labelled(se * np.nan if self._at_limit(place) or is_stuck else se)
         return found
 
     # ---- goodness of fit
@@ -164,15 +216,22 @@ class BaseFit(WaldResult):
     def loglik(self) -> float:
         """The log-likelihood at the estimate, constants included.
 
-        With group effects it is the marginal one, and under REML the restricted one, as in lme4.
+        With group effects it is the marginal one, and under REML the restricted one, as in lme4. With smooths or a
+        ridge it is that given all the coefficients and effects, as in mgcv.
         """
         require_likelihood(self._why_no_likelihood, "loglik")
-        return self._integration.loglik if self._integration else self._figure("loglik")
+        if self._smoothness is None:
+            return self._integration.loglik if self._integration else self._figure("loglik")
+        if not self.model.family.quadratic or self.model.family.width > 1 or holds_aux(self.model) or self._limit:
+            return self._smoothness.loglik
+        # At the sigma of ML and not of REML, so that a straight smooth has the log-likelihood of the line
+        ratio = self._figure("pearson") * precision(self.model.layout, self._parameters) / self.model.nobs
+        return float(self._smoothness.loglik + self.model.nobs / 2 * (ratio - 1 - np.log(ratio)))
 
     def _maximum_loglik(self, nodes: int | None = None) -> float:
         """That of ML, with the fit's own nodes unless others are given."""
         own = self._integration
-        if own is None or not (own.reml or nodes not in (None, own.nodes)):
+        if own is None or self._smoothness or not (own.reml or nodes not in (None, own.nodes)):
             return self.loglik
         if (name := f"loglik with {nodes} nodes" if nodes else "ml_loglik") not in self._figures:
             data = self.model.observations("compare()")
@@ -213,15 +272,22 @@ class BaseFit(WaldResult):
 
     @property
     def _size(self) -> float:
-        """The number of parameters that were estimated."""
+        """The number of parameters that were estimated, or with smooths their effective number."""
         family, held = self.model.family, held_parameters(self.model)
         aux = sum(member.size for member, _ in family.aux.each() if member.name not in held)
+        if self._smoothness:
+            return self._smoothness.edf + aux
         return self._rank * family.mean_width + aux + (self._integration.variances if self._integration else 0)
 
     @property
     def _pearson_ratio(self) -> float:
-        spare = residual_df(self.model.family, self.model.nobs, self._rank)
-        return self._figure("pearson") / spare if spare > 0 else np.nan
+        return self._figure("pearson") / self._spare if self._spare > 0 else np.nan
+
+    @property
+    def _spare(self) -> float:
+        """The residual degrees of freedom."""
+        used = self._smoothness.edf / self.model.family.mean_width if self._smoothness else self._rank
+        return residual_df(self.model.family, self.model.nobs, used)
 
     @property
     def dispersion(self) -> float:
@@ -243,7 +309,10 @@ class BaseFit(WaldResult):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, from `loglik`, counting `aux` and the groups' variances. Sampling weights make it NaN."""
+        """Akaike's criterion, from `loglik`, counting `aux` and the groups' variances, or with smooths the edf.
+
+        Sampling weights make it NaN.
+        """
         return self._criterion("aic", 2.0)
 
     @property
@@ -296,11 +365,13 @@ class BaseFit(WaldResult):
                 model.require_ratios()
                 table |= {column: np.exp(table[column]) for column in ("estimate", "lower", "upper")}
                 table["se"] = se * table["estimate"]
-        return pd.DataFrame(table, model.names)
+        return pd.DataFrame(table, np.array(model.names, object)[self._shown].tolist())
 
     def _profile(self, prob: float) -> NDArray:
         model, family, uncertainty = self.model, self.model.family, self._uncertainty
         self._refuse_groups("profile interval", "each step would be a new fit; use interval='wald', or sample()")
+        if self._smoothness:
+            raise BayesGLMError("a learned scale leaves no likelihood to profile; use interval='wald', or sample()")
         if uncertainty.kind == "robust" or uncertainty.root is None:
             raise BayesGLMError(
                 "a profile interval rests on the likelihood and its curvature; for this fit use interval='wald'"
@@ -310,12 +381,12 @@ class BaseFit(WaldResult):
         if (key := f"profile at {drop}") not in model.known:
             model.known[key] = profile_limits(model.problem("a profile interval"), drop, hold_aux)
         limits = model.known[key]
-        if (lost := np.isnan(limits).any(0) & model.estimated).any():
+        if (lost := np.isnan(limits).any(0) & model.estimated & ~self._lost).any():
             warn(
                 f"the profile of {listing(np.array(model.names)[lost])} ends before it reaches its limit, as at the "
                 "boundary of a link, so that limit is NaN; sample() gives an interval there"
             )
-        return limits
+        return np.where(model.estimated, limits, np.nan)
 
     def residuals(self, kind: str | None = None) -> pd.Series | pd.DataFrame:
         """The residuals of the rows used, as R defines them. Each level's effects are at their estimate, as in lme4.
@@ -350,15 +421,19 @@ class BaseFit(WaldResult):
         """
         self._refuse_groups("influence()", "a row moves the variances too; use residuals(), or a posterior's loo()")
         model, index = self.model, self.model.table("influence()").index
-        dispersion = self._pearson_ratio if model.family.quadratic and not holds_aux(model) else self.dispersion
-        values = influence(model.problem(""), model.observations(""), dispersion if model.family.plain else 1.0)
+        if self._smoothness:  # with the smoothness held, as in mgcv
+            values = leverages(model.observations(""), model.layout, self._parameters, self._root, self._smoothness.edf)
+        else:
+            dispersion = self._pearson_ratio if model.family.quadratic and not holds_aux(model) else self.dispersion
+            values = influence(model.problem(""), model.observations(""), dispersion if model.family.plain else 1.0)
         return pd.DataFrame(values.T, index, ["leverage", "cooks_distance"])
 
     def anova(self) -> pd.DataFrame:
         """A test of each term that no interaction contains, as R's ``anova(small, large)`` without and with it.
 
         It is the F test where a dispersion is estimated, and otherwise the likelihood-ratio test. With robust standard
-        errors it is the Wald test. A linear model with group effects has Satterthwaite's F, as lmerTest gives.
+        errors it is the Wald test. A linear model with group effects has Satterthwaite's F, as lmerTest gives. With
+        smooths, the other terms have Wald tests, and each smooth has the test of `smooths`.
 
         Returns
         -------
@@ -374,16 +449,19 @@ class BaseFit(WaldResult):
         {'selfLR': 1, 'age': 1}
         """
         self._require_tests("anova()")
-        model, integration = self.model, self._integration
+        model, integration, terms = self.model, self._integration, removable_terms(self.model)
+        by_wald = partial(term_test, model, self._parameters, self._uncertainty)
+        if self._smoothness or (self._uncertainty.kind == "robust" and self._why_no_deviance):
+            smooths = {name: own.test for name, own in self._smooth_fits.items()}
+            return single_term_deletions(by_wald, terms, smooths).drop(columns="deviance")
         if (loglik := self.loglik if integration else self._figure("loglik")) == np.inf:
             raise BayesGLMError("the fit is exact, so no residual is left to test a term against")
-        data, terms = model.observations("anova()"), removable_terms(model)
+        data = model.observations("anova()")
         deletion = Deletion(model, data, self._parameters, self._uncertainty, self._goodness(loglik))
         with np.errstate(all="ignore"):
             if not self._why_no_deviance:
                 return single_term_deletions(partial(deletion.plain, self.dispersion), terms)
             without = partial(deletion.by_likelihood, model.problem("").prior, integration.nodes if integration else 0)
-            without = partial(deletion.by_wald) if self._uncertainty.kind == "robust" else without
             return single_term_deletions(without, terms).drop(columns="deviance")
 
     def test(self, combinations: Combination | Sequence[Combination]) -> pd.DataFrame:
@@ -434,22 +512,36 @@ class BaseFit(WaldResult):
         statistic = "z" if uncertainty.df == np.inf and uncertainty.covariance_slopes is None else "t"
         headings = dict(zip(("statistic", "p_value", "lower", "upper"), (statistic, "p", *tails(prob))))
         table, lines = as_text(self.summary(prob=prob, **options)).rename(columns=headings), captions(options)
-        lines += describe_groups(self.groups)
+        if model.spec.smooths:
+            lines += table_lines(
+                self.smooths.rename(columns={"statistic": "chi2" if uncertainty.df == np.inf else "F"})
+            )
+        lines += [*describe_groups(self.groups), *describe_ridges(model, self._parameters)]
         for name, value in self.aux.items():
             if isinstance(value, float):
-                remark = "fixed" if name in held_parameters(model) else f"se {number(self.aux_se[name], 3)}"
+                remark = (
+                    "at its limit"
+                    if self._limit and np.isnan(self.aux_se[name])
+                    else f"se {number(self.aux_se[name], 3)}"
+                )
+                remark = "fixed" if name in held_parameters(model) else remark
                 lines.append(f"{name} {number(value)} ({remark})")
             else:
                 shown = value if value.ndim > 1 else pd.DataFrame({"estimate": value, "se": self.aux_se[name]})
                 lines += [f"{name}:", *as_text(shown).to_string().splitlines()]
         if not self._why_no_deviance:
             # With cutpoints, a row counts once, as in MASS's polr.
-            spare = model.nobs - self._size if family.aux.is_location else residual_df(family, model.nobs, self._rank)
+            spare = model.nobs - self._size if family.aux.is_location else self._spare
             deviance, null = number(self.deviance, 6), number(self.null_deviance, 6)
-            lines.append(f"deviance {deviance} on {spare:,.0f} degrees of freedom; null deviance {null}")
+            lines.append(
+                f"deviance {deviance} on {spare:,.{int(spare % 1 > 0)}f} degrees of freedom; null deviance {null}"
+            )
         if not self._why_no_likelihood:
             loglik, aic, bic = (number(figure, 6) for figure in (self.loglik, self.aic, self.bic))
             criterion = f" ({criterion_name(self._integration)})" if self._integration else ""
+            if self._smoothness and self._integration:
+                lines.append(f"criterion {number(self._integration.loglik, 6)}{criterion}")
+                criterion = f" (conditional, with {self._smoothness.edf:.2f} effective degrees of freedom)"
             lines.append(f"log-likelihood {loglik}{criterion}, AIC {aic}, BIC {bic}")
         if uncertainty.kind == "quasi":
             lines.append(f"dispersion {number(self.dispersion)}, by quasi-likelihood")
@@ -473,6 +565,7 @@ class BaseFit(WaldResult):
                 notes = overdispersion(model, self._parameters, self._figure("pearson"))
             if inflated_family(model) and (model.data or "zeros" in self._figures):
                 notes += excess_zeros(model, *map(self._figure, ZEROS))
+        notes += small_bases(model, self._smoothness) if self._smoothness else []
         notes += boundaries(model, self._parameters)
         return notes + few_levels(model) if uncertainty.covariance_slopes is None else notes
 
@@ -496,5 +589,5 @@ class BaseFit(WaldResult):
     def _unseen_note(self) -> str:
         if self._uncertainty.unseen is None:
             return ""
-        names = np.array(self.model.names)[np.isnan(np.ravel(self.se, "F")) & self.model.estimated]
+        names = np.array(self.model.names)[np.isnan(np.ravel(self.se, "F")) & self.model.estimated & ~self._lost]
         return f"no standard error for {listing(names, 6)}: {self._uncertainty.why_unseen}" if len(names) else ""

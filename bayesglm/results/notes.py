@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from bayesglm.classical.smooths import Smoothness
 from bayesglm.classical.uncertainty import has_dispersion, held_parameters, holds_aux, residual_df
 from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
@@ -120,4 +121,13 @@ def few_levels(model: Model) -> list[str]:
     return [
         f"with under {FEW_LEVELS} levels of {listing(few)}, the intervals of what varies only between levels are too "
         "short, since they take the sds as known; sample() allows for their uncertainty"
+    ]
+
+
+def small_bases(model: Model, smoothness: Smoothness) -> list[str]:
+    return [
+        f"the residuals follow a pattern that {smooth.name} is too stiff for; try k={2 * max(smooth.term.call.knots)}, "
+        "and if that does not mend it, look for a missing term or for dependence between neighbouring rows"
+        for smooth, own in zip(model.spec.smooths, smoothness.smooths)
+        if own.too_stiff
     ]

@@ -61,6 +61,11 @@ class Trained(Model):
         estimated = super().estimated
         return estimated & ~np.isin(self.names, self.dropped.unbounded) if self.dropped.rows else estimated
 
+    def labelled(self, values: NDArray, name: str) -> pd.Series | pd.DataFrame:
+        """Without the columns of any smooth's basis."""
+        labelled = super().labelled(values, name)
+        return labelled[~self.spec.is_basis] if self.spec.smooths else labelled
+
     def without_data(self) -> "Trained":
         known = {key: value for key, value in self.known.items() if key != "problem"}
         return replace(self, data=None, selection=replace(self.selection, used=None), known=known)

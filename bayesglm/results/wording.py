@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayesglm.errors import listing, printable
 from bayesglm.families import Family
@@ -16,6 +17,7 @@ from bayesglm.marginal.estimate import Integration
 from bayesglm.model.assembly import describe_missing
 from bayesglm.results.trained import Trained
 
+NO_SPREAD = 1e-90  # an sd under this stands for zero
 MOST_PRIORS = 8  # that a result lists one by one; the model prints them all
 
 
@@ -79,6 +81,16 @@ def describe_used_priors(model: Trained) -> list[str]:
     return describe_priors(model.prior_lines, MOST_PRIORS)
 
 
+def describe_ridges(model: Trained, parameters: NDArray) -> list[str]:
+    names = [(scale.name, label) for scale in model.spec.scales for label in scale.labels]
+    sds = np.exp(model.layout.read("scales", parameters))
+    return [
+        f"{name}[{label}] {number(sd * (sd > NO_SPREAD))}, on standardized columns"
+        for (name, label), sd in zip(names, sds)
+        if name == "sd_ridge"
+    ]
+
+
 def criterion_name(integration: Integration) -> str:
     if not integration.nodes:
         return "REML" if integration.reml else "ML"
@@ -95,7 +107,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
             return "NaN"
         if column == "p_value":
             return "<2e-16" if value < 2e-16 else f"{value:.3g}"
-        fixed = {"statistic": 2, "edf": 2, "r_hat": 3, "ess_bulk": 0, "ess_tail": 0}
+        fixed = {"statistic": 2, "F": 2, "chi2": 2, "edf": 2, "r_hat": 3, "ess_bulk": 0, "ess_tail": 0}
         return f"{value:.{fixed[column]}f}" if column in fixed else number(value, 5)
 
     return pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table}, table.index)
