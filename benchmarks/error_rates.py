@@ -1,9 +1,8 @@
 """How often a fit's tests and intervals err on small, unbalanced data: python -m benchmarks.error_rates [--runs N]
 
 Each data set has 30 rows: a skewed predictor x that matters, and a factor g, with levels of 18, 8 and 4 rows, that does
-not. Grouped data sets, which --only groups chooses, have 70 rows in 8 unequal levels, and those of --only smooths have 200
-rows. Data comes from NumPy and SciPy, never from bayesglm.
-For posteriors, see benchmarks/calibration.py.
+not. Grouped data sets, which --only groups chooses, have 70 rows in 8 unequal levels, and those of --only smooths have
+200 rows. Data comes from NumPy and SciPy, never from bayesglm. For posteriors, see benchmarks/calibration.py.
 """
 
 import argparse

@@ -130,7 +130,7 @@ class Sandwich:
         what, advice = "the number of coefficients that cross the clusters", "cluster in one way"
         limits.require_within(bread.panel.shape[1] + levels.shape[1], MOST_CROSSING, what, advice)
         A = np.hstack([bread.panel, levels.toarray()])
-        meat = sum(sign * A.T @ (totals.T @ totals @ A) for sign, totals in terms)
+        meat = np.sum([sign * A.T @ (totals.T @ totals @ A) for sign, totals in terms], axis=0)
         if np.linalg.eigvalsh(meat)[0] >= 0:
             return Robust(Root.of(A @ _square_root(meat)), unseen)
         shown = self.problem.layout.located & ~confined

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.families import Family
+from bayesglm.families.special import Real
 from bayesglm.formula.plan import TRUNCATION, Plan
 from bayesglm.model.observations import Observations
 
@@ -39,7 +40,7 @@ def censored_rows(plan: Plan, family: Family, block: Block) -> tuple[NDArray, ND
 
 def _sums(plan: Plan, family: Family, block: Block) -> NDArray:
     (low, high), y = censored_rows(plan, family, block), family.recorded(block.y, block.sizes)
-    limits = {**plan.numbers, **family.limits_in(block.y)}
+    limits: dict[str, Real] = {**plan.numbers, **family.limits_in(block.y)}
     ends = np.stack([np.broadcast_to(limits.get(role, np.inf), len(block)) for role in TRUNCATION])
     finite, masses = np.isfinite(ends), np.broadcast_to(family.masses(block.y), len(block))
     return np.sum([masses, low, high, finite.any(0), y * (low | high), [1, 2] @ np.where(finite, ends, 0)], axis=1)

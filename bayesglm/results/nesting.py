@@ -158,7 +158,7 @@ def _is_spanned(inner: Design, outer: Design, has_cutpoints: bool) -> bool:
 
 def removable_terms(model: Trained) -> dict[str, list[int]]:
     """The columns of each fixed term that no interaction in its formula contains, the intercepts aside."""
-    terms = {}
+    terms: dict[str, list[int]] = {}
     for own in model.spec.linear_predictors:
         if isinstance(own.fixed, MatrixPredictors):
             variables = set(variables_of(model))
