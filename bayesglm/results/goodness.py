@@ -180,7 +180,8 @@ class Goodness(Estimates):
                 notes += overdispersion(model, self._parameters, self._figure("pearson"))
             if inflated_family(model) and (model.data or "zeros" in self._figures):
                 notes += excess_zeros(model, *map(self._figure, ZEROS))
-        return notes
+        # Either fault brings the other's symptom, so they make one note.
+        return ["; also, ".join(notes)] if notes else []
 
     def _criterion(self, name: str, penalty: float) -> float:
         require_likelihood(self._why_no_likelihood, name)

@@ -14,7 +14,9 @@ from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.parser import in_part
 from bayesglm.formula.plan import Plan
 from bayesglm.linalg.matrices import Matrix, dense, is_sparse
+from bayesglm.optimize.start import without_parts
 from bayesglm.priors.groups import correlated_blocks
+from bayesglm.results.notes import is_users
 from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
 
@@ -35,6 +37,8 @@ class Design(NamedTuple):
 
 def members_at_limits(small: Family, large: Family) -> set[str] | None:
     """The members of `aux` at whose limits the large family is the small one, or None if it never is."""
+    if is_users(small) or is_users(large):
+        return set() if type(without_parts(small)) is type(without_parts(large)) else None
     name, members = large.name, set()
     if name.startswith(INFLATED) and not small.name.startswith(INFLATED):
         name, members = name.removeprefix(INFLATED), {"zero"}

@@ -9,6 +9,8 @@ from bayesglm.classical.uncertainty import has_dispersion, held_parameters, hold
 from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
 from bayesglm.families import FAMILIES, Family
+from bayesglm.families.binomial import Shares
+from bayesglm.families.wrapper import Wrapper
 from bayesglm.formula.plan import TRUNCATION
 from bayesglm.model.layout import layout_of
 from bayesglm.model.model import Model
@@ -61,10 +63,15 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
     ]
 
 
+def is_users(family: Family) -> bool:
+    """Whether it is, or wraps, a family of the user's own, whose name tells nothing of it."""
+    return is_users(family.base) if isinstance(family, Wrapper) else type(family) not in {*FAMILIES.values(), Shares}
+
+
 def inflated_family(model: Model) -> str:
     """The name of the family that adds zeros to this one, if there is one."""
     name = f"zero_inflated_{model.family.name}"
-    return name if name in FAMILIES and not model.spec.plan.bounds else ""
+    return name if name in FAMILIES and not (is_users(model.family) or model.spec.plan.bounds) else ""
 
 
 def count_zeros(family: Family, parameters: NDArray, block: Block) -> NDArray:

@@ -196,7 +196,7 @@ def test_the_summary_names_each_part_and_counts_censored_rows():
 
 
 def test_notes_name_the_family_that_mends_them():
-    scatter, zeros = counts("poisson").notes
+    scatter, zeros = counts("poisson").notes[0].split("; also, ")
     assert 'family="negative_binomial"' in scatter
     assert zeros.startswith(f"{(DATA['count'] == 0).sum()} responses are zero")
     assert 'family="zero_inflated_poisson"' in zeros
