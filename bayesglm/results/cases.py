@@ -10,13 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from bayesglm.data.arrays import is_frame, read_matrix, read_vectors
+from bayesglm.data.arrays import read_vectors
 from bayesglm.data.cells import Cells
-from bayesglm.data.columns import Column, as_numbers
+from bayesglm.data.columns import Column
 from bayesglm.data.rows import Block, Membership
-from bayesglm.data.table import Table, as_frame, column_names, read
-from bayesglm.errors import BayesGLMError, require_choice, show, warn
-from bayesglm.families import Family
+from bayesglm.data.table import Table, column_names
+from bayesglm.errors import BayesGLMError, require_choice, warn
 from bayesglm.formula.derivative import design_slopes, group_slopes
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.expression import Expression
@@ -28,6 +27,7 @@ from bayesglm.formula.spec import Spec, complete_rows
 from bayesglm.linalg.matrices import Matrix, is_sparse, scale_rows
 from bayesglm.model.model import Model
 from bayesglm.results.levels import GROUPS, Levels, known_shift, new_covariance, report_unseen
+from bayesglm.results.new_rows import GIVEN_TIME, GIVEN_TRIALS, as_rows, limit_of, read_rows, sizes_of
 from bayesglm.results.targets import TIME, Setting, Survival, Target, target_of
 from bayesglm.results.trained import Trained
 from bayesglm.threads import in_parallel
@@ -36,7 +36,6 @@ CELLS = 500_000  # draws × rows × outcomes at a time
 DESIGN_BYTES = 16 * CELLS  # of the rows that are coded at a time
 MOST_CODED_ROWS = 1 << 16
 WILD_SHARE, WILD_DRAWS, WILD_ROWS = 0.05, 100, 100  # one draw's share of a mean; the least draws and most rows to tell
-GIVEN_TRIALS, GIVEN_TIME = "\0trials", "\0time"  # names that no column of the user's has
 
 T = TypeVar("T")
 
@@ -267,10 +266,10 @@ def cases_for(
     if new is None:
         table = model.table(f"{purpose} with no new data")
     else:
-        if size and family.size_keyword != "trials" and not (plan.formula and size.name in column_names(_as_rows(new))):
+        if size and family.size_keyword != "trials" and not (plan.formula and size.name in column_names(as_rows(new))):
             size = None  # a new observation has a variance weight of one unless the data says otherwise
         more = list(size.columns) if size and "trials" not in given else []
-        table = _read(spec, family, new, given, more, sized, groups == "fitted")
+        table = read_rows(spec, family, new, given, more, sized, groups == "fitted")
     extra, aligned = {}, isinstance(new, pd.DataFrame)
     for keyword, values in given.items():
         if len(found := read_vectors(keyword, values, table.index, aligned)) != 1:
@@ -279,16 +278,11 @@ def cases_for(
     table = replace(table, columns={**table.columns, **extra})
     complete = complete_rows(table, model.columns, plan.unbounded).used if new is not None or given else None
     rows = table if complete is None else table[complete]
-    sizes = _sizes(model, rows, size) if sized else None
+    sizes = sizes_of(model, rows, size) if sized else None
     cases = Cases(model, target, spec, rows, table.index, complete, sizes, None, groups)
     _require_support(cases)
     cases.report_unseen()
     return cases
-
-
-def limit_of(table: Table, column: Expression) -> NDArray:
-    """A limit may be infinite."""
-    return as_numbers(column.name, table.columns[column.name], table.index).astype(float)
 
 
 def _require_support(cases: Cases) -> None:
@@ -299,74 +293,7 @@ def _require_support(cases: Cases) -> None:
     for role in cases.limits:
         cells = Cells(plan.roles[role].name, cases.limits[role], cases.table.index)
         is_ordered = low <= high if cases.model.family.discrete else low < high
-        cells.require(is_ordered, "leave room between the limits of truncated=", "correct it")
-
-
-def _as_rows(new: Any) -> pd.DataFrame:
-    return as_frame(new.to_frame().T.infer_objects() if isinstance(new, pd.Series) else new)
-
-
-def _read(
-    spec: Spec, family: Family, new: Any, given: Mapping[str, Any], more: list[str], sized: bool, grouping: bool
-) -> Table:
-    plan, predictors = spec.plan, spec.predictors
-    if isinstance(predictors, MatrixPredictors):
-        for keyword in (*(key for key in ("offset", "exposure") if key in plan.roles), *more):
-            if keyword not in given:
-                raise BayesGLMError(f"the model has {keyword}=, so new rows need it too; pass {keyword}=")
-        matrix, names, index = read_matrix(new, predictors.names if predictors.named and is_frame(new) else None)
-        if len(names) != len(predictors.names):
-            raise BayesGLMError(
-                f"the new X has {len(names)} columns, but the model was fitted to {len(predictors.names)}"
-            )
-        if any(role in plan.roles for role in TRUNCATION):
-            raise BayesGLMError(
-                "the model's truncated= is an array, which has no value for new rows; name a column, with a formula"
-            )
-        return Table({}, index, matrix)
-    frame = _as_rows(new)
-    for name in (plan.roles[role].name for role in TRUNCATION if role in plan.roles):
-        if name not in column_names(frame):
-            raise BayesGLMError(
-                f"the new data has no column {show(name)}, a limit of truncated=, on which a row's distribution "
-                "depends; add it, with an infinite value for no limit"
-            )
-    supplied = {plan.roles[keyword].name for keyword in given if keyword in ("offset", "exposure")}
-    counts = [name for y in plan.response for name in y.columns]
-    if sized and family.size_keyword == "trials" and "trials" not in {*plan.roles, *given}:
-        more = counts if set(counts) <= set(column_names(frame)) else []  # the trials are the sum of the counts
-    for keyword, role in plan.roles.items():
-        wanted = keyword in ("offset", "exposure") or (keyword == "trials" and sized)
-        absent = [name for name in role.columns if name not in column_names(frame)]
-        if wanted and absent and keyword not in given:
-            raise BayesGLMError(
-                f"the new data has no column {show(absent[0])}, the model's {keyword}; add it, or pass {keyword}="
-            )
-    needed = [name for name in plan.columns(training=False, grouping=grouping) if name not in supplied]
-    others = {*column_names(frame), *plan.columns(training=False, grouping=False)}
-    if absent := [name for name in needed if name not in others]:
-        raise BayesGLMError(
-            f"the new data has no column {show(absent[0])}, which gives each row's level; add it, or pass "
-            "groups='average' or groups='zero'"
-        )
-    return read(frame, dict.fromkeys([*needed, *more]))
-
-
-def _sizes(model: Trained, table: Table, role: Expression | None) -> NDArray | None:
-    family, evaluate = model.family, Evaluator(table, model.spec.state)
-    role = Expression.of_column(GIVEN_TRIALS) if GIVEN_TRIALS in table.columns else role
-    if role is None and family.size_keyword == "trials":
-        if not all(name in table.columns for y in model.spec.plan.response for name in y.columns):
-            raise BayesGLMError("new counts need a number of trials; pass trials=")
-        return np.sum([evaluate.numbers(y).rounded().values for y in model.spec.plan.response], axis=0)
-    if role is None:
-        return None
-    cells = replace(evaluate.numbers(role), name=role.name.replace(GIVEN_TRIALS, "trials"))
-    if family.discrete:
-        cells = cells.require_counts("as trials")
-    else:
-        cells.require(cells.values > 0, "be positive as a variance weight")
-    return cells.values
+        cells.require(np.asarray(is_ordered), "leave room between the limits of truncated=", "correct it")
 
 
 def linear_predictor(model: Model, points: NDArray, coded: Coded) -> tuple[NDArray, NDArray]:

@@ -184,7 +184,7 @@ class DeltaResult(Result):
             if self._uncertainty.covariance_slopes is not None:
                 shown["df"] = df = special.stdtridf((1 + USUAL) / 2, self._critical_of(linked, se, USUAL))
             critical = adjustment.critical_values(df, prob) if adjustment.method else None
-            p_value = adjustment.p_values(linked[0] / se, df)
+            p_value = adjustment.p_values(np.where(se > 0, linked[0] / se, np.nan), df)  # what is held has no test
         return self._summarize(values, prob, scale, critical)._asdict() | shown | {"p_value": p_value}
 
 

@@ -117,6 +117,7 @@ def _tangent_steps(cases: Cases, name: str, points: NDArray, coded: Coded) -> ND
     rate = np.maximum(size_of(slope, points), SMALLEST_STEP / STEP * slope_terms)
     steps = np.fmin.reduce(np.maximum(STEP * room.min(1)[target.predictors], SMALLEST_STEP * terms) / rate)
     if any(column.name == name for role, column in cases.spec.plan.roles.items() if role in cases.limits):
+        # The column is a limit too, and a truncated mean bends over its distance from that limit.
         steps = np.minimum(steps, STEP * abs(target.at(eta, aux, coded.setting)[0] - table.columns[name]).min(0))
     return np.where(np.isfinite(slope_terms).all(0), np.where(np.isfinite(steps) & (steps > 0), steps, 1.0), 0.0)
 

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from bayesglm.data.table import as_series
 from bayesglm.errors import BayesGLMError, show
+from bayesglm.families import Family
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.plan import CENSORING
-from bayesglm.results.cases import Cases, limit_of
+from bayesglm.results.cases import Cases
+from bayesglm.results.new_rows import limit_of
 
 
 def read_times(times: Any) -> NDArray:
@@ -61,6 +63,11 @@ class Censoring:
         return cls(cases, low, high, None if event is None else event.values != 0)
 
     @cached_property
+    def _family(self) -> Family:
+        family = self.cases.model.family
+        return family.given({role: end for role, end in zip(CENSORING, (self.low, self.high)) if role in family.roles})
+
+    @cached_property
     def _time(self) -> NDArray:
         return self.cases.spec.response(Evaluator(self.cases.table, self.cases.spec.state))[0].values
 
@@ -95,9 +102,8 @@ class Censoring:
 
     def recorded(self, drawn: NDArray, rng: np.random.Generator) -> NDArray:
         """Responses (..., draws, rows), as the data would hold them."""
-        if self.event is None and not np.isfinite([self.low, self.high]).any():
-            return drawn
-        return np.minimum(drawn, self.ends(drawn.shape[-2], rng)).clip(self.low, self.high)
+        followed = drawn if self.event is None else np.minimum(drawn, self.ends(drawn.shape[-2], rng))
+        return self._family.censor(followed)
 
     def observed(self, rows: NDArray | slice = slice(None), weights: NDArray | None = None) -> Curve:
         """The data's Kaplan-Meier estimate, in some of the rows."""

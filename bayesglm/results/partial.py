@@ -21,7 +21,7 @@ def partial_effect(result: Uncertain, name: str, prob: float = 0.95) -> pd.DataF
     smooths = {smooth.name: smooth for smooth in result.model.spec.smooths}
     require_choice("smooth", name, smooths)
     term, columns = smooths[name].term, smooths[name].columns
-    axes = [np.linspace(*margin.knots[[0, -1]], POINTS[len(term.inputs)]) for margin in term.basis.margins]
+    axes = [np.linspace(own.knots[0], own.knots[-1], POINTS[len(term.inputs)]) for own in term.basis.margins]
     grid = [x.ravel() for x in np.meshgrid(*axes, indexing="ij")]
     weights = np.zeros((len(result.model.columns), len(grid[0])))
     weights[columns] = term.basis(grid).T
