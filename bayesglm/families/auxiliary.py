@@ -42,6 +42,10 @@ class Auxiliary:
         """Why it should be taken to lie at its limit, if it should. `centre` is the mean response."""
         return ""
 
+    def runaway(self, value: float) -> str:
+        """Why there is no estimate, if this value is on the way to a limit that takes the coefficients with it."""
+        return ""
+
     @cached_property
     def logged(self) -> NDArray:
         return np.zeros(0, bool)

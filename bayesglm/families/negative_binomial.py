@@ -42,6 +42,14 @@ class TruncatedTheta(Theta):
 
     proper_default = Distribution("HalfCauchy", (2.5,))
 
+    def runaway(self, value: float) -> str:
+        if value > 1e-5:
+            return ""
+        return (
+            "the likelihood has no maximum: it rises as theta and the mean before truncation go to zero together, "
+            'towards the logarithmic distribution; use priors="weak", or hold theta with Fixed'
+        )
+
 
 def terms(y: Real, log_mean: Real, aux: Real) -> Derivatives:
     theta = aux[0]
