@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from bayesglm.data.table import as_series
 from bayesglm.errors import BayesGLMError, show
-from bayesglm.families import Family
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.plan import CENSORING
 from bayesglm.results.cases import Cases
@@ -59,13 +58,9 @@ class Censoring:
     @classmethod
     def of(cls, cases: Cases) -> "Censoring":
         low, high = (_limit(cases, role, end) for role, end in zip(CENSORING, (-np.inf, np.inf)))
+        low, high = (np.floor(low), np.ceil(high)) if cases.model.family.discrete else (low, high)
         event = cases.spec.role("event", Evaluator(cases.table, cases.spec.state))
         return cls(cases, low, high, None if event is None else event.values != 0)
-
-    @cached_property
-    def _family(self) -> Family:
-        family = self.cases.model.family
-        return family.given({role: end for role, end in zip(CENSORING, (self.low, self.high)) if role in family.roles})
 
     @cached_property
     def _time(self) -> NDArray:
@@ -103,7 +98,7 @@ class Censoring:
     def recorded(self, drawn: NDArray, rng: np.random.Generator) -> NDArray:
         """Responses (..., draws, rows), as the data would hold them."""
         followed = drawn if self.event is None else np.minimum(drawn, self.ends(drawn.shape[-2], rng))
-        return self._family.censor(followed)
+        return followed.clip(self.low, self.high) if np.isfinite([self.low, self.high]).any() else followed
 
     def observed(self, rows: NDArray | slice = slice(None), weights: NDArray | None = None) -> Curve:
         """The data's Kaplan-Meier estimate, in some of the rows."""
@@ -126,7 +121,7 @@ class Censoring:
 
     def _curve(self, time: NDArray, event: NDArray, rows: NDArray | slice, weights: NDArray | None) -> Curve:
         """A response at a lower limit counts as seen there. A count at an upper one has only passed the one before."""
-        passed = np.ceil(self.high) - 1 if self.cases.model.family.discrete else self.high
+        passed = self.high - self.cases.model.family.discrete
         time, event = np.where(time < self.high, np.maximum(time, self.low), passed), event & (time < self.high)
         return kaplan_meier(time[rows], event[rows], self._entry[rows], None if weights is None else weights[rows])
 
