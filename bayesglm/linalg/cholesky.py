@@ -75,19 +75,16 @@ class Cholesky:
     def _solve_dense(self, b: NDArray) -> NDArray:
         return lapack.dpotrs(self.upper, b)[0] if len(b) else b
 
-    def _dense_root(self) -> NDArray:
+    def dense_root(self) -> NDArray:
+        """Of the inverse, for the variables that no stage holds."""
         return lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
 
-    def _dense_inverse(self) -> NDArray:
+    def inverse(self) -> NDArray:
+        """For the same variables."""
         half = lapack.dpotri(self.upper)[0] if len(self.upper) else self.upper  # its lower triangle is zero
         inverse = np.add(half, half.T, order="C")
         inverse.flat[:: len(half) + 1] /= 2
         return inverse
-
-    def inverse(self) -> NDArray:
-        """All of it, if no stage was eliminated."""
-        assert len(self.upper) == self.size
-        return self._dense_inverse()
 
     def solve(self, b: NDArray) -> NDArray:
         if (blocks := self._blocks) is None:
@@ -107,7 +104,7 @@ class Cholesky:
         Ties enter through the dense columns alone. The sparse ones cannot hold the rest of their effect, a variance
         smaller by (the prior's information / all the rows') along one average of the levels for each tie.
         """
-        inverse = self._dense_root()
+        inverse = self.dense_root()
         if (blocks := self._blocks) is None:
             return Root.of(inverse)
         panel, inverse = np.empty((self.size, len(blocks.rest))), np.ascontiguousarray(inverse)
@@ -123,7 +120,7 @@ class Cholesky:
 
         With M = S W and Σ the inverse of the Schur complement, the inverse is [[S Sᵀ + M Σ Mᵀ, −M Σ], [−Σ Mᵀ, Σ]].
         """
-        covariance = self._dense_inverse()
+        covariance = self.inverse()
         if (blocks := self._blocks) is None:
             return covariance[rows, columns]
         position, size = np.argsort(np.r_[blocks.first, blocks.rest]), len(blocks.first)

@@ -111,7 +111,7 @@ class Frontal(Cholesky):
     def root(self) -> Root:
         fronts = self.fronts
         panel = np.zeros((self.size, len(fronts.border)))
-        panel[fronts.border] = self._dense_root()
+        panel[fronts.border] = self.dense_root()
         if not self._stages:
             return Root.of(panel)
         column, cells, later = np.zeros(self.size, int), [], np.zeros(0)
@@ -131,7 +131,7 @@ class Frontal(Cholesky):
         """The inverse where the fronts have entries, by Takahashi's recursion from the border back."""
         fronts, entries = self.fronts, np.empty(self.fronts.length)
         *parts, (corner,) = fronts.split(entries)
-        corner[...], later = self._dense_inverse(), np.zeros(0)
+        corner[...], later = self.inverse(), np.zeros(0)
         for s in reversed(range(len(parts))):
             (_, inverse, up, across), front = self._stages[s], parts[s]
             _, k, depth = up.shape

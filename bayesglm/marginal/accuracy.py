@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesglm import limits
-from bayesglm.errors import BayesGLMError, show
+from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.marginal import mode, search
 from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.limits import to_summit
 from bayesglm.marginal.node_passes import LARGEST
 from bayesglm.marginal.nodes import Nodes
 from bayesglm.marginal.objective import Marginal
@@ -36,8 +38,13 @@ class Progress(NamedTuple):
 
 
 def require_affordable(problem: GroupedProblem, nodes: int) -> None:
-    if nodes == 1 or problem.family.quadratic:
+    if nodes == 1 or problem.family.quadratic or not problem.order:
         return
+    if problem.penalties:
+        raise BayesGLMError(
+            f"a model with {listing(problem.penalties.names)} is fitted by Laplace's method, which is quadrature=1; "
+            "leave quadrature= out, or use sample()"
+        )
     what = f"the number of points in a level of {show(problem.priors[LARGEST].name)}"
     points = float(nodes) ** problem.pattern.shapes[LARGEST][0]
     limits.require_within(nodes, MOST_NODES, "quadrature=", "ask for fewer nodes")
@@ -62,7 +69,7 @@ def _rule(problem: GroupedProblem, progress: Progress, nodes: int | Nodes) -> Qu
 def with_nodes(problem: GroupedProblem, progress: Progress, nodes: int) -> Progress:
     marginal = replace(progress.marginal, integrator=_rule(problem, progress, nodes))
     start = _tempered(problem, progress, nodes) if progress.nodes == 1 else progress.summit
-    return Progress(*mode.to_summit(problem, marginal, start._replace(value=np.nan)), nodes)
+    return Progress(*to_summit(problem, marginal, start._replace(value=np.nan)), nodes)
 
 
 def _tempered(problem: GroupedProblem, progress: Progress, nodes: int) -> Summit:
@@ -121,11 +128,28 @@ def _bias(problem: GroupedProblem, progress: Progress) -> str:
     other = Nodes.scattered(scattered, k) if nodes == 1 else nodes + max(2, nodes // (2 * k))
     gradient = replace(marginal, integrator=_rule(problem, progress, other)).gradient(summit.x)[1]
     distance = np.linalg.norm(gradient @ search.inverse_root(marginal, summit))
+    return _doubt(problem, nodes, distance, "more nodes would cost too much")
+
+
+def doubt_of_laplace(problem: GroupedProblem, marginal: Marginal, x: NDArray, directions: NDArray) -> str:
+    """The same beside penalized coefficients, which are held at their mode. `directions` are the root for all of θ."""
+    laplace, (k, _) = mode.conditioner(problem, marginal), problem.pattern.shapes[LARGEST]
+    assert isinstance(laplace, Laplace)
+    points = min(SCATTERED_POINTS, int(_affordable_points(problem)))
+    nodes = Nodes.gauss_hermite(NODES[0], k) if NODES[0] ** k <= points else Nodes.scattered(points, k)
+    whole, theta = replace(marginal, free=np.ones(len(marginal.base), bool)), marginal.theta(x)
+    rough, fine = (
+        replace(whole, integrator=own).gradient(theta)[1] for own in (laplace, Quadrature(problem, nodes, laplace.v))
+    )
+    return _doubt(problem, 1, np.linalg.norm((fine - rough) @ directions), "a learned scale allows no other")
+
+
+def _doubt(problem: GroupedProblem, nodes: int, distance: np.floating, obstacle: str) -> str:
     if distance < BIASED:
         return ""
     method = "Laplace's approximation" if nodes == 1 else f"quadrature with {nodes} nodes"
     size = f"by about {distance:.1f} standard errors" if np.isfinite(distance) else "by an unknown amount"
     return (
-        f"{method} is not accurate for the effects of {show(problem.priors[LARGEST].name)}, and more nodes would cost "
-        f"too much, so the estimates may be off {size}; use sample()"
+        f"{method} is not accurate for the effects of {show(problem.priors[LARGEST].name)}, and {obstacle}, "
+        f"so the estimates may be off {size}; use sample()"
     )

@@ -29,7 +29,9 @@ class Expanded(NamedTuple):
 
     def gradient(self, slopes: ByFactor) -> NDArray:
         """In φ, of the log prior plus a function with these slopes in each Λ."""
-        return self.on_prior + np.concatenate([(own * slopes[f]).sum((1, 2)) for f, own in self.on_roots.items()])
+        return self.on_prior + np.concatenate(
+            [(own * slopes.get(f, 0.0)).sum((1, 2)) for f, own in self.on_roots.items()]
+        )
 
 
 class Coordinates(ABC):

@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.errors import BayesGLMError
+from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.elimination import block_diagonal
 from bayesglm.linalg.matrices import triangle
 from bayesglm.linalg.root import Root
 from bayesglm.marginal import mode
-from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.linear import Linear
-from bayesglm.marginal.mode import Effects
+from bayesglm.marginal.mode import Conditioner
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 
 
-def conditional_sds(problem: GroupedProblem, roots: ByFactor, effects: Effects) -> NDArray:
+def conditional_sds(problem: GroupedProblem, roots: ByFactor, factor: Cholesky) -> NDArray:
     """Of each effect given all the other parameters, in the result's layout, as lme4 reports them."""
-    sds, blocks = problem.layout.pack(), problem.pattern.inverse(effects.factor)
+    sds, blocks = problem.layout.pack(), problem.pattern.inverse(factor)
     for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
         to_raw = prior.basis @ roots[f]
         variances = np.einsum("ia,abj,ib->ji", to_raw, blocks[f, f], to_raw)
@@ -34,7 +34,7 @@ def conditional_sds(problem: GroupedProblem, roots: ByFactor, effects: Effects) 
 
 def covariance_root(
     problem: GroupedProblem,
-    integrator: Linear | Laplace,
+    integrator: Conditioner,
     marginal: Marginal,
     x: NDArray,
     directions: NDArray,
@@ -44,14 +44,21 @@ def covariance_root(
 
     `v` is the effects' mode at x.
     """
-    layout, (common, _), count = problem.layout, marginal.arguments(x), directions.shape[1]
-    on_common, on_phi = np.split(directions, [problem.plain.layout.size])
+    layout, (common, phi), count, penalties = problem.layout, marginal.split(x), directions.shape[1], problem.penalties
+    on_common, on_phi, factors = directions[: len(common)], directions[len(common) :], marginal.coordinates.entries[0]
+    above = np.zeros((layout.size - problem.pattern.size, count))
+    above[layout.common] = problem.plain.basis.parameters(on_common.T).T if on_common.size else 0.0
+    is_scale = factors == penalties.factor
+    to_logs = np.divide(1, phi[is_scale], out=np.zeros(len(penalties)), where=phi[is_scale] != 0)
+    above[layout.positions("scales")[penalties.places]] = to_logs[:, None] * on_phi[is_scale]
+    if not problem.order:
+        return Root.of(above)
     wide, shifts = _under_uncertain_roots(problem, integrator, marginal, x, on_phi, v)
     effects = mode.effects_given(problem, integrator, common, wide)
     own, ends = effects.factor.root, count + len(shifts)
-    on_roots, factors = marginal.coordinates.expand(marginal.split(x)[1]).on_roots, marginal.coordinates.entries[0]
+    on_roots = marginal.coordinates.expand(phi).on_roots
     panel, scatter = np.zeros((layout.size, ends + own.panel.shape[1])), {}
-    panel[layout.common, :count] = problem.plain.basis.parameters(on_common.T).T if on_common.size else 0.0
+    panel[: len(above), :count] = above
     for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
         group, (k, levels) = layout.groups[i], problem.pattern.shapes[f]
         panel[layout.slices[group.root], :count] = (prior.basis @ on_roots[f]).reshape(-1, k * k).T @ on_phi[
@@ -64,23 +71,23 @@ def covariance_root(
             target[..., column] = (prior.basis @ shift[f]).T
         np.einsum("ab,jbc->jac", to_raw, own.panel[rows].reshape(levels, k, -1), out=target[..., ends:])
         scatter[i] = block_diagonal(np.broadcast_to(to_raw, (levels, k, k))) @ own.scatter[rows]
-    above = sparse.csr_array((layout.size - problem.pattern.size, own.scatter.shape[1]))
-    whole = sparse.csr_array(sparse.vstack([above, *(scatter[i] for i in sorted(scatter))], format="csr"))
+    empty = sparse.csr_array((len(above), own.scatter.shape[1]))
+    whole = sparse.csr_array(sparse.vstack([empty, *(scatter[i] for i in sorted(scatter))], format="csr"))
     # A file gives back sorted entries and no empty last columns, and a loaded fit must draw the same numbers.
     return Root(panel, whole[:, : whole.indices.max(initial=-1) + 1].sorted_indices())
 
 
 def _under_uncertain_roots(
-    problem: GroupedProblem, integrator: Linear | Laplace, marginal: Marginal, x: NDArray, on_phi: NDArray, v: NDArray
+    problem: GroupedProblem, integrator: Conditioner, marginal: Marginal, x: NDArray, on_phi: NDArray, v: NDArray
 ) -> tuple[ByFactor, list[ByFactor]]:
     """A root of E[Λ Λᵀ], and the change in b for a standard error along each independent direction of φ."""
     (common, roots), pattern, coef = marginal.arguments(x), problem.pattern, problem.plain.layout.coef
-    if isinstance(integrator, Linear) and integrator.solution:
-        common[coef] = integrator.solution.coef
+    roots, of_factors = {f: roots[f] for f in pattern.shapes}, marginal.coordinates.entries[0] < len(pattern.shapes)
     parts, shifts, v_at_mode = {f: [root.T] for f, root in roots.items()}, [], pattern.split(v)
-    for direction in triangle(on_phi.T):
+    for direction in triangle(on_phi[of_factors].T):
         step = np.zeros(len(x))
-        step[marginal.is_phi] = direction if direction @ x[marginal.is_phi] >= 0 else -direction  # away from zero
+        step[np.flatnonzero(marginal.is_phi)[of_factors]] = direction
+        step *= 1 if step @ x >= 0 else -1  # away from zero
         moved = marginal.arguments(x + step * marginal.longest(x, step))[1]
         try:
             effects = mode.effects_given(problem, integrator, common, moved)

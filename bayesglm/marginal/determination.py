@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.marginal import search
+from bayesglm.marginal.limits import idle
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.quadrature import Quadrature
@@ -17,11 +18,11 @@ ZERO_VARIANCE = 1e-4  # in the square of η's unit
 
 
 def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
-    if not problem.family.discrete or problem.family.link.has_units:
-        return
     largest = UNBOUNDED if isinstance(marginal.integrator, Quadrature) else UNBOUNDED_BY_LAPLACE
-    for prior, root in zip(problem.priors, marginal.arguments(summit.x)[1].values()):
-        if (np.linalg.norm(root, axis=1)[~prior.stated] > largest).any():
+    family = problem.family
+    for prior, (f, root) in zip(problem.priors, marginal.arguments(summit.x)[1].items()):
+        is_unitless = problem.predictor_of(f) or (family.discrete and not family.link.has_units)
+        if is_unitless and (np.linalg.norm(root, axis=1)[~prior.stated] > largest).any():
             raise BayesGLMError(
                 f"the data does not bound the sd of {show(prior.name)}, since within its levels the response is "
                 'constant or predicted perfectly; model one row for each level, or use priors="weak"'
@@ -30,10 +31,10 @@ def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit)
 
 def require_resolved(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
     if problem.family.quadratic and marginal.rounding(summit.x, summit.value) > MOST_ROUNDING:
+        advice = "check that the response varies within the levels, or make the factor a fixed term, as C(g)"
         raise BayesGLMError(
-            f"the residuals are so small beside the effects of {listing(prior.name for prior in problem.priors)} that "
-            "rounding error hides the variances; check that the response varies within the levels, or make the factor "
-            "a fixed term, as C(g), since nothing would be shrunk"
+            f"the residuals are so small beside the effects of {problem.names} that rounding error hides the "
+            f"variances; {advice if problem.order else 'use ns() or flat priors'}, since nothing would be shrunk"
         )
 
 
@@ -41,10 +42,12 @@ def undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) ->
     """Names the factors whose covariance can change with no change in the likelihood, if there are any."""
     roots, names = marginal.arguments(summit.x)[1], {}
     for direction in search.flat_directions(marginal, summit).T:
+        direction[marginal.is_phi] *= ~idle(problem, marginal)
         up, down = (marginal.arguments(summit.x + sign * direction)[1] for sign in (1, -1))
         for f, root in roots.items():
-            if abs(up[f] @ up[f].T - down[f] @ down[f].T).max() > UNDETERMINED * max((root**2).sum(), ZERO_VARIANCE):
-                names[problem.priors[f].name] = True
+            changes = abs(up[f] @ up[f].T - down[f] @ down[f].T).max(1)
+            for row in np.flatnonzero(changes > UNDETERMINED * max((root**2).sum(), ZERO_VARIANCE)):
+                names[problem.variances[f].name or problem.penalties.names[row]] = True
     if not names:
         return ""
     return (

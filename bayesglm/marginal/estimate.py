@@ -1,4 +1,4 @@
-"""The fit of a model with group effects: the maximum, with as many nodes as it needs, and its covariance."""
+"""The fit of a model with latent terms: the maximum, with as many nodes as it needs, and its covariance."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -7,17 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError, listing
 from bayesglm.linalg.matrices import dense
 from bayesglm.linalg.root import Root
 from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
 from bayesglm.marginal.covariance import conditional_sds, covariance_root
 from bayesglm.marginal.determination import require_bounded, require_resolved, undetermined
-from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.joint import Joint
+from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
+from bayesglm.marginal.smoothing import Smoothing, shrunk
 from bayesglm.threads import single_threaded_blas
 
 AT_ZERO = 0.01  # standard errors; an entry of Λ that is nearer to zero is zero
@@ -30,7 +33,7 @@ class Integration(NamedTuple):
     loglik: float  # of the criterion used
     reml: bool
     nodes: int  # for each effect of the largest factor; 1 is Laplace, and 0 says that the integral is exact
-    variances: int  # how many variances and correlations were estimated
+    variances: int  # how many variances and correlations of group effects were estimated
     doubt: str  # why the estimate may be off, if it may
 
 
@@ -40,10 +43,12 @@ class GroupedEstimate:
     root: Root  # of their covariance
     conditional_sds: NDArray  # of the effects, in the same layout, given all the other parameters
     integration: Integration
-    limit: str  # why `aux` is infinite, if it is
+    limit: str  # why some of `aux` is at an end of its range, if it is
     # For Satterthwaite's degrees of freedom: the change in the coefficients' covariance for one standard error along
     # each independent direction of the variances (directions, coefficients, coefficients). Only a linear model has it.
     covariance_slopes: NDArray | None
+    smoothing: Smoothing | None  # if some coefficients have a learned scale
+    limits: dict[str, str]  # `limit`, by the names of the members of `aux`
 
 
 def estimate(problem: GroupedProblem, reml: bool = True, quadrature: int | None = None) -> GroupedEstimate:
@@ -53,23 +58,29 @@ def estimate(problem: GroupedProblem, reml: bool = True, quadrature: int | None 
         np.errstate(all="ignore"),
         single_threaded_blas() if problem.pattern.crossed < THREADED_FROM else nullcontext(),
     ):
-        integrator = mode.integrator_for(problem, reml)
-        progress = Progress(*mode.to_summit(problem, *mode.natural(problem, integrator)))
-        if not problem.family.quadratic and quadrature is None:
+        progress = Progress(*mode.fitting_mode(problem, reml))
+        if interpolates(progress.marginal) and not reml:
+            raise BayesGLMError(
+                f"the columns of {listing(problem.penalties.names)} can fit the response exactly, where the likelihood "
+                "has no bound; leave out reml=False"
+            )
+        is_inexact = bool(problem.order) and not problem.family.quadratic
+        if is_inexact and not problem.penalties and quadrature is None:
             progress = accuracy.with_enough_nodes(problem, progress)
-        elif not problem.family.quadratic and quadrature not in (None, 1):
-            progress = accuracy.with_nodes(problem, progress, int(quadrature))
-        return _confirmed(problem, integrator, progress)
+        elif is_inexact and quadrature is not None and quadrature > 1:
+            progress = accuracy.with_nodes(problem, progress, quadrature)
+        return _confirmed(problem, progress, checked=is_inexact and quadrature is None)
 
 
-def _confirmed(problem: GroupedProblem, integrator: Linear | Laplace, progress: Progress) -> GroupedEstimate:
+def _confirmed(problem: GroupedProblem, progress: Progress, checked: bool) -> GroupedEstimate:
     """Measure the curvature, and climb on until it shows a maximum."""
     marginal, summit, nodes, doubt = progress
+    linear = marginal.integrator if isinstance(marginal.integrator, Linear) and not problem.penalties else None
     covariances: list[NDArray] = []  # a linear model's, of its coefficients, after the step along each parameter
 
     def observe() -> None:
-        if isinstance(integrator, Linear) and integrator.solution:
-            covariances.append(integrator.solution.covariance)
+        if linear and linear.solution:
+            covariances.append(linear.solution.precision.covariance)
 
     for _ in range(mode.ROUNDS):
         require_bounded(problem, marginal, summit)
@@ -82,12 +93,12 @@ def _confirmed(problem: GroupedProblem, integrator: Linear | Laplace, progress: 
         spread, higher = search.inverse_root(marginal, summit), search.escape(marginal, summit)
         decrement = ((summit.gradient @ spread) ** 2).sum()
         if higher is None and decrement < search.attainable(marginal, summit, mode.SETTLED):
-            slopes = None
-            if isinstance(integrator, Linear):
-                slopes = _covariance_slopes(problem, integrator, marginal, summit, covariances, spread / steps[:, None])
+            slopes = linear and _covariance_slopes(
+                problem, linear, marginal, summit, covariances, spread / steps[:, None]
+            )
             progress = Progress(marginal, summit, nodes, undetermined(problem, marginal, summit) or doubt)
-            return _result(problem, integrator, progress, spread, slopes)
-        marginal, summit = mode.to_summit(problem, marginal, higher or summit)
+            return _result(problem, progress, spread, slopes, checked)
+        marginal, summit = to_summit(problem, marginal, higher or summit)
     raise mode.not_converged(problem)
 
 
@@ -102,38 +113,67 @@ def _covariance_slopes(
     """From forward differences. `directions` are in multiples of their steps."""
     solution = linear.solve(*marginal.arguments(summit.x))
     assert solution is not None
-    covariance, matrix = solution.covariance, problem.plain.basis.matrix
+    covariance, matrix = solution.precision.covariance, problem.plain.basis.matrix
     slopes = np.tensordot(directions.T, np.reshape(moved, (-1, *covariance.shape)) - covariance, 1)
     raw = np.eye(len(covariance)) if matrix is None else dense(matrix)[problem.layout.coef, problem.plain.layout.coef]
     return raw @ slopes @ raw.T
 
 
 def _result(
-    problem: GroupedProblem, integrator: Linear | Laplace, progress: Progress, spread: NDArray, slopes: NDArray | None
+    problem: GroupedProblem, progress: Progress, spread: NDArray, slopes: NDArray | None, checked: bool
 ) -> GroupedEstimate:
+    """`checked` says whether the user left the integral's accuracy to the fit."""
     marginal, summit, nodes, doubt = progress
-    layout, (common, phi) = problem.plain.layout, marginal.split(summit.x)
-    log_prior = marginal.prior.expand(common).value + marginal.coordinates.roots(phi)[1]
-    loglik = float(summit.value + problem.log_base - log_prior)
     x = summit.x + spread @ (summit.gradient @ spread)
     x[marginal.is_phi & (abs(x) < AT_ZERO * search.scales_of(marginal, summit))] = 0
-    common, roots = marginal.arguments(x)
-    effects = mode.effects_given(problem, integrator, common, roots)
-    directions = np.zeros((len(marginal.base), spread.shape[1]))
-    directions[marginal.free] = spread
-    if isinstance(integrator, Linear) and (solution := integrator.solution):
-        # As in lme4, the coefficients' covariance is that at the estimated variances.
-        common[layout.coef], own = solution.coef, np.zeros((len(directions), layout.columns))
-        own[layout.coef] = solution.information.root.panel
-        directions = np.hstack([own, directions])
-    b = {f: roots[f] @ v for f, v in problem.pattern.split(effects.v).items()}
-    reml = isinstance(integrator, Linear) and integrator.restricted
-    sds, v = conditional_sds(problem, roots, effects), effects.v
-    return GroupedEstimate(
-        problem.parameters(common, roots, b),
-        covariance_root(problem, integrator, marginal, x, directions, v),
-        sds,
-        Integration(loglik, reml, 0 if problem.family.quadratic else nodes, int(marginal.is_phi.sum()), doubt),
-        mode.limit_of(problem, marginal)(x),
-        slopes,
+    marginal = mode.settled(problem, marginal, x)
+    integrator, conditioner, (common, roots) = (
+        marginal.integrator,
+        mode.conditioner(problem, marginal),
+        marginal.arguments(x),
     )
+    at_summit, phi = marginal.split(summit.x)
+    loglik = (
+        summit.value + problem.log_base - marginal.prior.expand(at_summit).value - marginal.coordinates.roots(phi)[1]
+    )
+    directions, smoothing = np.zeros((len(marginal.base), spread.shape[1])), None
+    directions[marginal.free] = spread
+    if isinstance(integrator, Linear | Joint) and (solution := integrator.solution):
+        v, factor = solution.v, solution.precision.effects
+        directions, smoothing = _with_coefficients(problem, integrator, marginal, x, directions)
+    else:
+        effects = mode.effects_given(problem, conditioner, common, roots)
+        v, factor = effects.v, effects.factor
+    if checked and problem.penalties:
+        doubt = doubt or accuracy.doubt_of_laplace(problem, marginal, x, directions)
+    reml, limits = isinstance(integrator, Linear | Joint) and integrator.restricted, marginal.limits
+    variances = int(marginal.is_phi.sum()) - len(problem.penalties)
+    return GroupedEstimate(
+        problem.parameters(common, roots, {f: roots[f] @ own for f, own in problem.pattern.split(v).items()}),
+        covariance_root(problem, conditioner, marginal, x, directions, v),
+        conditional_sds(problem, roots, factor),
+        Integration(float(loglik), reml, 0 if problem.family.quadratic else nodes, variances, doubt),
+        "; ".join(limits.values()),
+        slopes,
+        smoothing,
+        {member.aux.name: reason for member, reason in limits.items()},
+    )
+
+
+def _with_coefficients(
+    problem: GroupedProblem, integrator: Linear | Joint, marginal: Marginal, x: NDArray, directions: NDArray
+) -> tuple[NDArray, Smoothing | None]:
+    """The root for θ, with that of coefficients which were integrated out.
+
+    As in lme4 and mgcv, theirs is at the estimated variances. They follow only the error that `aux` has given those.
+    """
+    assert integrator.solution is not None
+    layout, smoothing, root = problem.plain.layout, None, integrator.solution.precision.coefficients.dense_root()
+    if problem.penalties:
+        smoothing, root, response = shrunk(problem, integrator, *marginal.arguments(x), marginal.free)
+        if response.any():
+            on_aux, on_phi = directions[layout.aux], directions[layout.size :]
+            directions[layout.coef] = response @ (on_aux - on_aux @ np.linalg.pinv(on_phi) @ on_phi)
+    own = np.zeros((len(directions), root.shape[1]))
+    own[layout.coef] = root
+    return np.hstack([own, directions]), smoothing

@@ -5,108 +5,75 @@ covariance of y: that is Aᵀ W A less what the effects explain.
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal.laplace import Integral
-from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, trace_slopes
+from bayesglm.marginal.pattern import Blocks, ByFactor, Pair
+from bayesglm.marginal.precision import Precision, Products, Roles, Solution
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.rows import GroupedBlock
 
 
-class Solution(NamedTuple):
-    """The generalized least squares at one set of variances."""
-
-    coef: NDArray
-    information: Cholesky  # Xᵀ V⁻¹ X
-    factor: Cholesky  # of v's precision
-    explained: NDArray  # the conditional mean of v for each column of A (effects, p + 1)
-    to_residual: NDArray  # the combination of A's columns that is y − X coef
-    squares: float  # that residual's r V⁻¹ r
-
-    @property
-    def v(self) -> NDArray:
-        return self.explained @ self.to_residual
-
-    @property
-    def covariance(self) -> NDArray:
-        return self.information.solve(np.eye(len(self.coef)))
-
-
-def _sums(pairs: list[Pair], coef: NDArray, block: GroupedBlock) -> tuple[NDArray, ByFactor, Blocks]:
-    w, r = block.weights, (block.y - block.eta(coef))[0]
-    side = (w * r) @ block.X
-    products = np.block([[dense(gram(block.X, w)), side[:, None]], [side, w @ r**2]])
+def _sums(pairs: list[Pair], coef: NDArray, block: GroupedBlock) -> tuple[Blocks, ByFactor, NDArray]:
+    w, r = block.weights, (block.y - block.eta(coef[None]))[0]
+    own = np.empty((len(coef) + 1,) * 2)
+    own[:-1, :-1] = dense(gram(block.X, block.weigh(1.0)))
+    own[-1] = own[:, -1] = np.append((w * r) @ block.X, w @ r**2)
     crosses = {f: block.cross(f, [w[None]], [(w * r)[None]]) for f, g in pairs if f == g}
-    return products, crosses, block.gram(pairs, w[None, None])
+    return block.gram(pairs, w[None, None]), crosses, own
 
 
 class Linear:
-    """The coefficients are profiled out or, if `restricted`, integrated out, which is REML."""
+    """The unpenalized coefficients are profiled out or, if `restricted`, integrated out, which is REML."""
 
     def __init__(self, problem: GroupedProblem, restricted: bool) -> None:
-        self.problem, self.restricted, pattern = problem, restricted, problem.pattern
-        self.origin = problem.plain.layout.read("coef", problem.plain.start)
-        self.products, crosses, self.G = problem.reduce(partial(_sums, list(pattern.pairs), self.origin))
-        self.cross = np.concatenate([crosses[f].transpose(2, 0, 1).reshape(-1, len(self.products)) for f in crosses])
-        self.matrix = pattern.matrix(self.G)
+        self.problem, self.restricted, self.columns, pattern = problem, restricted, problem.columns, problem.pattern
+        self.origin = self.columns.narrowed(problem.plain.start[problem.plain.layout.coef])
+        G, crosses, own = problem.reduce(partial(_sums, list(pattern.pairs), self.origin), self.columns.rows)
+        self.sums = Products(G, pattern.stacked(crosses, len(own)), own)
+        penalized = self.columns.penalties.penalized
+        self.roles, self.degrees = Roles(penalized, penalized | restricted), problem.residual_df(restricted)
         self.solution: Solution | None = None  # of the last call
-        basis, kept = problem.plain.basis, np.delete(np.arange(problem.layout.columns), problem.plain.basis.aliased)
-        # REML's flat prior is on the raw coefficients.
-        self.volume = 0.0 if basis.matrix is None else np.linalg.slogdet(dense(basis.matrix)[kept, : len(kept)])[1]
-
-    def _scaled(self, roots: ByFactor, values: NDArray) -> NDArray:
-        """Each level's rows of `values`, multiplied by its factor's matrix."""
-        parts = self.problem.pattern.positions.items()
-        return np.concatenate([(roots[f] @ values[own.T]).reshape(-1, values.shape[1]) for f, own in parts])
 
     def rounding(self, common: NDArray) -> float:
         """The gradient's error, in standard errors, from taking what the effects explain out of the sum of squares."""
-        (log_sigma,), levels = common[self.problem.plain.layout.aux], self.problem.pattern.shapes[0][1]
-        return np.spacing(self.products[-1, -1] * np.exp(-2 * log_sigma)) / min(self.problem.plain.nobs**0.5, levels)
+        nobs, shapes = self.problem.plain.nobs, self.problem.pattern.shapes
+        return np.spacing(self.sums.own[-1, -1] * np.exp(-2 * common[-1])) / min(
+            nobs**0.5, shapes[0][1] if shapes else nobs
+        )
 
     def solve(self, common: NDArray, roots: ByFactor) -> Solution | None:
         """None where the variances are too far apart for the arithmetic."""
-        layout = self.problem.plain.layout
-        (log_sigma,), p = common[layout.aux], layout.columns
-        # All depends on Λ/σ alone, but for the scale of the residuals.
-        precision, relative = np.exp(-2 * log_sigma), {f: root * np.exp(-log_sigma) for f, root in roots.items()}
-        if not all(np.isfinite(root * precision).all() for root in relative.values()):
+        log_sigma, (G, cross, own), penalized = common[-1], self.sums, self.roles.standard
+        weight, sds = np.exp(-2 * log_sigma), self.columns.penalties.sds(roots)
+        if not all(np.isfinite((root * weight).sum() ** 2) for root in roots.values()):
             return None
-        factor = self.problem.pattern.factor(self.G, relative)
-        right = self._scaled({f: root.T for f, root in relative.items()}, self.cross)
-        explained = factor.solve(right)
-        products = precision * (self.products - right.T @ explained)
-        information = Cholesky(products[:p, :p])
-        to_residual = np.r_[-information.solve(products[:p, p]), 1.0]
-        squares = to_residual @ products @ to_residual
-        if not (factor.definite and information.definite and squares >= 0):
+        sums = Products({pair: weight * block for pair, block in G.items()}, weight * cross, weight * own)
+        precision = Precision(self.problem.pattern, sums, roots, sds, self.roles)
+        # The unpenalized coefficients are solved for as changes from the origin, which may be large.
+        residual, products = np.append(self.origin * penalized, 1.0), precision.products
+        w = precision.coefficients.solve(sds * (products[:-1] @ residual))
+        residual[:-1] -= sds * w
+        score, v, penalty = products @ residual, precision.explained @ residual, w**2 @ penalized
+        squares = residual @ score + penalty
+        if not (precision.definite and squares >= 0):
             return None
-        explained *= np.exp(-log_sigma)
-        self.solution = Solution(self.origin[0] - to_residual[:p], information, factor, explained, to_residual, squares)
+        loglik = -self.problem.plain.nobs * log_sigma - (squares - penalty - v @ v) / 2
+        self.solution = Solution(self.origin * ~penalized + sds * w, v, precision, score[:-1], loglik, squares)
         return self.solution
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
         if (solution := self.solve(common, roots)) is None:
             return None
-        problem, pattern, layout = self.problem, self.problem.pattern, self.problem.plain.layout
-        (log_sigma,), p, nobs = common[layout.aux], layout.columns, problem.plain.nobs
-        value = -nobs * log_sigma - (solution.squares + solution.factor.log_determinant) / 2
-        on_sigma, weights = solution.squares - nobs, np.outer(solution.to_residual, solution.to_residual)
-        if self.restricted:
-            value += (p * np.log(2 * np.pi) - solution.information.log_determinant) / 2 + self.volume
-            on_sigma += p
-            weights[:p, :p] += solution.covariance
-        # −½ tr(weights × Aᵀ V⁻¹ A) has the slope (Zᵀ W residuals) weights explainedᵀ / σ in Λ/σ.
-        sigma, explained = np.exp(log_sigma), solution.explained
-        unexplained = (self.cross - self.matrix @ self._scaled(roots, explained)) @ weights / sigma
-        relative = {f: root / sigma for f, root in roots.items()}
-        slopes = trace_slopes(self.G, relative, pattern.inverse(solution.factor))
-        for f, own in pattern.positions.items():
-            slopes[f] += np.tensordot(unexplained[own], explained[own], ((1, 2), (1, 2)))
-        on_sigma -= sum((slopes[f] * relative[f]).sum() for f in slopes)
-        return Integral(value, layout.pack(aux=on_sigma), {f: slope / sigma for f, slope in slopes.items()})
+        problem, precision = self.problem, solution.precision
+        value = precision.log_volume - problem.plain.nobs * common[-1] - solution.squares / 2
+        slopes, on_sds = precision.slopes(np.append(self.origin - solution.coef, 1.0))
+        # At the mode a penalized w is its sd times its score.
+        slopes |= self.columns.penalties.slopes(on_sds + precision.sds * solution.score**2)
+        # Were σ and every sd multiplied by t, the value would be a constant less (squares / 2t² + degrees × log t).
+        on_common = np.zeros(len(common))
+        on_common[-1] = solution.squares - self.degrees - sum((slopes[f] * roots[f]).sum() for f in slopes)
+        return Integral(value + self.restricted * problem.log_volume, on_common, slopes)

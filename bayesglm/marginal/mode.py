@@ -1,29 +1,35 @@
-"""The mode of a model with group effects, for a fit or as the centre of a sampler."""
+"""The mode of a model with latent terms, for a fit or as the centre of a sampler."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, listing
+from bayesglm.density.objective import PriorTerms
+from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal import search
 from bayesglm.marginal.coordinates import Logarithmic, Natural
 from bayesglm.marginal.determination import require_resolved
+from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Laplace
+from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
+from bayesglm.marginal.profiles import Profiles
+from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.marginal.search import Summit
 from bayesglm.optimize.mode import nearest_mode
-from bayesglm.optimize.problem import INFINITE_LOG
+
+Conditioner = Linear | Laplace  # what finds the effects' mode, given all the other parameters
 
 START_SD = 0.5  # units of η
-ROUGH, CLOSE, SETTLED = 0.3, 1e-8, 1e-6  # Newton decrements: of a start, of a climb's end, and of an accepted mode
+ROUGH, SETTLED = 0.3, 1e-6  # Newton decrements: of a start, and of an accepted mode
 ROUNDS = 10
+HIGHER = 1e-6  # the gain for which another maximum is preferred
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,70 +42,62 @@ class Effects:
     information: NDArray  # the curvature in the common parameters, with v free to follow
 
 
-def effects_given(problem: GroupedProblem, integrator: Linear | Laplace, common: NDArray, roots: ByFactor) -> Effects:
+def effects_given(problem: GroupedProblem, integrator: Conditioner, common: NDArray, roots: ByFactor) -> Effects:
     layout, pattern = problem.plain.layout, problem.pattern
     if isinstance(integrator, Linear):
         if (solution := integrator.solve(common, roots)) is None:
             raise not_converged(problem)
-        response = np.c_[-solution.explained[:, layout.coef], np.zeros(pattern.size)]
-        information = np.diag(layout.pack(aux=2 * problem.plain.nobs))
-        information[layout.coef, layout.coef] = solution.information.upper.T @ solution.information.upper
-        return Effects(solution.v, solution.factor, response, information)
+        precision, information = solution.precision, np.diag(layout.pack(aux=2 * problem.plain.nobs))
+        information[layout.coef, layout.coef] = precision.products[layout.coef, layout.coef]
+        return Effects(solution.v, precision.effects, -precision.explained * layout.located, information)
     conditional, peak = integrator.conditional(common, roots)
     if peak is None:
         raise not_converged(problem)
     at, effects = conditional.at, conditional.effects(peak.parameters)
     own, crosses = problem.reduce(lambda block: at.cross(effects, block))
-    cross = np.concatenate(
-        [
-            np.einsum("ka,kcj->cja", roots[f], crosses[f]).reshape(layout.size, places.size).T
-            for f, places in pattern.positions.items()
-        ]
-    )
+    cross = pattern.scaled(roots, pattern.stacked(crosses, layout.size), transposed=True)
     response = -peak.factor.solve(cross)
     return Effects(peak.parameters, peak.factor, response, own + cross.T @ response)
 
 
+def conditioner(problem: GroupedProblem, marginal: Marginal) -> Conditioner:
+    """One that starts where the marginal's integrator last was."""
+    integrator = marginal.integrator
+    if isinstance(integrator, Linear | Joint) and problem.penalties:
+        return Laplace(problem, integrator.solution and integrator.solution.v)
+    return Laplace(problem, integrator.v) if isinstance(integrator, Quadrature) else integrator
+
+
 def not_converged(problem: GroupedProblem) -> BayesGLMError:
-    family, names = problem.family, listing(prior.name for prior in problem.priors)
+    family = problem.family
     link = f", or the {family.unbounded_link} link, under which normal effects cannot leave the domain"
+    advice = (
+        "check that the response varies within the levels, or try fewer group terms"
+        if problem.order
+        else "try fewer terms"
+    )
     return BayesGLMError(
-        f"the optimizer did not converge for the {family} with effects of {names}, so there is no estimate; check "
-        f'that the response varies within the levels, or try fewer group terms, priors="weak"'
-        + (link if family.bounded else "")
+        f"the optimizer did not converge for the {family} with effects of {problem.names}, so there is no estimate; "
+        f'{advice}, priors="weak"' + (link if family.bounded else "")
     )
 
 
-def integrator_for(problem: GroupedProblem, reml: bool) -> Linear | Laplace:
-    plain = problem.plain
-    is_linear = plain.family.quadratic and plain.family.width == 1
-    flat = not plain.prior.proper[plain.prior.layout.coef].any()
-    return Linear(problem, reml) if is_linear and flat else Laplace(problem)
+def _integrator(problem: GroupedProblem, reml: bool, prior: PriorTerms) -> Linear | Laplace | Joint:
+    outer = problem.outer
+    if outer.family.quadratic and outer.family.width == 1 and not outer.prior.proper[outer.prior.layout.coef].any():
+        return Linear(problem, reml)
+    return Joint(problem, reml, prior) if problem.penalties else Laplace(problem)
 
 
-def approach(problem: GroupedProblem, integrator: Linear | Laplace, sampling: bool) -> tuple[Marginal, Summit]:
+def settled(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> Marginal:
+    if (found := marginal.settled(x)) is None:
+        raise not_converged(problem)
+    return found
+
+
+def approach(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Marginal, Summit]:
     """Climb in logarithms, under the priors of a posterior, to within about a standard error of their mode."""
-    plain, layout, coordinates = problem.plain, problem.plain.layout, Logarithmic(problem.priors)
-    if plain.exact and not plain.prior.entries:
-        raise BayesGLMError(
-            "the coefficients alone fit the response exactly, so no variance is left for group effects; check that no "
-            "predictor is computed from it"
-        )
-    common = plain.start
-    if not isinstance(integrator, Linear):
-        # A direction that separates the rows without the effects does so with them.
-        mode = nearest_mode(plain, sampling or plain.family.bounded)
-        common = np.where(layout.logged & bool(mode.limit), plain.start, mode.parameters)
-    factors, rows, columns = coordinates.entries
-    # Under a bounded link, wide effects could take η out of its domain.
-    sd = min(START_SD, START_SD * _room(problem, common)) if plain.family.bounded else START_SD
-    theta = np.r_[common, np.where(rows == columns, np.log(sd), 0.0)]
-    free = np.r_[layout.pack(coef=not isinstance(integrator, Linear), aux=not plain.prior.fixed_aux), factors + 1] > 0
-    marginal = Marginal(integrator, plain.prior_terms(sampling), coordinates, theta, free)
-    # Each level that the data determines well gives a log sd a curvature of 2.
-    curvature = np.diag(np.r_[layout.pack(), [problem.pattern.shapes[f][1] / 2 + 1.0 for f in factors]])
-    curvature[: layout.size, : layout.size] = _information(problem, marginal, integrator, theta[free])
-    start = Summit(theta[free], np.nan, theta[free], curvature[np.ix_(free, free)], False)
+    marginal, start = _start(problem, reml, sampling)
     summit = search.climb(marginal, start, ROUGH)
     if not summit.converged:
         # While a dispersion falls by many powers of ten, the sds can drift to where rounding leaves no way back.
@@ -110,67 +108,143 @@ def approach(problem: GroupedProblem, integrator: Linear | Laplace, sampling: bo
     return marginal, summit
 
 
+def _start(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Marginal, Summit]:
+    plain, layout, coordinates = problem.plain, problem.plain.layout, Logarithmic(problem.variances)
+    if plain.exact and not problem.outer.prior.entries:
+        raise BayesGLMError(
+            f"the coefficients alone fit the response exactly, so no variance is left for {problem.names}; check that "
+            "no predictor is computed from it"
+        )
+    # Where a part's coefficients are integrated out, a posterior's priors keep them from its limit for now.
+    outer = (
+        replace(plain, prior=plain.prior.of_posterior.outer)
+        if problem.penalties and plain.family.parts
+        else problem.outer
+    )
+    common, prior = plain.start, outer.prior_terms(sampling)
+    integrator = _integrator(problem, reml, prior)
+    if not isinstance(integrator, Linear):
+        # A direction that separates the rows without the effects does so with them.
+        mode = nearest_mode(plain, sampling or plain.family.bounded)
+        common = np.where(mode.objective.held, plain.start, mode.parameters)
+    factors, rows, columns = coordinates.entries
+    # Under a bounded link, wide effects could take η out of its domain.
+    sd = min(START_SD, START_SD * _room(problem, common)) if plain.family.bounded and problem.order else START_SD
+    theta = np.concatenate([common, np.where(rows == columns, np.log(sd), 0.0)])
+    is_searched = layout.pack(coef=isinstance(integrator, Laplace), aux=True) > 0
+    free = np.concatenate([is_searched & ~plain.held, factors >= 0])
+    marginal = Marginal(integrator, prior, coordinates, theta, free)
+    # Each level that the data determines well gives a log sd a curvature of 2.
+    of_phi = np.array([*(levels / 2 for _, levels in problem.pattern.shapes.values()), 0.0])[factors]
+    if penalties := problem.penalties:
+        own = factors == penalties.factor
+        (scales, stretch), of_phi[own] = _profiles(problem, marginal, theta[free]).sweep(penalties)
+        theta[layout.size :][own] = np.log(scales * stretch)
+        theta[layout.aux] += _stretched_aux(problem, stretch)
+    curvature = np.diag(np.concatenate([layout.pack(), of_phi + 1]))
+    curvature[: layout.size, : layout.size] = _information(problem, marginal, theta[free])
+    return marginal, Summit(theta[free], np.nan, theta[free], curvature[np.ix_(free, free)], False)
+
+
 def _room(problem: GroupedProblem, common: NDArray) -> float:
     """The least distance of η from the boundary of its domain, in the units of the effects."""
     margin = problem.plain.working.margin(problem.plain.layout.read("coef", common))
     return margin / max(prior.units[0] for prior in problem.priors)
 
 
-def _information(problem: GroupedProblem, marginal: Marginal, integrator: Linear | Laplace, x: NDArray) -> NDArray:
-    """Roughly the curvature in the common parameters."""
+def _information(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> NDArray:
+    """Roughly the curvature in those of the common parameters that the search sees."""
+    integrator, layout = marginal.integrator, problem.plain.layout
+    if isinstance(integrator, Linear):
+        return np.diag(layout.pack(aux=2 * problem.plain.nobs))
+    if isinstance(integrator, Joint):
+        assert integrator.solution is not None
+        precision, p, information = (
+            integrator.solution.precision,
+            len(integrator.solution.coef),
+            np.zeros((layout.size,) * 2),
+        )
+        side = precision.products[:p, p:]
+        information[layout.aux, layout.aux] = precision.products[p:, p:] - side.T @ precision.covariance @ side
+        return information
     common, roots = marginal.arguments(x)
-    information, prior = effects_given(problem, integrator, common, roots).information, marginal.prior.expand(common)
+    information = effects_given(problem, conditioner(problem, marginal), common, roots).information
+    prior = marginal.prior.expand(common)
     return information if prior.jacobian is None else information + dense(gram(prior.jacobian, abs(prior.curvatures)))
 
 
-def refreshed(problem: GroupedProblem, marginal: Marginal, integrator: Linear | Laplace, summit: Summit) -> Summit:
+def refreshed(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> Summit:
     """With the curvature of the coefficients from the Laplace approximation, and the rest from differences."""
-    curvature, coef, own = summit.curvature.copy(), marginal.is_coef, problem.plain.layout.coef
+    curvature, coef = summit.curvature.copy(), marginal.is_coef
     if coef.any():
-        curvature[np.ix_(coef, coef)] = _information(problem, marginal, integrator, summit.x)[own, own]
+        own = np.flatnonzero(marginal.free)[coef]
+        curvature[np.ix_(coef, coef)] = _information(problem, marginal, summit.x)[np.ix_(own, own)]
     return search.measured(marginal, summit._replace(curvature=curvature), ~coef)
 
 
 def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
-    """The mode of θ in logarithms, with every prior and Jacobian, its curvature, and the effects there."""
+    """The mode of θ in logarithms, with every prior and Jacobian, its curvature, and the effects there.
+
+    Coefficients that were integrated out are at their mode in the marginal's `base`.
+    """
     with np.errstate(all="ignore"):
-        integrator = integrator_for(problem, reml=True)
-        marginal, summit = approach(problem, integrator, sampling=True)
-        summit = search.climb(marginal, refreshed(problem, marginal, integrator, summit), ROUGH**2 / 100)
+        marginal, summit = approach(problem, reml=True, sampling=True)
+        summit = search.climb(marginal, refreshed(problem, marginal, summit), ROUGH**2 / 100)
         if not summit.converged:
             require_resolved(problem, marginal, summit)
             raise not_converged(problem)
-        summit = refreshed(problem, marginal, integrator, summit)
-        return marginal, summit, effects_given(problem, integrator, *marginal.arguments(summit.x))
+        summit = refreshed(problem, marginal, summit)
+        marginal = settled(problem, marginal, summit.x)
+        return marginal, summit, effects_given(problem, conditioner(problem, marginal), *marginal.arguments(summit.x))
 
 
-def natural(problem: GroupedProblem, integrator: Linear | Laplace) -> tuple[Marginal, Summit]:
-    """A start in Λ's own entries, under the priors of a fit."""
-    logarithmic, summit = approach(problem, integrator, sampling=False)
-    (common, roots), coordinates = logarithmic.arguments(summit.x), Natural(problem.priors)
-    marginal = replace(logarithmic, coordinates=coordinates, base=np.r_[common, coordinates.of(roots)])
+def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]:
+    """The maximum in Λ's own entries, under the priors of a fit."""
+    logarithmic, summit = approach(problem, reml, sampling=False)
+    if problem.penalties and problem.family.parts:
+        prior, logarithmic = problem.outer.prior_terms(), settled(problem, logarithmic, summit.x)
+        logarithmic = replace(logarithmic, integrator=Joint(problem, reml, prior), prior=prior)
+    (common, roots), coordinates = logarithmic.arguments(summit.x), Natural(problem.variances)
+    marginal = replace(logarithmic, coordinates=coordinates, base=np.concatenate([common, coordinates.of(roots)]))
     x, stretch = marginal.base[marginal.free], np.ones(len(summit.x))
     stretch[marginal.is_phi] = coordinates.row_sizes(roots)
-    start = Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False)
-    return marginal, refreshed(problem, marginal, integrator, start)
+    start = refreshed(problem, marginal, Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False))
+    best = to_summit(problem, marginal, start)
+    for _ in range(ROUNDS if problem.penalties and best[1].converged else 0):
+        if (higher := _higher(problem, (marginal, start) if interpolates(best[0]) else best, best, reml)) is None:
+            break
+        best = higher
+    return best
 
 
-def limit_of(problem: GroupedProblem, marginal: Marginal) -> Callable[[NDArray], str]:
-    """Why `aux` is taken to be infinite at some x, if it is."""
-    plain, layout = problem.plain, problem.plain.layout
-    flat = not plain.prior.proper[plain.prior.layout.aux].any()
-    return lambda x: plain.family.at_limit(layout.aux_values(marginal.split(x)[0]), plain.centre) if flat else ""
+def _higher(
+    problem: GroupedProblem, unheld: tuple[Marginal, Summit], best: tuple[Marginal, Summit], reml: bool
+) -> tuple[Marginal, Summit] | None:
+    """Another maximum in the scales. Their criterion often has one at a straight line and one at a curve."""
+    (marginal, near), size = unheld, problem.plain.layout.size
+    for scales, stretch in _profiles(problem, best[0], best[1].x).rivals():
+        theta = best[0].theta(best[1].x)
+        theta[len(theta) - len(scales) :] = scales
+        theta[size:] *= stretch
+        theta[problem.plain.layout.aux] += _stretched_aux(problem, stretch)
+        start = near._replace(x=theta[marginal.free], value=np.nan)
+        held, summit = to_summit(problem, marginal, refreshed(problem, marginal, start))
+        # With as many columns as rows, ML has no bound as sigma falls.
+        if summit.converged and summit.value > best[1].value + HIGHER and (reml or not interpolates(held)):
+            return held, summit
+    return None
 
 
-def to_summit(problem: GroupedProblem, marginal: Marginal, start: Summit) -> tuple[Marginal, Summit]:
-    """Climb, and hold `aux` at infinity if that is where it heads."""
-    limit, layout = limit_of(problem, marginal), problem.plain.layout
-    is_aux = np.r_[layout.pack(aux=True) > 0, np.zeros(marginal.is_phi.sum(), bool)]
-    may_leave = bool((marginal.free & is_aux).any())
-    summit = search.climb(marginal, start, CLOSE, lambda x: may_leave and bool(limit(x)))
-    if not (may_leave and limit(summit.x)):
-        return marginal, summit
-    kept = ~is_aux[marginal.free]
-    held = replace(marginal, base=np.where(is_aux, INFINITE_LOG, marginal.base), free=marginal.free & ~is_aux)
-    x = summit.x[kept]
-    return held, search.climb(held, Summit(x, np.nan, x, summit.curvature[np.ix_(kept, kept)], False), CLOSE)
+def _profiles(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> Profiles:
+    integrator, plain, (common, roots) = marginal.integrator, problem.plain, marginal.arguments(x)
+    assert isinstance(integrator, Linear | Joint)
+    if (solution := integrator.solve(common, roots)) is None:
+        raise not_converged(problem)
+    has_scale = plain.family.has_dispersion and plain.family.aux.size == 1 and not plain.prior.held
+    scales, degrees = roots[problem.penalties.factor].diagonal(), problem.residual_df(True) if has_scale else None
+    return Profiles(solution, integrator.columns.penalties, scales, degrees)
+
+
+def _stretched_aux(problem: GroupedProblem, stretch: float) -> float:
+    """The change in the log of a dispersion that multiplies the response's sd by `stretch`."""
+    return -2 * np.log(stretch) / problem.family.aux.power

@@ -1,7 +1,7 @@
 """The marginal log posterior, as a function of θ: the coefficients, `aux` and then φ."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from bayesglm.density.objective import LARGEST_LOG_STEP, PriorTerms
 from bayesglm.marginal.coordinates import Coordinates, Logarithmic
+from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Integral, Laplace
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.pattern import ByFactor
+from bayesglm.optimize.members import Member
 
 Integrator = Callable[[NDArray, ByFactor], Integral | None]
 
@@ -27,6 +29,7 @@ class Marginal:
     coordinates: Coordinates
     base: NDArray
     free: NDArray
+    limits: Mapping[Member, str] = field(default_factory=dict)  # why each of these is held at an end of its range
 
     @cached_property
     def is_phi(self) -> NDArray:
@@ -62,15 +65,26 @@ class Marginal:
         at = self.coordinates.expand(phi)
         if not np.isfinite(at.log_prior) or (integral := self.integrator(common, at.roots)) is None:
             return np.nan, np.full(len(x), np.nan)
-        prior = self.prior.expand(common)
-        gradient = np.concatenate([integral.common + prior.gradient, at.gradient(integral.roots)])
-        return integral.value + prior.value + at.log_prior, gradient[self.free]
+        # An integral over the coefficients under their priors has the whole prior in it.
+        value, slopes = (0.0, 0.0) if isinstance(self.integrator, Joint) else self.prior.expand(common)[:2]
+        gradient = np.concatenate([integral.common + slopes, at.gradient(integral.roots)])
+        return integral.value + value + at.log_prior, gradient[self.free]
+
+    def settled(self, x: NDArray) -> "Marginal | None":
+        """With the coefficients at their mode, if the integrator finds that. It then holds the solution at x."""
+        if not isinstance(integrator := self.integrator, Linear | Joint):
+            return self
+        if (solution := integrator.solve(*self.arguments(x))) is None:
+            return None
+        base = self.base.copy()
+        base[self.prior.layout.coef] = integrator.columns.widened(solution.coef)
+        return replace(self, base=base)
 
     def rounding(self, x: NDArray, value: float) -> float:
         """The gradient's error, in standard errors. Quadrature's is that of the values by which it weighs its nodes."""
         if isinstance(self.integrator, Linear):
             return self.integrator.rounding(self.split(x)[0])
-        return np.spacing(self.integrator.sharpest if isinstance(self.integrator, Laplace) else abs(value))
+        return np.spacing(self.integrator.sharpest if isinstance(self.integrator, Laplace | Joint) else abs(value))
 
     def phi_scales(self, x: NDArray) -> NDArray:
         """A large change in each element of φ."""

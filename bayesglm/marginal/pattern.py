@@ -20,6 +20,7 @@ ByFactor = dict[int, NDArray]
 
 # The crossed effects are a dense border if that takes so few products, or has so many cells for each entry, at most.
 CHEAP_BORDER, FILLED_BORDER = 50_000_000, 8
+NO_EFFECTS = Cholesky(np.zeros((0, 0)))
 
 
 def sum_by(index: NDArray, count: int, values: NDArray) -> NDArray:
@@ -88,6 +89,26 @@ class Pattern:
 
     def join(self, effects: ByFactor) -> NDArray:
         return np.concatenate([np.zeros(0), *(effects[f].T.ravel() for f in self.shapes)])
+
+    def stacked(self, columns: ByFactor, count: int) -> NDArray:
+        """A matrix (effects, count), from each factor's (k, count, levels)."""
+        parts = (columns[f].transpose(2, 0, 1).reshape(own.size, count) for f, own in self.positions.items())
+        return np.concatenate([np.zeros((0, count)), *parts])
+
+    def scaled(self, roots: ByFactor, values: NDArray, transposed: bool = False) -> NDArray:
+        """Each level's rows of a vector or a matrix, multiplied by its factor's matrix."""
+        scaled, end = np.empty(values.shape), 0
+        for f, (k, levels) in self.shapes.items():
+            rows, root = slice(end, end := end + k * levels), roots[f].T if transposed else roots[f]
+            own = values[rows].reshape(levels, k, -1)
+            np.copyto(scaled[rows].reshape(own.shape), root * own if k == 1 else root @ own)
+        return scaled
+
+    def times(self, blocks: Blocks, values: NDArray) -> NDArray:
+        """The matrix times a vector or a matrix. That of one factor is block diagonal."""
+        if len(self.shapes) > 1:
+            return self.matrix(blocks) @ values
+        return self.scaled({f: blocks[f, f].T for f in self.shapes}, values)
 
     @cached_property
     def _nested(self) -> list[int]:
@@ -161,14 +182,18 @@ class Pattern:
         return self._fronts.slots(*self.entries), self._fronts.slots(*self.entries[::-1])
 
     def factor(self, G: Blocks, roots: ByFactor) -> Cholesky:
+        if not self.size:
+            return NO_EFFECTS
         if (fronts := self._fronts) is None:
             return Cholesky(self.matrix(self.precision(G, roots)), *self.stages)
         entries, (slots, mirrored) = np.zeros(fronts.length), self._slots
-        entries[mirrored] = entries[slots] = self._values(sandwiched({f: root.T for f, root in roots.items()}, G))
+        entries[mirrored] = entries[slots] = self._values(sandwiched({f: roots[f].T for f in self.shapes}, G))
         entries[fronts.diagonal] += 1
         return Frontal(fronts, entries)
 
     def inverse(self, factor: Cholesky) -> Blocks:
+        if not self.size:
+            return {}
         if isinstance(factor, Frontal):
             return self.blocks(factor.inverse_entries()[self._slots[0]])
         return self.blocks(factor.selected_inverse(*self.entries))

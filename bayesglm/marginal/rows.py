@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from bayesglm.data.rows import Block
 from bayesglm.density import likelihood
 from bayesglm.density.likelihood import curvature_times
 from bayesglm.families import Family
+from bayesglm.families.auxiliary import Positive
 from bayesglm.families.base import Curvature
+from bayesglm.families.parts import Distributional
 from bayesglm.families.special import Real
 from bayesglm.linalg.matrices import dense
 from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, sum_by
@@ -72,14 +75,23 @@ class GroupedBlock(Block):
         return blocks
 
     def cross(self, f: int, with_coef: Sequence[NDArray], others: Sequence[NDArray]) -> NDArray:
-        """Zᵀ W X for each W `with_coef` (width, rows), then Zᵀ w for the `others`: (k, columns, levels)."""
+        """Zᵀ W X for each predictor's W `with_coef` (width, rows), then Zᵀ w for the `others`: (k, columns, levels)."""
         codes, levels, n = self.index[f, f], self.counts_of[f, f], len(self)
         parts = []
-        for weights in with_coef:
+        for weights, X in zip(with_coef, self.parts if self.spans else repeat(self.X)):
             lines = np.einsum("akn,an->kn", self.designs[f], weights)
-            sums = (sparse.csc_array((line, codes, np.arange(n + 1)), (levels, n)) @ self.X for line in lines)
+            sums = (sparse.csc_array((line, codes, np.arange(n + 1)), (levels, n)) @ X for line in lines)
             parts.append(np.stack([dense(own).T for own in sums]))
         return np.concatenate([*parts, *(self.collect((f, f), weights)[:, None] for weights in others)], axis=1)
+
+    def spanned(self, family: Family, coef: NDArray, effects: ByFactor) -> NDArray:
+        """The covariance of each row's η (width, width, rows), from a root's columns: (p, r) and (k, r, levels)."""
+        designs = likelihood.designs(family, self)
+        own = np.split(coef, np.cumsum([X.shape[1] for X in designs[:-1]]))
+        moves = [part.T @ X.T for X, part in zip(designs, own)]
+        if effects:
+            moves = list(np.add(moves, self.shift(effects)))
+        return np.array([[np.einsum("rn,rn->n", a, b) for b in moves] for a in moves])
 
     def covariances(self, blocks: Blocks) -> NDArray:
         """Each row's z C zᵀ (width, width, rows): the covariance of its η, if C is that of the effects."""
@@ -96,9 +108,21 @@ def trace_derivatives(family: Family, y: NDArray, eta: NDArray, aux: NDArray, co
     Third derivatives are symmetric, so moving η alone gives those in `aux` too.
     """
     slopes: list[Real] = [0.0] * (family.width + family.aux.size)
-    for b in range(family.width):
-        step = aux[b] if family.quadratic else THIRD_STEP * family.unit_step(eta[b])  # no step errs on a quadratic
+    for b, unit in enumerate(_unit_steps(family, eta, aux)):
+        if not covariances[b].any():  # this η has no effects
+            continue
+        step = unit if family.quadratic else THIRD_STEP * unit  # no step errs on a quadratic
         move = np.eye(family.width)[b].reshape(-1, *[1] * (eta.ndim - 1)) * step
         up, down = (curvature_times(family.expand(y, eta + s * move, aux).curvature, covariances[b]) for s in (1, -1))
         slopes = [total - (high - low) / (4 * step) for total, high, low in zip(slopes, up, down)]
     return slopes
+
+
+def _unit_steps(family: Family, eta: NDArray, aux: NDArray) -> list[Real]:
+    """For each η, the distance over which a row's curvature changes much. That of a location is its scale."""
+    if isinstance(family, Distributional):
+        return [*_unit_steps(family.base, *family.split(eta, aux)), *[1.0] * len(family.parts)]
+    if family.quadratic:
+        return list(aux[: family.width])
+    sds = [aux[own.start] for member, own in family.aux.each() if isinstance(member, Positive) and member.power == -2]
+    return sds if sds and family.link.name == "identity" and not family.bounded else [*map(family.unit_step, eta)]
