@@ -13,7 +13,6 @@ from bayesglm.data.cells import Cells, rounded
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families.auxiliary import Distribution, Positive
 from bayesglm.families.base import Constraint, Family, Freedom
-from bayesglm.families.control import iterate
 from bayesglm.families.differentiated import Differentiated
 from bayesglm.families.jets import lift, softplus, value_of
 from bayesglm.families.links import unchanged
@@ -116,17 +115,6 @@ class BetaBinomial(Differentiated):
 
     def pearson(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         return (y[0] - expit(eta[0])) ** 2 / (y[TRIALS] * self.response_variance(eta, aux, y[TRIALS])[0])
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        def climb(best: NDArray, precision: NDArray, *y: NDArray) -> tuple[NDArray, NDArray]:
-            # Newton's step, with the curvature in μ, in which the likelihood is concave
-            _, (slope, _), ((curvature,), _) = self.expand(y, [best], [precision])  # type: ignore[arg-type]
-            step = np.clip(slope / (curvature - slope * np.tanh(best / 2)), -1, 1)
-            return best + step, abs(step) > 1e-4
-
-        mixed = (y[SUCCESSES] > 0) & (y[SUCCESSES] < y[TRIALS])  # other rows can be given the probability one
-        (best,) = iterate(climb, [logit(np.where(mixed, y[0], np.nan))], [aux[0], *y])
-        return 2 * abs(np.where(mixed, self.density(y, best, [*aux]), 0.0) - self.density(y, eta[0], [*aux]))
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         a, b = (np.maximum(aux[0] * expit(sign * eta[0]), 1e-300) for sign in (1, -1))

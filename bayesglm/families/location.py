@@ -13,7 +13,7 @@ from bayesglm.families.special import Real
 
 
 class Location(Differentiated):
-    """The last statistic is on the scale of η, and a row's density is highest where the two are equal."""
+    """The last statistic is on the scale of η."""
 
     links: ClassVar = {"identity": unchanged}
     resolution = 4e-15
@@ -26,9 +26,6 @@ class Location(Differentiated):
 
     def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
         return -np.log(residual_cov[0]) / self.aux.power
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        return 2 * abs(self.density(y, y[-1], [*aux]) - self.density(y, eta[0], [*aux]))
 
 
 class LogLocation(Location):
@@ -45,3 +42,8 @@ class LogLocation(Location):
 
     def log_base(self, y: NDArray, size: Real) -> Real:
         return -y[1]
+
+    @staticmethod
+    def _drawn(logarithm: NDArray) -> NDArray:
+        # Only prior draws pass the range of doubles, and they too must be positive and finite.
+        return np.exp(np.clip(logarithm, -700, 700))

@@ -28,7 +28,7 @@ class Lognormal(LogLocation):
         return self.expected(eta, aux) ** 2 * np.expm1(aux[0] ** 2)
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
-        return np.exp(eta[0] + aux[0] * rng.standard_normal(eta[0].shape))
+        return self._drawn(eta[0] + aux[0] * rng.standard_normal(eta[0].shape))
 
     @anywhere
     def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:

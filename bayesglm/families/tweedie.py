@@ -48,13 +48,6 @@ def _log_count(log_mean: Real, log_dispersion: Real, t: Real) -> Real:
     return exp(log_rest) * log_mean - (log_dispersion + log_rest)
 
 
-def _fall(y: Real, eta: Real, t: Real, count: Real) -> Real:
-    """Half the scaled deviance, from the expected number of amounts where μ is y, or one if y is zero."""
-    rest, ratio = exp(-softplus(t)), eta - y[LOG_Y]
-    positive = expm1(rest * ratio) + exp(-t) * expm1(-exp(-softplus(-t)) * where(y[0] > 0, ratio, 0.0))
-    return count * where(y[0] > 0, positive, exp(rest * ratio))
-
-
 def _draw(rng: np.random.Generator, mean: NDArray, dispersion: Real, t: Real) -> NDArray:
     expected = mean ** expit(-t) / (dispersion * expit(-t))
     count = where(expected < COUNTLESS, rng.poisson(np.fmin(expected, COUNTLESS)), expected)
@@ -91,8 +84,13 @@ class Tweedie(Differentiated):
 
     @staticmethod
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
-        count = exp(_log_count(y[LOG_Y], log(aux[0]) - log(y[SIZE]), aux[1]))
-        return (log_series(count, exp(-aux[1]), y[0] > 0) - _fall(y, eta, aux[1], count)) / y[SIZE]
+        (dispersion, t), positive, ratio = aux, y[0] > 0, eta - y[LOG_Y]
+        count, alpha, rest = exp(_log_count(y[LOG_Y], log(dispersion) - log(y[SIZE]), t)), exp(-t), exp(-softplus(t))
+        # Half the deviance for each amount that is expected at μ = y, in a form that stays exact as p tends to 2
+        fall = where(
+            positive, expm1(rest * ratio) + alpha * expm1(-exp(-softplus(-t)) * ratio * positive), exp(rest * ratio)
+        )
+        return (log_series(count, alpha, positive) - count * fall) / y[SIZE]
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
         (y,) = response
@@ -132,9 +130,6 @@ class Tweedie(Differentiated):
 
     def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
         return aux[0] * exp(eta * (1 + expit(aux[1])))
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        return 2 * abs(_fall(y, eta[0], aux[1], exp(_log_count(y[LOG_Y], log(aux[0]), aux[1]))))
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         return _draw(rng, exp(eta[0]), aux[0] / size, aux[1])

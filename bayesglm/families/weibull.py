@@ -32,7 +32,7 @@ class Weibull(LogLocation):
         return self.expected(eta, aux) ** 2 * np.expm1(gammaln(1 + 2 / aux[0]) - 2 * gammaln(1 + 1 / aux[0]))
 
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
-        return exp(eta[0] - rng.gumbel(size=eta[0].shape) / aux[0])
+        return self._drawn(eta[0] - rng.gumbel(size=eta[0].shape) / aux[0])
 
     @anywhere
     def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:

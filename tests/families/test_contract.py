@@ -14,7 +14,6 @@ import bayesglm as bg
 from bayesglm.data.cells import Cells
 from bayesglm.families.limited import restrict
 from bayesglm.families.parts import Distributional
-from bayesglm.families.wrapper import Wrapper
 from bayesglm.sampling.kernel.loop import compile_loop
 
 LIMITS = {
@@ -277,7 +276,7 @@ def test_means_and_draws_stay_in_their_range_at_extreme_eta(name, link):
     mean, drawn = family.expected(eta, aux), family.simulate(np.random.default_rng(0), eta, aux, size)
     assert ((mean >= low) & (mean <= high)).all()
     assert (np.isfinite(drawn) & (drawn >= low)).all()
-    assert isinstance(family, Wrapper) or (family.unit_deviance(y, eta, aux) >= 0).all()
+    assert not family.plain or (family.unit_deviance(y, eta, aux) >= 0).all()
     if family.means and high == 1:
         assert_allclose(mean.sum(0), 1)
 

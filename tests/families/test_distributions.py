@@ -63,16 +63,6 @@ def test_beta_binomial_equals_scipys(trials, precision, eta, monkeypatch):
     assert_allclose(log_tails("beta_binomial", chosen - 1, eta, [precision], trials), expected[:, chosen], 1e-9, 1e-10)
 
 
-@pytest.mark.parametrize(("trials", "precision"), [(5, 0.3), (40, 4.0), (100_000, 2.0), (40, 1e8)])
-def test_beta_binomial_deviance_is_from_each_rows_best_mean(trials, precision):
-    family, y = bg.families.get("beta_binomial"), np.array([0, 1, 2, trials - 1, trials])
-    grid = special.expit(np.r_[-30, np.linspace(-9, 9, 9001), 30])[:, None]
-    best = stats.betabinom.logpmf(y, trials, precision * grid, precision * (1 - grid)).max(0)
-    expected = 2 * (best - stats.betabinom.logpmf(y, trials, precision / 2, precision / 2))
-    deviance = family.unit_deviance(statistics(family, y, trials), np.zeros((1, 5)), np.array([precision]))
-    assert_allclose(trials * deviance, expected, atol=1e-4)
-
-
 def compound(mean, dispersion, power, terms=6000):
     """The distribution of the number of amounts, and of the sum of each number of them."""
     j = np.arange(1, terms)[:, None]
