@@ -27,7 +27,7 @@ Chosen = Callable[[Block], NDArray]  # some of a block's rows
 
 def refuse_lone_rows(problem: Problem) -> None:
     """The mean can pass through any one row, so its own scale is unbounded even where a local maximum exists."""
-    for member in _scales(problem):
+    for member in scales(problem):
         if not member.predictor or len(member.ones) - len(_diagonal(problem, member)) > NEWTON_LIMIT:
             continue
         # A row that is alone among all is alone in a sample, and a pilot has some row for each coefficient.
@@ -45,7 +45,7 @@ def refuse_collapse(problem: Problem, ascent: Ascent) -> None:
 def collapsed(problem: Problem, ascent: Ascent) -> dict[Member, float]:
     """The scales that ran away in some rows, each with a log precision that those rows have passed."""
     found = {}
-    for member in _scales(problem):
+    for member in scales(problem):
         bound = np.inf if problem.family.link.has_units else UNRESOLVED
         bound = bound if ascent.converged else min(bound, member.aux.power * member.start + RUNAWAY)
         if max(member.aux.power * end for end in member.extremes(problem.rows, ascent.parameters)) > bound:
@@ -53,7 +53,8 @@ def collapsed(problem: Problem, ascent: Ascent) -> dict[Member, float]:
     return found
 
 
-def _scales(problem: Problem) -> list[Member]:
+def scales(problem: Problem) -> list[Member]:
+    """The free members that set the spread of a density."""
     members = () if problem.family.discrete else problem.members
     return [own for own in members if not (own.aux.levels_off or problem.held[own.positions].any())]
 

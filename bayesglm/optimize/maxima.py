@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.data.rows import Rows
+from bayesglm.data.rows import Block
 from bayesglm.density.objective import Objective
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import dense
 from bayesglm.optimize.climb import Mode, climb
-from bayesglm.optimize.collapse import collapsed
+from bayesglm.optimize.collapse import collapsed, scales
 from bayesglm.optimize.limits import runaway
+from bayesglm.optimize.members import SETTLED, settled
 from bayesglm.optimize.newton import Ascent, maximize
 from bayesglm.optimize.problem import NEWTON_LIMIT, Problem, sample_of
 from bayesglm.optimize.resistant import resistant_fit
@@ -22,7 +24,9 @@ SAME_HEIGHT = 1e-6  # of two maxima of the log density
 NEAR = 1.0  # standard errors; a climb that comes so close to a known maximum would end there
 APART = 4.0  # standard errors, which a resistant fit to half the rows can stray by chance
 HOPELESS = 5.0  # a maximum of a sample's log density that is so far below another is not the highest for all rows
-FEW_ROWS = 30  # for each parameter; with more, the slopes of a part leave no choice of which rows to fit
+FEW_ROWS = 12  # for each parameter; with more, a scale's formula leaves the mean no choice of rows to fit
+VARIES = 1e-8  # the least sd of a column, relative to its mean, that is not rounding
+MOST_TILTS = 8  # columns of such a formula that are tried
 
 
 class Summit(NamedTuple):
@@ -45,15 +49,10 @@ class Summit(NamedTuple):
 
 def highest(problem: Problem, objective: Objective) -> Summit:
     """The best of the climbs that come to rest, or else the first."""
-    first, sample = Summit(*climb(problem, objective, problem.start)), None
+    start = problem.start if problem.pilot else settled(objective, problem.members, problem.start)
+    first = Summit(*climb(problem, objective, start))
     found = [first] if _at_rest(problem, first) else []
-    if found and problem.rows.n >= FEW_ROWS * len(problem.start) and not _other_values(problem):
-        return first
-    sample = problem.pilot.rows if problem.pilot else sample_of(problem.rows, problem.layout)
-    starts = list(_starts(problem, objective, first, sample or problem.rows))
-    if sample and found:
-        starts = _promising(replace(problem, rows=sample, pilot=None), replace(objective, rows=sample), first, starts)
-    for start in starts:
+    for start in _further_starts(problem, objective, first, bool(found)):
         if other := _new_summit(problem, objective, start, found):
             found.append(other)
     best = max((summit.height for summit in found), default=0.0)
@@ -64,7 +63,7 @@ def _new_summit(problem: Problem, objective: Objective, start: NDArray, known: l
     def is_known(parameters: NDArray) -> bool:
         return any(summit.is_within(NEAR, parameters) for summit in known)
 
-    summit = Summit(*climb(problem, objective, start, is_known))
+    summit = Summit(*climb(problem, objective, settled(objective, problem.members, start), is_known))
     return summit if _at_rest(problem, summit) and not is_known(summit.mode.parameters) else None
 
 
@@ -85,42 +84,47 @@ def _promising(sample: Problem, objective: Objective, first: Summit, starts: lis
     return [start for start, gain in gains if gain > -HOPELESS and abs(gain) > SAME_HEIGHT]
 
 
-def _other_values(problem: Problem) -> list[NDArray]:
-    return without_parts(problem.family).starts(np.array([member.start for member in problem.members]))
+def _further_starts(problem: Problem, objective: Objective, first: Summit, at_rest: bool) -> list[NDArray]:
+    starts = list(_tilted(problem, objective)) if at_rest and problem.nobs < FEW_ROWS * len(problem.start) else []
+    others = without_parts(problem.family).starts(np.array([member.start for member in problem.members]))
+    if not others:
+        return starts
+    sample = problem.pilot.rows if problem.pilot else sample_of(problem.rows, problem.layout)
+    starts += [_with_values(problem, objective, problem.start, values) for values in others]
+    if not problem.family.discrete and problem.dense_size <= NEWTON_LIMIT:
+        start = _with_values(problem, objective, *_resistant(problem, (sample or problem.rows).gather()))
+        share = sample.n / problem.rows.n if sample else 1.0
+        if not first.is_within(
+            APART / np.sqrt(share), start, problem.spans[0] if problem.spans else problem.layout.coef
+        ):
+            starts.append(start)
+    if sample and at_rest:
+        return _promising(replace(problem, rows=sample, pilot=None), replace(objective, rows=sample), first, starts)
+    return starts
 
 
-def _starts(problem: Problem, objective: Objective, first: Summit, rows: Rows) -> Iterator[NDArray]:
-    def with_values(start: NDArray, values: NDArray) -> NDArray:
-        start = start.copy()
-        for member, value in zip(problem.members, values):
-            start[member.positions] = member.at(value)
-        return np.where(objective.held, problem.start, start)
-
-    others = _other_values(problem)
-    yield from (with_values(problem.start, values) for values in others)
-    if others and not problem.family.discrete and problem.dense_size <= NEWTON_LIMIT:
-        start, values = _resistant(problem, rows)
-        if not first.is_within(APART, start, problem.spans[0] if problem.spans else problem.layout.coef):
-            yield with_values(start, values)
-    if problem.spans and (problem.rows.n < FEW_ROWS * len(problem.start) or not _at_rest(problem, first)):
-        yield _mirrored(problem, objective, first)
+def _with_values(problem: Problem, objective: Objective, start: NDArray, values: NDArray) -> NDArray:
+    start = start.copy()
+    for member, value in zip(problem.members, values):
+        start[member.positions] = member.at(value)
+    return np.where(objective.held, problem.start, start)
 
 
-def _resistant(problem: Problem, rows: Rows) -> tuple[NDArray, NDArray]:
+def _resistant(problem: Problem, block: Block) -> tuple[NDArray, NDArray]:
     """The mean's coefficients among the parameters, and the members' values, for the bulk of the rows."""
-    block, whole, start = rows.gather(), without_parts(problem.family), problem.start.copy()
+    whole, start = without_parts(problem.family), problem.start.copy()
     X, z, weights = problem.working.regressions(block)[0]
     diagonal = problem.diagonal[problem.diagonal < X.shape[1]]
     start[: X.shape[1]], variance = resistant_fit(X, z[0], weights * np.ones(len(block)), diagonal)
     return start, whole.starts(whole.start_aux(np.array([[variance]]), problem.centre))[0]
 
 
-def _mirrored(problem: Problem, objective: Objective, first: Summit) -> NDArray:
-    """With the parts' slopes reversed, and the mean fitted to the rows that this favours."""
-    start, parts = problem.start.copy(), slice(problem.spans[1].start, problem.rank)
-    for member in problem.members:
-        if member.predictor:
-            low, high = member.extremes(problem.rows, first.mode.parameters)
-            slopes = first.ascent.point.parameters[member.positions] - (low + high) / 2 * member.ones
-            start[member.positions] = member.at(member.start) - slopes * min(1, 6 / (high - low + 1e-300))
-    return maximize(objective.holding(parts), start, tolerance=1.0).parameters
+def _tilted(problem: Problem, objective: Objective) -> Iterator[NDArray]:
+    """With a scale rising, and then falling, along each of its columns, and the mean fitted to the rows so favoured."""
+    for member in (own for own in scales(problem) if own.predictor and len(own.ones) <= MOST_TILTS):
+        X = dense(problem.rows.gather().parts[member.predictor])
+        slopes = (np.eye(X.shape[1]) - np.outer(X.mean(0), member.ones)) / X.std(0)[:, None]
+        for tilt in np.r_[slopes, -slopes][np.tile(X.std(0) > VARIES * abs(X.mean(0)), 2)]:
+            start = problem.start.copy()
+            start[member.positions] += tilt
+            yield maximize(objective.holding(member.positions), start, tolerance=SETTLED).parameters

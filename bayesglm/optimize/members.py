@@ -1,5 +1,6 @@
 """The auxiliary parameters by name, whether each is a constant or has a formula."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block, Rows
+from bayesglm.density.objective import Objective
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.model.layout import Layout
+from bayesglm.optimize.newton import maximize
 from bayesglm.optimize.start import NormalEquations, without_parts
+
+SETTLED, SETTLING_STEPS = 3.0, 12  # the Newton decrement that is near enough for a start, and the most steps to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +62,13 @@ def starting_point(
             members.append(Member(member, positions, predictor, ones, aux[own].item(), start[positions].copy()))
         start[positions] += aux[own] * ones
     return start, tuple(members)
+
+
+def settled(objective: Objective, members: Sequence[Member], start: NDArray) -> NDArray:
+    """With the rest roughly fitted to the shape at `start`, which would otherwise leap to make up for a poor scale."""
+    shapes = [member for member in members if member.aux.levels_off]
+    if len(shapes) in (0, len(members)):
+        return start
+    for member in shapes:
+        objective = objective.holding(member.positions)
+    return maximize(objective, start, tolerance=SETTLED, iterations=SETTLING_STEPS).point.parameters

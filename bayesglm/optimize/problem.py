@@ -19,7 +19,7 @@ from bayesglm.linalg.iterative import Operator
 from bayesglm.linalg.matrices import NOWHERE, Matrix, dense
 from bayesglm.model.layout import Layout, layout_of
 from bayesglm.model.observations import Observations
-from bayesglm.optimize.members import Member, starting_point
+from bayesglm.optimize.members import Member, settled, starting_point
 from bayesglm.optimize.newton import maximize
 from bayesglm.optimize.start import WELL_CONDITIONED, NormalEquations, Regression, WorkingData, without_parts
 from bayesglm.priors.joint import JointPrior
@@ -166,7 +166,7 @@ def _from_pilot(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDA
     aux = without_parts(family).start_aux(spread, pilot.centre)
     start, members = starting_point(layout, equations, equations.coefficients(regression), aux)
     flat = Objective(pilot.rows, PriorTerms.flat(layout, np.zeros(family.aux.size)), diagonal)
-    ascent = maximize(flat, start, tolerance=PILOT_TOLERANCE, iterations=PILOT_ITERATIONS)
+    ascent = maximize(flat, settled(flat, members, start), tolerance=PILOT_TOLERANCE, iterations=PILOT_ITERATIONS)
     coef = layout.read("coef", ascent.parameters)
     if not ascent.converged or (family.bounded and not replace(pilot, rows=rows).margin(coef) > 0):
         return None
