@@ -22,11 +22,10 @@ from bayesglm.optimize.start import without_parts
 
 SAME_HEIGHT = 1e-6  # of two maxima of the log density
 NEAR = 1.0  # standard errors; a climb that comes so close to a known maximum would end there
-APART = 4.0  # standard errors, which a resistant fit to half the rows can stray by chance
 HOPELESS = 5.0  # a maximum of a sample's log density that is so far below another is not the highest for all rows
-FEW_ROWS = 12  # for each parameter; with more, a scale's formula leaves the mean no choice of rows to fit
+FEW_ROWS = 15  # for each parameter; with fewer, a scale can shrink on a handful that happen to fit well
 VARIES = 1e-8  # the least sd of a column, relative to its mean, that is not rounding
-MOST_TILTS = 8  # columns of such a formula that are tried
+MOST_TILTS = 8  # columns in a scale's formula, each of which then costs two climbs
 
 
 class Summit(NamedTuple):
@@ -37,14 +36,14 @@ class Summit(NamedTuple):
     def height(self) -> float:
         return self.ascent.point.value
 
-    def is_within(self, errors: float, parameters: NDArray, chosen: slice = slice(None)) -> bool:
+    def is_near(self, parameters: NDArray) -> bool:
         """An error counts as at most 1 in `aux`, beyond which the curvature tells nothing."""
         curvature, aux = self.ascent.point.curvature, self.mode.objective.layout.aux
         if not (self.ascent.converged and isinstance(curvature, Cholesky)):
             return False
         sds = np.sqrt(curvature.root.variances)
         sds[aux] = np.minimum(sds[aux], 1.0)
-        return bool((abs(parameters - self.mode.parameters) < errors * sds)[chosen].all())
+        return bool((abs(parameters - self.mode.parameters) < NEAR * sds).all())
 
 
 def highest(problem: Problem, objective: Objective) -> Summit:
@@ -61,7 +60,7 @@ def highest(problem: Problem, objective: Objective) -> Summit:
 
 def _new_summit(problem: Problem, objective: Objective, start: NDArray, known: list[Summit]) -> Summit | None:
     def is_known(parameters: NDArray) -> bool:
-        return any(summit.is_within(NEAR, parameters) for summit in known)
+        return any(summit.is_near(parameters) for summit in known)
 
     summit = Summit(*climb(problem, objective, settled(objective, problem.members, start), is_known))
     return summit if _at_rest(problem, summit) and not is_known(summit.mode.parameters) else None
@@ -85,19 +84,17 @@ def _promising(sample: Problem, objective: Objective, first: Summit, starts: lis
 
 
 def _further_starts(problem: Problem, objective: Objective, first: Summit, at_rest: bool) -> list[NDArray]:
-    starts = list(_tilted(problem, objective)) if at_rest and problem.nobs < FEW_ROWS * len(problem.start) else []
+    is_small = problem.nobs < FEW_ROWS * len(problem.start)
+    starts = list(_tilted(problem, objective)) if at_rest and is_small else []
     others = without_parts(problem.family).starts(np.array([member.start for member in problem.members]))
     if not others:
         return starts
     sample = problem.pilot.rows if problem.pilot else sample_of(problem.rows, problem.layout)
-    starts += [_with_values(problem, objective, problem.start, values) for values in others]
     if not problem.family.discrete and problem.dense_size <= NEWTON_LIMIT:
-        start = _with_values(problem, objective, *_resistant(problem, (sample or problem.rows).gather()))
-        share = sample.n / problem.rows.n if sample else 1.0
-        if not first.is_within(
-            APART / np.sqrt(share), start, problem.spans[0] if problem.spans else problem.layout.coef
-        ):
-            starts.append(start)
+        starts.append(_with_values(problem, objective, *_resistant(problem, (sample or problem.rows).gather())))
+        # A density's maxima differ in the rows that they take for outliers, so with enough rows that start suffices.
+        others = others if is_small or not at_rest else []
+    starts += [_with_values(problem, objective, problem.start, values) for values in others]
     if sample and at_rest:
         return _promising(replace(problem, rows=sample, pilot=None), replace(objective, rows=sample), first, starts)
     return starts
