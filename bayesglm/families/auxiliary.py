@@ -31,7 +31,6 @@ class Auxiliary:
     power = -2.0  # the power of each positive value to which an observation's precision is proportional
     levels_off = False  # whether the likelihood stays positive at an end, so that a formula needs proper priors
     proper_default: Distribution | None = None  # what a posterior uses where no prior is given, if flat ones leave none
-    unbounded = ""  # the refusal, if the likelihood can grow without bound at the end away from its limit
     end = 1  # the sign of the unconstrained value at its limit
 
     def each(self) -> list[tuple["Auxiliary", slice]]:

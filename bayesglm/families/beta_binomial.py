@@ -29,6 +29,14 @@ class Precision(Positive):
     levels_off = True
     proper_default = Distribution("HalfCauchy", (TYPICAL_PRECISION,))
 
+    def runaway(self, value: float) -> str:
+        if value > 1e-6:
+            return ""
+        return (
+            "in every row all trials succeed or all fail, so precision tends to zero and a row is one observation; "
+            "use family='bernoulli'"
+        )
+
     def at_limit(self, value: float, centre: NDArray) -> str:
         if value < 1e9:
             return ""

@@ -31,10 +31,13 @@ SYMBOLIC_TERMS = 64
 
 @dataclass(frozen=True)
 class Power(Proportion):
-    unbounded = (
-        "the likelihood has no maximum: it grows without bound as power tends to 1, since the responses are multiples "
-        "of one amount; for counts use family='negative_binomial', or hold it with priors={'power': Fixed(...)}"
-    )
+    def runaway(self, value: float) -> str:
+        if value > log(1e-4):
+            return ""
+        return (
+            "the likelihood has no maximum: it grows without bound as power tends to 1, since the responses are "
+            "multiples of one amount; for counts use family='negative_binomial', or hold power with Fixed"
+        )
 
     def at_limit(self, value: float, centre: NDArray) -> str:
         if value < log(1e6):
@@ -87,9 +90,8 @@ class Tweedie(Differentiated):
         (dispersion, t), positive, ratio = aux, y[0] > 0, eta - y[LOG_Y]
         count, alpha, rest = exp(_log_count(y[LOG_Y], log(dispersion) - log(y[SIZE]), t)), exp(-t), exp(-softplus(t))
         # Half the deviance for each amount that is expected at μ = y, in a form that stays exact as p tends to 2
-        fall = where(
-            positive, expm1(rest * ratio) + alpha * expm1(-exp(-softplus(-t)) * ratio * positive), exp(rest * ratio)
-        )
+        fall = expm1(rest * ratio) + alpha * expm1(-exp(-softplus(-t)) * where(positive, ratio, 0.0))
+        fall = where(positive, fall, exp(rest * ratio))
         return (log_series(count, alpha, positive) - count * fall) / y[SIZE]
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:

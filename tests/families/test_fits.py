@@ -90,3 +90,13 @@ def test_a_level_of_zeros_is_separation_in_either_part(name, formula, term):
 def test_the_beta_binomial_needs_trials():
     with pytest.raises(bg.BayesGLMError, match="needs trials="):
         bg.GLM("y ~ x", samples.simulate("bernoulli"), "beta_binomial")
+
+
+@pytest.mark.parametrize(
+    ("name", "response", "advice"),
+    [("tweedie", "y", "for counts use family='negative_binomial'"), ("beta_binomial", "m * (y > 2)", "'bernoulli'")],
+)
+def test_a_response_that_drives_aux_to_its_other_end_is_refused(name, response, advice):
+    data = samples.simulate("poisson").eval(f"y = {response}", engine="python")
+    with pytest.raises(bg.BayesGLMError, match=advice):
+        samples.model(name, data=data).fit()
