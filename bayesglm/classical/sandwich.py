@@ -38,7 +38,7 @@ MENDED = 0.01  # the share of a variance that setting negative eigenvalues to ze
 class Robust(NamedTuple):
     root: Root
     unseen: Root | None  # of the covariance that the sandwich misses, as the model has it
-    mended: bool = False  # whether the sandwich had negative eigenvalues that mattered
+    negative: Root | None = None  # of what setting negative eigenvalues to zero has added, if that matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +119,7 @@ class Sandwich:
         taken out first, so that the others keep theirs. Nor may a dispersion, which is orthogonal to them, spoil them.
         """
         terms = [(sign, self._totals(clusters)) for sign, clusters in intersections(self.ways)]
-        missed = [root for clusters in self.ways if (root := self._unseen(clusters))]
-        unseen = None
-        if missed:
-            scatter = sparse.hstack([root.scatter for root in missed], format="csr")
-            unseen = Root(np.hstack([root.panel for root in missed]), scatter)
+        unseen = sum_of(*map(self._unseen, self.ways))
         # The levels of a large factor that lie within clusters have unseen columns of their own.
         confined = np.diff(unseen.scatter.indptr) > 0 if unseen else np.zeros(len(bread.panel), bool)
         levels = bread.scatter[:, abs(bread.scatter[confined]).sum(0) == 0]
@@ -141,7 +137,7 @@ class Sandwich:
             A, meat = A @ seen, seen.T @ meat @ seen
         root, added = (Root.of(A @ _square_root(sign * meat)) for sign in (1, -1))
         material = added.variances > MENDED * root.variances + CONFINED * bread.variances
-        return Robust(root, unseen, bool(material[shown].any()))
+        return Robust(root, unseen, added if material[shown].any() else None)
 
     @cached_property
     def _located(self) -> Root:
@@ -189,6 +185,13 @@ class Sandwich:
                 yield function(codes[start : (start := start + len(block))], block)
 
         return self.rows.reduce(partial(function, None)) if codes is None else reduce(add, terms(codes))
+
+
+def sum_of(*roots: Root | None) -> Root | None:
+    """The root of the sum of the covariances that there are."""
+    if len(given := [root for root in roots if root]) < 2:
+        return given[0] if given else None
+    return Root(np.hstack([root.panel for root in given]), sparse.hstack([root.scatter for root in given], "csr"))
 
 
 def located_root(problem: Problem, information: Matrix, free: NDArray, penalty: Penalty | None = None) -> Root:

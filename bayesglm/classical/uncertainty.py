@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.classical import clusters
-from bayesglm.classical.sandwich import Sandwich
+from bayesglm.classical.sandwich import Sandwich, sum_of
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.families import Family
@@ -42,6 +42,8 @@ class Uncertainty:
 
     @property
     def why_unseen(self) -> str:
+        if self.doubt:
+            return "crossed clusters give it a negative variance, or it rests on a single cluster; cluster in one way"
         if self.clusters:
             return (
                 "clustered errors cannot measure what rests on a single cluster, such as a level that only one has; "
@@ -148,14 +150,16 @@ def estimate_uncertainty(
             sampled,
             se == "jackknife",
         )
-        root, unseen, mended = sandwich.covariance(root)
-        if unseen is not None:
-            spread = np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) if family.plain else 1.0
-            unseen = problem.basis.root(unseen.scaled(spread * layout.located))
+        root, unseen, negative = sandwich.covariance(root)
+        if unseen and family.plain:
+            unseen = unseen.scaled(np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) * layout.located)
+        # Scaled so, it leaves no error for just those quantities whose variance was negative.
+        unseen = sum_of(unseen, negative and negative.scaled(np.full(layout.size, UNSEEN_SHARE**0.5)))
+        unseen = unseen and problem.basis.root(unseen)
         count = min((way.size for way in ways), default=0)
         words = ("from the jackknife" if se == "jackknife" else "robust") + clusters.describe(ways)
         return Uncertainty(
-            problem.basis.root(root), kind, df, 1.0, count, unseen, sandwich=words, doubt=MENDED if mended else ""
+            problem.basis.root(root), kind, df, 1.0, count, unseen, sandwich=words, doubt=MENDED if negative else ""
         )
     if not estimated:
         return Uncertainty(problem.basis.root(root), kind, df)

@@ -66,11 +66,11 @@ def test_a_large_factor_within_crossed_clusters_equals_the_demeaned_model(se):
     assert fit.se["x"] == pytest.approx(bg.GLM("y ~ 0 + x", within).fit(se=se, cluster=cluster).se["x"])
 
 
-def test_a_negative_variance_is_mended_with_a_note():
+def test_a_negative_variance_gives_no_error():
     a, b = np.divmod(np.arange(16), 4)  # on a chessboard every row and column sums to zero
     data = pd.DataFrame({"a": a, "b": b, "y": (-1.0) ** (a + b) + a / 100})
-    with pytest.warns(bg.BayesGLMWarning, match="negative eigenvalues"):
-        bg.GLM("y ~ 1", data).fit(cluster=["a", "b"])
+    with pytest.warns(bg.BayesGLMWarning, match="negative"):
+        assert bg.GLM("y ~ 1", data).fit(cluster=["a", "b"]).se.isna().all()
 
 
 def test_a_list_of_labels_is_not_read_as_names():
