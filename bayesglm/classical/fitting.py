@@ -83,7 +83,7 @@ def fit_latent(data: Observations, problem: Problem, reml: bool, quadrature: int
     """With group effects, smooths or a ridge, which are integrated out."""
     found, prior = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature)), problem.prior
     df, smooths = np.inf, None
-    if prior.latent and found.smoothing:
+    if found.smoothing:
         if prior.is_flat and has_free_scale(data.family) and not prior.held:
             df = max(data.nobs - found.smoothing.total_edf, 1.0)
         with np.errstate(all="ignore"):

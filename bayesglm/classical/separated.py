@@ -22,7 +22,7 @@ class Dropped(NamedTuple):
             return ""
         return (
             f"separation: {self.rows:,} {'row is' if self.rows == 1 else 'rows are'} predicted perfectly and left out, "
-            f"so there is no estimate of {listing(self.unbounded, 6)}, and no test counts the evidence in those rows"
+            f"so there is no estimate of {listing(self.unbounded, 6)}"
         )
 
 

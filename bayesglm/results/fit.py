@@ -173,6 +173,10 @@ class BaseFit(Goodness):
         """
         self._require_tests("anova()")
         model, integration, terms = self.model, self._integration, removable_terms(self.model)
+        unbounded = np.flatnonzero(np.isin(model.names, model.dropped.unbounded)) % model.layout.columns
+        if untested := [name for name, columns in terms.items() if np.isin(columns, unbounded).any()]:
+            warn(f"there is no test of {listing(untested)}: the rows that tell most of it were left out for separation")
+            terms = {name: columns for name, columns in terms.items() if name not in untested}
         by_wald = partial(term_test, model, self._parameters, self._uncertainty)
         if self._smoothness or (self._uncertainty.kind == "robust" and self._why_no_deviance):
             smooths = {name: own.test for name, own in self._smooth_fits.items()}

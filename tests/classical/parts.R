@@ -30,3 +30,7 @@ print(SE(svysurvreg(Surv(floored, floored > 0.5, type = "left") ~ x + z, design,
 # A hurdle's part for zeros is a logistic regression.
 print(sqrt(diag(vcovCL(glm(count == 0 ~ z, binomial, d, epsilon = 1e-14), ~firm, type = "HC0"))))
 print(sqrt(diag(vcovHC(glm(count == 0 ~ z, binomial, d, epsilon = 1e-14), "HC3"))))
+
+d$uneven <- 1 + d$x + exp(0.5 * sin(d$firm)) * qnorm(u) + cos(2 * d$firm)
+grouped <- glmmTMB(uneven ~ x + (1 | firm), d, dispformula = ~z)
+print(c(logLik(grouped), logLik(update(grouped, dispformula = ~1)), logLik(update(grouped, . ~ x))))

@@ -143,6 +143,8 @@ def test_dropping_separated_rows_gives_the_fit_to_the_others(empty):
     assert_allclose(fit.predict(), peer.predict())
     assert fit.rows_used.tolist() == kept.tolist()
     assert model.rows_used.all()
+    with pytest.warns(bg.BayesGLMWarning, match="no test of 'C.region"):
+        assert fit.anova().index.tolist() == ["x"]
     assert "collinear" not in repr(fit)
     assert "weight" not in repr(fit)
     with pytest.warns(bg.BayesGLMWarning):

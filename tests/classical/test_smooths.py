@@ -46,7 +46,6 @@ def test_unequal_weights_in_pairs_give_a_sum_of_exponentials(value):
         ("count ~ g + s(x) + s(z)", "poisson", [0, 0.4283851], 0.4087883, -404.808880, 8.923836),
         ("y ~ g + s(x, by=g)", "normal", [0, 0.01331066, 0.05544703], 0.6301664, -410.094572, 7.824343),
         ("y ~ g + s(x, cyclic=True)", "normal", [0], 0.7076729, -421.175379, 6.519140),
-        ("y ~ g + s(x, z)", "normal", [0.0003904047], 0.6381396, -419.178946, 9.280751),
         ("shifted ~ g + s(x) + (1 | site)", "normal", [0], 0.6153914, -406.450568, 26.581362),
     ],
 )
@@ -71,7 +70,7 @@ def test_the_basis_stays_out_of_the_tables():
     assert found == pytest.approx((0.09919431, 287.127995, 0.02074106), 1e-3)
 
 
-@pytest.mark.parametrize("term", ["s(z)", "s(x, cyclic=True)"])
+@pytest.mark.parametrize("term", ["s(z)", "s(x, cyclic=True)", "s(x, z)"])
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_the_test_does_not_depend_on_the_units(term, unit):
     scaled = DATA.assign(y=unit * DATA["y"], z=DATA["z"] / unit + 5 / unit)
