@@ -45,7 +45,7 @@ class Diagnostics:
     lengthened : bool
         Whether a slow run was made five times as long, and thinned.
     effects_rhat : float or None
-        The largest R-hat of the levels' own effects, in a model that has them.
+        The largest R-hat of the levels' own effects, and of any coefficients whose scale is learned.
     """
 
     method: str
@@ -75,7 +75,7 @@ class Diagnostics:
             f"{self.divergences} divergent transition{'s' if self.divergences > 1 else ''}": self.divergences > 0,
             f"an R-hat of {self.rhat or 0:.3f}, above {LARGEST_RHAT}": not (self.rhat or 1) <= LARGEST_RHAT,
             f"an effective sample size of only {self.ess:.0f}": not self.ess >= self.required_ess,
-            f"an R-hat of {of_effects:.3f} for a group effect": not of_effects <= LARGEST_EFFECTS_RHAT,
+            f"an R-hat of {of_effects:.3f} for a group or shrunk effect": not of_effects <= LARGEST_EFFECTS_RHAT,
         }
         return [problem for problem, found in checks.items() if found]
 

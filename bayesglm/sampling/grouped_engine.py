@@ -1,4 +1,4 @@
-"""nutpie's NUTS on the rescaled kernel of a model with group effects."""
+"""nutpie's NUTS on the rescaled kernel of a model with group effects, smooths or shrinkage."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ class GroupedEngine(NativeEngine):
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
         ordinary = ordinary._replace(target_accept=TARGET_ACCEPT)
-        if self.size < short_trees.MANY_EFFECTS:
+        if self.size < short_trees.MANY_EFFECTS or self.rescaling.centre.horseshoes:
             return ordinary
         with np.errstate(all="ignore"):
             drop = np.concatenate(self.rescaling.tail_drops()).min()

@@ -14,7 +14,7 @@ MOSTLY_DISTINCT = 0.9  # of the rows; with more, merging does not repay its copy
 def arrange_rows(family: Family, block: Block) -> Block:
     """A loop skips a branch, such as a censored row's tail, only where several rows in a run do."""
     block = _merge_equal_rows(family, block)
-    kinds = family.masses(block.y)
+    kinds = family.kinds(block.y)
     return block.take(np.argsort(kinds, kind="stable"), 1.0) if np.ptp(np.asarray(kinds, float)) else block
 
 

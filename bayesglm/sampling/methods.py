@@ -9,6 +9,7 @@ from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
+from bayesglm.priors.latent import Regularized
 from bayesglm.sampling import importance, nuts
 from bayesglm.sampling.diagnostics import Draws
 from bayesglm.sampling.propriety import require_proper, warn_of_heavy_tails
@@ -37,18 +38,21 @@ def _engine(data: Observations, problem: Problem, chains: int, name: str) -> nut
     from bayesglm.sampling.grouped_engine import GroupedEngine
     from bayesglm.sampling.native_engine import NativeEngine
 
-    if data.spec.groups:
+    if data.spec.groups or problem.prior.latent:
         return GroupedEngine(prepare_groups(data, problem))
     return NativeEngine(problem, find_mode(problem, sampling=True), chains)
 
 
 def approximate(data: Observations, problem: Problem, draws: int, rng: np.random.Generator) -> Draws:
-    if data.spec.groups and data.table is None:
+    has_scales = bool(data.spec.groups or problem.prior.latent)
+    if any(isinstance(term, Regularized) for term in problem.prior.latent):
+        raise BayesGLMError("a horseshoe's posterior is far from normal, so it cannot be approximated; use sample()")
+    if has_scales and data.table is None:
         raise BayesGLMError(
-            "a posterior with group effects needs the rows in one process, since each draw moves every level's effect, "
+            "a posterior with group effects, smooths or Ridge() needs the rows in one process, "
             "and a Dask frame is never gathered; use fit(), or build the model on frame.compute()"
         )
     require_proper(problem, data)
-    if data.spec.groups:
+    if has_scales:
         return importance.approximate_grouped(prepare_groups(data, problem), draws, rng)
     return importance.approximate(problem, find_mode(problem, sampling=True), draws, rng)

@@ -6,6 +6,7 @@ otherwise end in a warning.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from bayesglm.errors import ConvergenceWarning, warn
 from bayesglm.model.layout import Layout
 from bayesglm.optimize.problem import Problem
+from bayesglm.priors.joint import JointPrior
+from bayesglm.priors.latent import Regularized
 from bayesglm.sampling.diagnostics import Diagnostics, Draws, chain_statistics
 
 LENGTHENING = 5  # a slow run becomes this many times as long, and is thinned by as much
@@ -74,30 +77,58 @@ def sample(
         found.statistics["diverging"] &= ~found.statistics.get("at_boundary", np.False_)
         return found.thinned(scheme.thin)
 
-    scheme = engine.choose(ORDINARY._replace(thin=2) if problem.layout.size > MANY else ORDINARY, rng)
+    diagnose = partial(_diagnose, layout, _numerous(layout, problem.prior))
+    judged = problem.layout.size - sum(len(term.positions) for term in problem.prior.latent)
+    scheme = engine.choose(ORDINARY._replace(thin=2) if judged > MANY else ORDINARY, rng)
     found = run(scheme, draws)
-    diagnostics = _diagnose(found, layout, scheme)
+    diagnostics = diagnose(found, scheme)
     if diagnostics.problems and not diagnostics.divergences:
         found = found.followed_by(run(scheme, (LENGTHENING - 1) * draws)).thinned(LENGTHENING)
-        diagnostics = replace(_diagnose(found, layout, scheme), lengthened=True)
+        diagnostics = replace(diagnose(found, scheme), lengthened=True)
     if diagnostics.problems:
         found = run(CAREFUL, draws)
-        diagnostics = replace(_diagnose(found, layout, CAREFUL), rerun=True)
+        diagnostics = replace(diagnose(found, CAREFUL), rerun=True)
     if problems := diagnostics.problems:
-        priors = 'priors="weak"' if problem.prior.is_flat else "tighter priors"
         warn(
             f"the draws may not represent the posterior: even a careful rerun had {' and '.join(problems)}; "
-            f"use {priors}, fewer coefficients, or more draws",
+            + _advice(problem.prior),
             ConvergenceWarning,
         )
     return Draws(*found, diagnostics)
 
 
-def _diagnose(found: Chains, layout: Layout, scheme: Scheme) -> Diagnostics:
+def _advice(prior: JointPrior) -> str:
+    if any(isinstance(term, Regularized) for term in prior.latent):
+        return (
+            "a horseshoe has several modes where columns can stand in for one another, and chains seldom cross between "
+            "them; merge or drop such columns, or use Ridge()"
+        )
+    priors = 'priors="weak"' if prior.is_flat else "tighter priors"
+    return f"use {priors}, fewer coefficients, or more draws"
+
+
+def _numerous(layout: Layout, prior: JointPrior) -> NDArray:
+    """Which parameters are judged as the levels' effects are: shrunk coefficients, and a horseshoe's local scales."""
+    numerous = np.zeros(layout.slices["scales"].stop, bool)
+    for term in prior.latent:
+        numerous[term.positions] = True
+        if isinstance(term, Regularized):
+            numerous[layout.slices["scales"]][term.local_scales] = True
+    return numerous
+
+
+def _diagnose(layout: Layout, numerous: NDArray, found: Chains, scheme: Scheme) -> Diagnostics:
     parameters, statistics = found
+    leading = parameters[..., : len(numerous)]
     spreads = [_sds_and_correlations(layout.read(group.root, parameters)) for group in layout.groups]
-    shared = np.hstack([_of_varying(parameters[..., layout.common]), *(_of_varying(own, HELD) for own in spreads)])
+    shared = np.hstack(
+        [
+            _of_varying(leading[..., ~numerous] if numerous.any() else leading),
+            *(_of_varying(own, HELD) for own in spreads),
+        ]
+    )
     effects = [_of_varying(parameters[..., layout.slices[group.effects]]) for group in layout.groups]
+    effects += [_of_varying(leading[..., numerous])] if numerous.any() else []
     return Diagnostics(
         "nuts",
         draws=statistics["diverging"].size,

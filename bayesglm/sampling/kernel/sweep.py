@@ -1,4 +1,4 @@
-"""The step that effects with learned scales put before the driver's chain, and the same step backwards for the gradient.
+"""The step that learned scales put before the driver's chain, and the same step backwards for the gradient.
 
     u ──warp──▶ z ──linear map──▶ aux ──▶ τ ─────┐
                              ├──▶ φ ──▶ each Λ ──┼──stages──▶ w ──▶ the density of the rows and the common priors

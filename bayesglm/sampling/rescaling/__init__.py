@@ -1,36 +1,34 @@
-"""Coordinates in which a posterior with group effects is nearly a standard normal.
+"""Coordinates in which a posterior with group effects or learned scales is nearly a standard normal.
 
 Centred effects make a funnel with their sd when the data is weak, and standardized ones when it is strong. Here the
 effects and coefficients are sampled relative to their normal approximation given θ, which is φ and any dispersion.
 u holds θ, whitened by the curvature of its marginal, and then the noise of `kernel.sweep`.
 
-`centre` finds where the posterior lies, `stages` eliminates the effects there, `stretch` corrects what that leaves out,
-and `rows` gives the density that the sweep calls.
+`centre` finds where the posterior lies, with `horseshoe` for the one prior that has no mode. `system` gives the normal
+equations there, `stages` eliminates them, and `stretch` corrects what that leaves out. `cells` holds the scales' priors,
+and `rows` the density that the sweep calls.
 """
 
-from functools import cached_property, partial
-from itertools import combinations
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesglm.linalg.matrices import dense, gram
 from bayesglm.linalg.root import Root
-from bayesglm.marginal.coordinates import Logarithmic
-from bayesglm.marginal.laplace import RowsAt
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
-from bayesglm.priors.distributions import Shape
 from bayesglm.sampling import probes
 from bayesglm.sampling.kernel import sweep
-from bayesglm.sampling.kernel.kernel import Native, prior_table
+from bayesglm.sampling.kernel.kernel import Native
 from bayesglm.sampling.kernel.native import compile_function
-from bayesglm.sampling.rescaling.centre import Centre, find_centre
+from bayesglm.sampling.rescaling.cells import Cells
+from bayesglm.sampling.rescaling.centre import find_centre
 from bayesglm.sampling.rescaling.rows import GroupedRows
-from bayesglm.sampling.rescaling.stages import Unknowns, as_record, eliminate
+from bayesglm.sampling.rescaling.stages import as_record, eliminate
 from bayesglm.sampling.rescaling.stretch import find_stretch
+from bayesglm.sampling.rescaling.system import System
 from bayesglm.sampling.whitening import Whitening
 
 FILL_PER_ROW, FREE_FILL = 2, 20_000  # products that a crossed factor may add to a sweep
@@ -42,6 +40,7 @@ class Point(NamedTuple):
 
     w: NDArray
     roots: ByFactor
+    log_scales: NDArray
     log_jacobian: NDArray  # from u to the common parameters, φ and v = Λ⁻¹ b, up to a constant
 
 
@@ -50,32 +49,28 @@ class Rescaling:
 
     def __init__(self, problem: GroupedProblem) -> None:
         nearby, centre = find_centre(problem)
-        self.problem, self.centre = problem, centre
-        layout, pattern = problem.plain.layout, problem.pattern
-        sizes = [*(k for k, _ in pattern.shapes.values()), 1]  # the coefficients' Λ is a constant, 1
-        self.cells = np.cumsum([0, *np.square(sizes)])
+        self.problem, self.centre, self.cells = problem, centre, Cells(problem, centre)
+        layout, pattern, unknowns = problem.plain.layout, problem.pattern, System(self.cells)
         self.rows = GroupedRows.of(problem, centre)
-        budget = max(FILL_PER_ROW * problem.rows.n, FREE_FILL)
-        stages, located_root = eliminate(_precision(nearby, centre), *_unknowns(problem, centre, self.cells), budget)
-        root = np.eye(layout.size)
-        root[np.ix_(layout.located, layout.located)] = located_root
-        self.whitening = Whitening(centre.common, Root.of(root))
+        dispersion, budget = self.rows.dispersion(centre.common), max(FILL_PER_ROW * problem.rows.n, FREE_FILL)
+        precision = unknowns.precision(nearby, dispersion.shares * dispersion.powers)
+        stages, root = eliminate(precision, unknowns.order, unknowns.followed, layout.size, budget)
+        self.whitening = Whitening(centre.common, Root.of(unknowns.units[:, None] * root))
         self.inner = self.rows.density(self.whitening, centre.marginal.prior, pattern.size)
-        variances, cell_of_phi = _variances(problem, centre, sizes, self.cells)
-        self.thetas, noises = len(centre.theta_root), pattern.size + len(located_root)
-        self.size, before_noise = self.thetas + noises, self.inner.size + variances.cells
-        own = [stage.first + np.arange(stage.levels) for stage in reversed(stages) if not stage.prior]
-        self._coefficients = self.thetas + np.concatenate(own)  # their noise, in u
-        placed = np.r_[np.arange(layout.size), self.inner.size + cell_of_phi][centre.is_theta]
-        to_theta = sparse.eye_array(before_noise, format="csc")[:, placed] @ sparse.csr_array(centre.theta_root)
+        variances, noises = self.cells.variances(), sum(stage.k * stage.levels for stage in stages)
+        self.thetas, self.size = len(centre.theta), len(centre.theta) + noises
+        own = [stage.first + j for stage in reversed(stages) if not stage.prior for j in range(stage.levels)]
+        self._coefficients, self._unpenalized = self.thetas + np.array(own, int), unknowns.unpenalized  # in u, and in w
+        placed = np.r_[np.arange(layout.size), self.inner.size + self.cells.of_phi][centre.theta]
+        to_theta = sparse.eye_array(self.inner.size + variances.cells, format="csc")[:, placed] @ centre.theta_root
         record = sweep.Sweep(
             warp=sweep.Warp(self.thetas, abs(centre.skews), centre.skews),
             linear_map=as_record(sparse.block_diag([to_theta, sparse.eye_array(noises)])),
             stretch=sweep.Stretch(),
             variances=variances,
-            horseshoe_count=0,
-            horseshoes=[],
-            dispersion=self.rows.dispersion(centre.common),
+            horseshoe_count=len(centre.horseshoes),
+            horseshoes=self.cells.horseshoes,
+            dispersion=dispersion,
             stage_count=len(stages),
             stages=stages,
             kept=sum(map(sweep.kept_size, stages)),
@@ -91,9 +86,8 @@ class Rescaling:
     def point(self, u: NDArray) -> Point:
         out = np.empty((len(u), self.inner.size + self.target.record.variances.cells))
         log_jacobian = self.target.changed(inner=0).fill(u, out)
-        w, *cells = np.split(out, self.inner.size + self.cells[:-1], axis=1)
-        roots = {f: cells[f].reshape(len(u), k, k) for f, (k, _) in self.problem.pattern.shapes.items()}
-        return Point(w, roots, log_jacobian)
+        w, cells = np.split(out, [self.inner.size], axis=1)
+        return Point(w, self.cells.roots(cells), self.cells.log_scales(cells), log_jacobian)
 
     def parameters(self, u: NDArray) -> NDArray:
         """The result's parameters, for each row of u."""
@@ -103,10 +97,11 @@ class Rescaling:
         return parameters
 
     def _fill(self, parameters: NDArray, u: NDArray) -> None:
-        problem, layout, (w, roots, _) = self.problem, self.problem.layout, self.point(u)
+        problem, layout, (w, roots, log_scales, _) = self.problem, self.problem.layout, self.point(u)
         common, changes = np.split(w, [problem.plain.layout.size], axis=1)
         changes += problem.pattern.join(self.centre.effects)
         parameters[:, layout.common] = problem.plain.basis.parameters(self.whitening.parameters(common))
+        parameters[:, layout.slices["scales"]] = log_scales
         for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
             group, own = layout.groups[i], problem.pattern.positions[f]
             effects = changes[:, own.min() : own.max() + 1].reshape(-1, len(own)) @ prior.basis.T
@@ -128,14 +123,15 @@ class Rescaling:
 
         def as_noise(points: NDArray) -> NDArray:
             u = np.zeros((len(points), self.size))
-            u[:, self._coefficients] = points[:, plain.layout.located]
+            u[:, self._coefficients] = points[:, self._unpenalized]
             return u[u.any(1)]
 
         def drops(points: NDArray) -> NDArray:
             sides = [self.target(u)[0] - self.target.values(u + points) for u in (self._typical, -self._typical)]
             return np.nan_to_num(np.mean(sides, axis=0), nan=np.inf)
 
-        of_parameters, of_rows = map(as_noise, probes.tail_probes(plain, self.whitening))
+        root = self.whitening.root.panel * np.isin(np.arange(plain.layout.size), self._unpenalized)
+        of_parameters, of_rows = map(as_noise, probes.tail_probes(plain, Whitening(self.centre.common, Root.of(root))))
         return [drops(np.vstack([probes.far_along(np.eye(self.thetas, self.size)), of_parameters])), drops(of_rows)]
 
     def require_precision(self) -> float:
@@ -149,58 +145,3 @@ class Rescaling:
         size = self.whitening.root.size
         coef = self.problem.plain.layout.read("coef", self.whitening.parameters(w[:size]))
         return self.rows.moved(w[size:]).eta(coef)
-
-
-def _precision(problem: GroupedProblem, centre: Centre) -> sparse.csr_array:
-    """Minus the Hessian in the common parameters and b, without the effects' prior."""
-    layout, pattern = problem.plain.layout, problem.pattern
-    at, prior = RowsAt(problem.family, *layout.split(centre.common)), centre.marginal.prior.expand(centre.common)
-    G = problem.reduce(partial(at.expansion, list(pattern.pairs), centre.effects))[2]
-    own, crosses = problem.reduce(partial(at.cross, centre.effects))
-    if prior.jacobian is not None:
-        own = own + dense(gram(prior.jacobian, abs(prior.curvatures)))
-    cross = sparse.csr_array(
-        np.concatenate([part.transpose(2, 0, 1).reshape(-1, layout.size) for part in crosses.values()])
-    )
-    return sparse.block_array([[sparse.csr_array(own), cross.T], [cross, pattern.matrix(G)]], format="csr")
-
-
-def _unknowns(problem: GroupedProblem, centre: Centre, cells: NDArray) -> tuple[list[Unknowns], Unknowns]:
-    """The factors, and the coefficients with any cutpoints."""
-    layout, pattern = problem.plain.layout, problem.pattern
-    factors: list[Unknowns] = []
-    for f, positions in pattern.positions.items():
-        inverse = np.linalg.inv(centre.roots[f])
-        is_nested = all(
-            pattern.meetings[pair].shape[1] == pattern.shapes[pair[0]][1] for pair in combinations(range(f + 1), 2)
-        )
-        factors.append(
-            Unknowns(layout.size + positions.T, centre.effects[f].T, inverse.T @ inverse, cells[f], is_nested)
-        )
-    located = np.flatnonzero(layout.located)[:, None]
-    return factors, Unknowns(located, np.zeros(located.shape), np.zeros((1, 1)), cells[-2], False)
-
-
-def _variances(
-    problem: GroupedProblem, centre: Centre, sizes: list[int], cells: NDArray
-) -> tuple[sweep.Variances, NDArray]:
-    """The kernel's record of φ, and the cell of each of its elements."""
-    coordinates = centre.marginal.coordinates
-    assert isinstance(coordinates, Logarithmic)
-    values, shapes = np.zeros(cells[-1]), np.tile(np.array(Shape()), (cells[-1], 1))
-    powers = np.concatenate([*(own.ravel() for own in coordinates.powers), [0.0]])
-    for f, prior in enumerate(problem.priors):
-        for i, (sd, unit) in enumerate(zip(prior.sds, prior.units)):
-            cell, shape = cells[f] + i * (sizes[f] + 1), sd._shape()
-            if prior.fixed[i]:
-                values[cell] = np.log(coordinates.held[f][i])
-            else:
-                shapes[cell] = shape._replace(
-                    centre=shape.centre / unit, scale=shape.scale / unit, rate=shape.rate * unit
-                )
-                powers[cell] = shape.power + 1  # with the logarithm's Jacobian
-    factors, rows, columns = coordinates.entries
-    cell_of_phi = cells[factors] + rows * np.take(sizes, factors) + columns
-    values[cell_of_phi] = centre.phi
-    table = prior_table(shapes.T, np.zeros(len(shapes)))
-    return sweep.Variances(len(sizes), np.array(sizes), table.rows, values, powers, table.loop, table.data), cell_of_phi

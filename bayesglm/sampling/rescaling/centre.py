@@ -1,23 +1,29 @@
-"""Where a posterior with group effects lies, and its shape in θ: the variances' φ, and any dispersion."""
+"""Where a posterior with learned scales lies, and its shape in θ: their φ, and any dispersion."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal.laplace import RowsAt
-from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.mode import sampling_mode
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
+from bayesglm.optimize.problem import Problem
+from bayesglm.priors.latent import Latent, Regularized
+from bayesglm.sampling.rescaling.horseshoe import StandIn
 
-WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm
+WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm or a logit
+ROUNDS, SETTLED = 5, 0.15  # of the search for stand-ins, and the change in a shrinkage that ends it
 SKEW_DISTANCE, MOST_SKEW = 2.0, 0.6  # the logarithm of a half-normal needs a skew of 0.5
 ON_BOUNDARY, INWARDS = 0.01, 0.2  # shares: of the rows' mean margin, and of the way from a response to the mean
 
@@ -27,33 +33,102 @@ class Centre(NamedTuple):
 
     marginal: Marginal
     common: NDArray
-    phi: NDArray
+    phi: NDArray  # the factors' elements, and then the logarithms of the scales as `cells` holds them
     roots: ByFactor
     effects: ByFactor  # b
-    is_theta: NDArray  # for the common parameters and φ
-    theta_root: NDArray
+    information: NDArray  # the data's, in the common parameters, with the effects integrated out
+    theta: NDArray  # its positions among the common parameters and φ
+    theta_root: sparse.csr_array
     skews: NDArray  # of the marginal, along the columns of that root
+    horseshoes: tuple[StandIn, ...] = ()
 
     @classmethod
     def of(cls, problem: GroupedProblem) -> "Centre":
         marginal, summit, given = sampling_mode(problem)
         layout, (common, phi) = problem.plain.layout, marginal.split(summit.x)
-        if isinstance(marginal.integrator, Linear) and marginal.integrator.solution:
-            common[layout.coef] = marginal.integrator.solution.coef
         roots = marginal.coordinates.roots(phi)[0]
         effects = {f: roots[f] @ v for f, v in problem.pattern.split(given.v).items()}
         is_theta = np.r_[~layout.located, np.ones(len(phi), bool)] & marginal.free
-        own, logged = is_theta[marginal.free], np.r_[layout.logged, np.ones(len(phi), bool)][marginal.free]
-        curvature = summit.curvature + np.diag(logged * np.maximum(WIDEST**-2 - np.diag(summit.curvature), 0))
+        own = is_theta[marginal.free]
+        is_unitless = own | np.r_[layout.logged, np.ones(len(phi), bool)][marginal.free]
+        curvature = summit.curvature + np.diag(is_unitless * np.maximum(WIDEST**-2 - np.diag(summit.curvature), 0))
         root = Cholesky(curvature).root.panel
         covariance = root @ root[own].T
         theta_root = np.linalg.cholesky(covariance[own])
-        skews = [_skew(marginal, summit, axis) for axis in np.linalg.solve(theta_root, covariance.T)]
-        return cls(marginal, common, phi, roots, effects, is_theta, theta_root, np.array(skews))
+        skews = np.array([_skew(marginal, summit, axis) for axis in np.linalg.solve(theta_root, covariance.T)])
+        shape = np.flatnonzero(is_theta), sparse.csr_array(theta_root), skews
+        return cls(marginal, common, phi, roots, effects, given.information, *shape)
+
+    @property
+    def entries(self) -> NDArray:
+        """The factor, the row and the column (3, size) of each of the grouping factors' elements of φ."""
+        entries = self.marginal.coordinates.entries
+        return entries[:, entries[0] < len(self.effects)]
+
+    def log_scale(self, term: Latent) -> float:
+        return self.phi[self.entries.shape[1] + term.scale]
+
+    @property
+    def outer_curvature(self) -> NDArray:
+        """That of the priors on the common parameters, but for those whose scale is learned."""
+        prior = self.marginal.prior.expand(self.common)
+        return (
+            np.diag(0 * self.common) if prior.jacobian is None else dense(gram(prior.jacobian, abs(prior.curvatures)))
+        )
 
 
 def find_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
-    """The centre, with the problem that it is of. Where a link's boundary holds the mode, that has nearby data.
+    """The centre, with the problem that it is of. There normal priors stand in for each horseshoe."""
+    prior = problem.plain.prior
+    horseshoes = [StandIn.of(term) for term in prior.latent if isinstance(term, Regularized)]
+    if not horseshoes:
+        return _inner_centre(problem)
+    for remaining in reversed(range(ROUNDS)):
+        latent = *prior.latent[: -len(horseshoes)], *(own.prior for own in horseshoes)
+        nearby, centre = _inner_centre(
+            replace(problem, plain=replace(problem.plain, prior=replace(prior, latent=latent)))
+        )
+        held, improved = zip(*(_revised(nearby.plain, centre, own) for own in horseshoes))
+        if not remaining or max(abs(old.shares - new.shares).max() for old, new in zip(held, improved)) < SETTLED:
+            break
+        horseshoes = list(improved)
+    return nearby, _with_horseshoes(centre, held, improved, problem.layout.scales)
+
+
+def _revised(plain: Problem, centre: Centre, horseshoe: StandIn) -> tuple[StandIn, StandIn]:
+    """The stand-in that the centre has, and a better one."""
+    term, located = horseshoe.term, np.flatnonzero(plain.layout.located)
+    precisions, units = np.zeros(plain.layout.size), np.ones(plain.layout.size)
+    for own in plain.prior.latent:
+        precisions[plain.internal(own.positions)] = (np.exp(centre.log_scale(own)) * own.typical * own.units) ** -2.0
+    places = plain.internal(term.positions)
+    units[places] = term.typical * term.units
+    information = (centre.information + centre.outer_curvature + np.diag(precisions)) * units * units[:, None]
+    normal = information[np.ix_(located, located)], (centre.common / units)[located], places
+    held = replace(horseshoe, variances=1 / (precisions * units**2)[places]).given(*normal)
+    return held, held.improved(*normal)
+
+
+def _with_horseshoes(centre: Centre, held: Sequence[StandIn], improved: Sequence[StandIn], scales: int) -> Centre:
+    """With the horseshoes' own scales in θ, in the place of their stand-ins', which come last."""
+    first, kept = centre.entries.shape[1], len(centre.theta) - len(held)
+    phi = np.r_[centre.phi[:first], np.zeros(scales)]
+    phi[: len(centre.phi)] = centre.phi
+    theta, roots, skews = [centre.theta[:kept]], [centre.theta_root[:kept, :kept]], [centre.skews[:kept]]
+    for own in improved:
+        places, spread = first + np.r_[own.term.scale, own.term.slab_scale, own.term.local_scales], own.spread()
+        phi[places] = spread.centre
+        theta.append(len(centre.common) + places)
+        roots.append(spread.root)
+        skews.append(np.clip(spread.skews, -MOST_SKEW, MOST_SKEW))
+    root = sparse.block_diag(roots, format="csr")
+    return centre._replace(
+        phi=phi, theta=np.hstack(theta), theta_root=root, skews=np.hstack(skews), horseshoes=tuple(held)
+    )
+
+
+def _inner_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
+    """Where a link's boundary holds the mode, the centre is that of nearby data.
 
     Any point in the posterior's bulk will do, but the curvature on the boundary says nothing of the scale.
     """
@@ -63,7 +138,7 @@ def find_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
     with suppress(BayesGLMError):
         centre = Centre.of(problem)
         at = RowsAt(family, *problem.plain.layout.split(centre.common))
-        margins = np.hstack(problem.reduce(lambda block: [family.margin(at.eta(centre.effects, block))]))
+        margins = np.hstack(problem.reduce(lambda block: [family.margin(at.eta(centre.effects, block)[:1])]))
         if margins.min() > ON_BOUNDARY * margins.mean():
             return problem, centre
     nearby = replace(
