@@ -22,11 +22,12 @@ class Presentable(Result):
         Parameters
         ----------
         kind : {"forest", "posterior", "trace", "rank", "energy", "predictive", "residuals", "effect", "groups"}
-            ``"trace"``, ``"rank"`` and ``"energy"`` are for draws from `sample`.
+            Or ``"smooths"`` or ``"survival"``. ``"trace"``, ``"rank"`` and ``"energy"`` are for draws from `sample`.
         **options
             ``terms=`` chooses the coefficients, ``prob=`` the intervals' probability, and ``exponentiate=`` a forest
             of ratios. ``"effect"`` takes ``term=``, ``by=`` and the ``groups=`` of `predict`. ``"groups"`` shows the
-            levels' effects of the grouping factor ``term=``.
+            levels' effects of the grouping factor ``term=``. ``"survival"`` draws a curve for each row of ``new=``, or
+            else checks the model against Kaplan and Meier's, within ``by=``.
 
         Returns
         -------

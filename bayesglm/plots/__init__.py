@@ -14,6 +14,8 @@ from bayesglm.plots.estimates import forest, posterior
 from bayesglm.plots.groups import groups
 from bayesglm.plots.predictive import predictive
 from bayesglm.plots.residuals import residuals
+from bayesglm.plots.smooths import smooths
+from bayesglm.plots.survival import survival
 from bayesglm.results.base import Result
 
 KINDS: dict[str, Callable[..., Figure]] = {
@@ -27,6 +29,8 @@ KINDS: dict[str, Callable[..., Figure]] = {
     "residuals": residuals,
     "effect": effect,
     "groups": groups,
+    "smooths": smooths,
+    "survival": survival,
 }
 
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import Formatter
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bayesglm.errors import silenced
 
@@ -129,6 +129,13 @@ def scatter(axes: Axes, x: NDArray, y: NDArray, colour: str, crowd: int) -> None
     """Dots, smaller and paler if the panel holds a `crowd`. A line's markers draw far faster than `Axes.scatter`."""
     size, alpha = (4.5, 0.7) if crowd < 300 else (3, 0.4) if crowd < 10_000 else (2, 0.35)
     axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, alpha=alpha, rasterized=True, zorder=0.5)
+
+
+def band(axes: Axes, x: ArrayLike, estimate: ArrayLike, lower: ArrayLike, upper: ArrayLike, colour: str) -> None:
+    """A curve in its interval. A veil of white and firm edges keep it clear of any dots beneath."""
+    axes.fill_between(x, lower, upper, color="white", alpha=0.7, linewidth=0, zorder=0.8)
+    axes.fill_between(x, lower, upper, facecolor=(colour, 0.22), edgecolor=(colour, 0.7), linewidth=0.6)
+    axes.plot(x, estimate, color=colour, linewidth=1.8)
 
 
 def is_skewed(largest: float, typical: float) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
 from bayesglm.data.columns import Labels, as_labels, as_numbers
@@ -15,6 +16,7 @@ from bayesglm.plots.canvas import (
     COLOURS,
     DOTS,
     WIDTH,
+    band,
     is_skewed,
     label,
     left_out,
@@ -67,7 +69,7 @@ def effect(
     family, cases = model.family, training_cases(model, "effect", groups)
     cases.require_mean()
     term = _term(cases, term, by)
-    sweep, (keys, subsets) = _sweep(cases, term), _groups(cases, by)
+    sweep, (keys, subsets) = _sweep(cases, term), subsets_by(cases, by)
     exposure = exposure_of(cases, term)
     per = np.ones(model.n) if exposure is None else exposure
     # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
@@ -90,6 +92,7 @@ def effect(
         "The line is the prior's median." if is_prior(result) else "",
         f"There are gaps where {cases.why_undefined()}." if gaps.any() else "",
         "Dots: the shares observed." if labelled else "Dots: the data.",
+        "The line is the mean before censoring, and the dots are censored." if family.uncensored is not family else "",
         "" if labelled else left_out(MOST_POINTS, model.n, "rows", ", chosen at random"),
         sweep.note,
         omitted,
@@ -157,7 +160,7 @@ def _sweep(cases: Cases, term: str) -> Sweep:
     column, levels = column_of(cases, term), default_values(cases, term)
     if levels is None:
         x = as_numbers(term, column, cases.index)
-        return Sweep(np.linspace(x.min(), x.max(), GRID).tolist(), x, True)
+        return Sweep(np.linspace(x.min(), x.max(), 2 * GRID if cases.spec.smooths else GRID).tolist(), x, True)
     labels = as_labels(column)
     counts = labels.counts()
     if not isinstance(column, Labels) and len(levels) < len(labels.levels):  # a number that enters in steps
@@ -169,7 +172,7 @@ def _sweep(cases: Cases, term: str) -> Sweep:
     return Sweep(shown, position[labels.codes], False, left_out(len(shown), len(levels), "levels", ", the commonest"))
 
 
-def _groups(cases: Cases, by: str | None) -> tuple[list[str], NDArray]:
+def subsets_by(cases: Cases, by: str | None) -> tuple[list[str], NDArray]:
     """A name for each group, and each row's group. A number with many values is cut into thirds."""
     if by is None:
         return [""], np.zeros(len(cases.table), int)
@@ -217,8 +220,9 @@ def _compress(axes: Axes, y: NDArray, upper: NDArray) -> None:
 def _band(axes: Axes, sweep: Sweep, shift: float, found: Estimate, colour: str) -> None:
     x = sweep.positions + shift
     if sweep.is_curve:
-        axes.fill_between(x, found.lower, found.upper, color=colour, alpha=0.22, linewidth=0)
-        axes.plot(x, found.estimate, color=colour, linewidth=1.8)
+        band(axes, x, found.estimate, found.lower, found.upper, colour)
     else:
-        axes.vlines(x, found.lower, found.upper, colour, linewidth=2)
+        axes.vlines(
+            x, found.lower, found.upper, colour, linewidth=2, path_effects=[withStroke(linewidth=6, foreground="white")]
+        )
         axes.plot(x, found.estimate, "D", color=colour, markerfacecolor="white", markersize=5)

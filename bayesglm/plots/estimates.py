@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from bayesglm.errors import BayesGLMError
+from bayesglm.errors import BayesGLMError, listing
 from bayesglm.plots.canvas import GREY, INK, PALE, WholeTicks, left_out, panels, plain, sheet, short, tidy
 from bayesglm.plots.facets import most_panels, numbered, on_panels
 from bayesglm.results.base import Result, require_probability
 from bayesglm.results.figures import degrees_of_freedom, is_prior, why_no_intervals
 from bayesglm.results.fit import BaseFit
+from bayesglm.results.further import large_factors
 from bayesglm.results.parameters import Parameters, choose
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.summary import Estimate
@@ -47,7 +48,11 @@ def centre_name(result: Result, exponentiate: bool = False) -> str:
 def forest(result: Result, terms: Any = None, prob: float = 0.95, exponentiate: bool = False) -> Figure:
     require_probability(prob)
     chosen = choose(result, terms, aux=False)
-    note = left_out(MOST_ROWS, len(chosen), "coefficients", "; terms= picks others")
+    crowded = large_factors(result.model) if terms is None else {}
+    rest = ~np.isin(chosen.names, [name for names in crowded.values() for name in names])
+    note = f"The many levels of {listing(crowded)} are left out; terms= shows them. " if crowded and rest.any() else ""
+    chosen = chosen[rest] if note else chosen
+    note += left_out(MOST_ROWS, len(chosen), "coefficients", "; terms= picks others")
     chosen = chosen[:MOST_ROWS]
     if exponentiate:
         result.model.require_ratios()

@@ -15,6 +15,7 @@ from bayesglm.results.cases import Cases, cases_for
 from bayesglm.results.draws import Draws
 from bayesglm.results.figures import simulated, why_no_replicates
 from bayesglm.results.fit import BaseFit
+from bayesglm.results.lifetimes import Censoring
 from bayesglm.results.trained import Trained
 
 MOST_OUTCOMES = 12
@@ -57,6 +58,9 @@ class Replicates:
     simulated: NDArray  # (outcomes, replicates, observations)
     weights: NDArray  # sampling weights with a mean of one, or else ones
     note: str
+    rows: NDArray  # of each observation, among the training rows
+    censoring: Censoring
+    uncensored: NDArray  # the simulated responses, before they were censored as the data was
 
 
 def number_of_effects(model: Trained) -> int:
@@ -91,7 +95,8 @@ def replicate(result: Result, kind: str, at: NDArray | None = None) -> Replicate
     drawn = simulated(result, cases, REPLICATES, MOST_OUTCOMES, rng) if at is None else _simulated_at(cases, at)
     weights = counts[rows] / counts[rows].mean() if surveyed else np.ones(len(rows))
     note = left_out(len(rows), total, "observations", ", chosen at random")
-    return Replicates(observed[:, rows], drawn, weights, note)
+    censoring = Censoring.of(cases)
+    return Replicates(observed[:, rows], censoring.recorded(drawn, rng), weights, note, rows, censoring, drawn)
 
 
 def _simulated_at(cases: Cases, parameters: NDArray) -> NDArray:

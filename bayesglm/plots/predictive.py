@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bayesglm.families import Family
 from bayesglm.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
 from bayesglm.plots.observed import REPLICATES, caveat, outcomes_shown, replicate
+from bayesglm.plots.survival import against_kaplan_meier
 from bayesglm.results.base import Result, require_probability
 from bayesglm.results.figures import is_prior
 from bayesglm.results.wording import number, percent
@@ -22,6 +23,8 @@ MOST_BINS = 50
 
 def predictive(result: Result, prob: float = 0.95) -> Figure:
     require_probability(prob)
+    if "event" in result.model.spec.plan.roles:  # a histogram would mix lifetimes with times of censoring
+        return against_kaplan_meier(result, None, None, prob)
     family, response = result.model.family, result.model.spec.plan.response_name
     data, labelled = replicate(result, "predictive"), family.response == "labels"
     names, omitted = outcomes_shown(family.outcomes if family.response == "columns" else ())
@@ -59,7 +62,11 @@ def _bins(family: Family, y: NDArray, drawn: NDArray, panels: int) -> tuple[NDAr
     """Edges that cover the data, and the simulated values as far as they stay near it; and whether they grow."""
     low, high = y.min(), y.max()
     reach = np.nanquantile(drawn[:20], [0.001, 0.999], method="nearest")
-    geometric = family.bounds[0] == 0 and is_skewed(high, max(np.median(y), 4 * family.discrete))
+    geometric = (
+        family.bounds[0] == 0
+        and (family.discrete or low > 0)
+        and is_skewed(high, max(np.median(y), 4 * family.discrete))
+    )
     span = (high - low) or abs(high) or 1.0
     floor = low / 10 if geometric and not family.discrete else low - span
     low, high = np.fmin(low, np.maximum(reach[0], floor)), np.fmax(high, np.minimum(reach[1], high + span))

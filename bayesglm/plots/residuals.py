@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from scipy import special
 
 from bayesglm.classical import residuals as classical
 from bayesglm.errors import BayesGLMError
@@ -34,11 +35,14 @@ def residuals(result: Result) -> Figure:
     family, response = model.family, model.spec.plan.response_name
     coef, aux = model.layout.split(parameters)
     rows = classical.conditional_rows(model.observations(""), parameters)
-    fitted = np.hstack(list(rows.map(lambda block: family.expected(block.eta(coef), aux)[:MOST_OUTCOMES])))
-    pearson = classical.residuals(model.observations(""), parameters, "pearson")
+    means = rows.map(lambda block: family.given(family.limits_in(block.y)).expected(block.eta(coef), aux))
+    fitted = np.hstack([mean[:MOST_OUTCOMES] for mean in means])
+    # A censored response has no distance from its mean, and a heavy tail may have no variance to scale one by.
+    kind = "pearson" if family.plain else "quantile"
+    scaled = classical.residuals(model.observations(""), parameters, kind)
     counts = of_rows(model, lambda block: block.counts)
-    if "sampling_weights" in model.spec.plan.roles:
-        pearson = pearson / np.sqrt(counts)  # the weights enter the means instead
+    if "sampling_weights" in model.spec.plan.roles and family.plain:
+        scaled = scaled / np.sqrt(counts)  # the weights enter the means instead
     names, omitted = outcomes_shown(family.means)
     # A label's residual takes two values, and its quantile residual is almost all noise: only the means tell.
     labelled = family.response == "labels"
@@ -51,16 +55,16 @@ def residuals(result: Result) -> Figure:
         notes.append("The parameters are one random draw, since estimated group effects would give a false trend.")
     titles = [*names, "all outcomes" if family.means else ""] if data else names
     figure, axes = panels(titles, f"Residuals of {short(response)}", *notes, caveat(result), omitted, height=2.7)
-    for panel, x, y in zip(axes, fitted, pearson[:MOST_OUTCOMES]):
+    for panel, x, y in zip(axes, fitted, scaled[:MOST_OUTCOMES]):
         if not labelled:
             scatter(panel, x, y, DOTS, len(x))
         valid = ~np.isnan(y)  # a draw can put a row outside the link's domain
         _means(panel, x[valid], y[valid], counts[valid], "sampling_weights" in model.spec.plan.roles)
         if x.min() > 0 and family.bounds[0] == 0 and is_skewed(x.max(), np.quantile(x, 0.25)):
             panel.set_xscale("log")
-        label(panel, "fitted probability" if labelled else "fitted value", "Pearson residual")
+        label(panel, "fitted probability" if labelled else "fitted value", f"{kind.capitalize()} residual")
     if data:
-        _quantiles(axes[-1], data)
+        _quantiles(axes[-1], _ranks(data) if family.plain else special.ndtr(scaled[:, data.rows]), data.weights)
         if 1 < len(names) <= 4:
             legend(axes[-1], axes[-1].lines[1:], names)
     return figure
@@ -77,15 +81,19 @@ def _means(axes: Axes, fitted: NDArray, residual: NDArray, counts: NDArray, surv
     axes.errorbar(bin_means(bins, fitted, counts), mean, margin, fmt="o", color=INK, markersize=4, linewidth=1.2)
 
 
-def _quantiles(axes: Axes, data: Replicates) -> None:
+def _ranks(data: Replicates) -> NDArray:
     """Each response's rank among its replicates, with ties broken at random (Dunn and Smyth, 1996)."""
-    rng, grid, weights = np.random.default_rng(0), np.linspace(0, 1, 201), data.weights
+    y, drawn = data.observed[:, None], data.simulated
+    below, tied, valid = (drawn < y).sum(1), (drawn == y).sum(1), (~np.isnan(drawn)).sum(1)
+    return (below + np.random.default_rng(0).random(below.shape) * (tied + 1)) / (valid + 1)
+
+
+def _quantiles(axes: Axes, ranks: NDArray, weights: NDArray) -> None:
+    grid = np.linspace(0, 1, 201)
     margin = KOLMOGOROV * np.sqrt((weights**2).sum()) / weights.sum()
     axes.fill_between(grid, grid - margin, grid + margin, color=PALE, linewidth=0)
     axes.plot([0, 1], [0, 1], color="black", linewidth=0.8)
-    for k, (y, drawn) in enumerate(zip(data.observed, data.simulated)):
-        below, tied, valid = (drawn < y).sum(0), (drawn == y).sum(0), (~np.isnan(drawn)).sum(0)
-        uniform = (below + rng.random(len(y)) * (tied + 1)) / (valid + 1)
+    for k, uniform in enumerate(ranks):
         quantiles = np.quantile(uniform, grid, weights=weights, method="inverted_cdf")
         axes.plot(grid, quantiles, color=COLOURS[k % len(COLOURS)], linewidth=1.4)
     axes.set(xlim=(0, 1), ylim=(0, 1))

@@ -3,20 +3,20 @@
 import base64
 import io
 import os
-import re
 from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesglm.errors import BayesGLMError, listing, silenced
 from bayesglm.plots import draw
 from bayesglm.report.findings import Finding, findings, has_rows
+from bayesglm.report.tables import absent, effects_tables, estimates_table, priors_table, tests_table
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_reml, printed
+from bayesglm.results.fit import BaseFit
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.wording import describe_used_priors, percent, tails
@@ -30,16 +30,21 @@ METHODS = {
     "importance": "Posterior, by importance-corrected Laplace",
     "prior": "Draws from the prior",
 }
+TESTS = "Each row compares the model with and without a term that no interaction contains."
+EFFECTS = (
+    "A mean is the average prediction over the rows, with the column set to one value in all of them. A slope is the "
+    "average change for one unit more. All are in the units of the response."
+)
 MARKS = {"good": "OK", "note": "Note", "poor": "Check"}
 
 
 def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **options: Any) -> str:
     """The page, with the model, the estimates, the diagnostics in plain words and the plots."""
     model = result.model
-    (formula, *heading), table, figures = printed(result, prob=prob, exponentiate=exponentiate, **options)
+    heading, table, figures = printed(result, prob=prob, exponentiate=exponentiate, **options)
+    formulas, heading = heading[: 1 + len(model.family.parts)], heading[1 + len(model.family.parts) :]
     with silenced(), np.errstate(all="ignore"):
-        found = findings(result)
-    table = table.rename(index=lambda name: re.sub(r"(?s)\Acoef\[(.*)\]\Z", r"\1", name))
+        found, further = findings(result), "".join(_further_sections(result, prob))
     method = "Maximum likelihood" if model.is_flat else "Posterior mode"
     if isinstance(result, BasePosterior):
         method = METHODS[result.diagnostics.method]
@@ -53,7 +58,7 @@ def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(formula)}</title>
+<title>{escape(formulas[0])}</title>
 <link rel="icon" href="data:,">
 <style>
 {files(__name__).joinpath("page.css").read_text("utf-8")}</style>
@@ -61,22 +66,22 @@ def render(result: Result, *, prob: float = 0.95, exponentiate: bool = False, **
 <body>
 <header>
 <p class="method">{method}</p>
-<h1>{escape(formula)}</h1>
+<h1>{"<br>".join(map(escape, formulas))}</h1>
 {_verdict(found)}
 </header>
 <main>
 <section id="model">
 <h2>Model</h2>
 <ul class="facts">{"".join(f"<li>{escape(line)}</li>" for line in facts)}</ul>
-{_table(_priors(model.prior_lines), "Priors", "words")}
+{priors_table(model)}
 </section>
 <section id="estimates">
 <h2>Estimates</h2>
 <p>{escape(_reading(result, prob, exponentiate))}</p>
-{_table(table, "Estimates", "numbers")}
+{estimates_table(model, table)}
 <pre>{escape(below)}</pre>
 </section>
-<section id="diagnostics">
+{further}<section id="diagnostics">
 <h2>Diagnostics</h2>
 <ul class="findings">{"".join(map(_finding, found))}</ul>
 </section>
@@ -96,6 +101,16 @@ def write(result: Result, path: str | os.PathLike[str], **options: Any) -> None:
         file.write(render(result, **options).encode(errors="replace"))
 
 
+def _further_sections(result: Result, prob: float) -> Iterator[str]:
+    """Those that need the rows."""
+    if not has_rows(result) or not variables_of(result.model):
+        return
+    if isinstance(result, BaseFit) and result.model.is_flat:
+        yield f'<section id="tests">\n<h2>Tests of terms</h2>\n<p>{TESTS}</p>\n{tests_table(result)}\n</section>\n'
+    tables = "".join(effects_tables(result, prob))
+    yield f'<section id="effects">\n<h2>Effects</h2>\n<p>{EFFECTS}</p>\n{tables}\n</section>\n'
+
+
 def _verdict(found: list[Finding]) -> str:
     if count := sum(finding.grade == "poor" for finding in found):
         text = "1 diagnostic needs" if count == 1 else f"{count} diagnostics need"
@@ -109,34 +124,16 @@ def _finding(finding: Finding) -> str:
 
 def _reading(result: Result, prob: float, exponentiate: bool) -> str:
     link, ratio = result.model.family.link.name, result.model.ratio_name
-    sentences = []
+    sentences = ["Each block names its parameter and its link."] if result.model.family.parts else []
     if exponentiate:
         sentences.append(f"Each slope is shown as the {ratio} for one unit more of its column.")
     elif link != "identity":
-        sentences.append(f"Coefficients are on the scale of the {link} link.")
+        sentences.append(
+            f"{'The first block is' if sentences else 'Coefficients are'} on the scale of the {link} link."
+        )
     if ratio and not exponentiate:
         sentences.append(f"A slope's exponential is the {ratio} for one unit more of its column.")
     return " ".join([*sentences, f"The columns {' and '.join(tails(prob))} bound the {percent(prob)} interval."])
-
-
-def _priors(lines: dict[str, str]) -> pd.DataFrame:
-    """Parameters with the same prior share a row."""
-    names: dict[str, list[str]] = {}
-    for name, prior in lines.items():
-        names.setdefault(prior, []).append(name)
-    return pd.DataFrame({"prior": list(names)}, [", ".join(group) for group in names.values()])
-
-
-def _table(table: pd.DataFrame, name: str, style: str) -> str:
-    head = "".join(f'<th scope="col">{escape(str(column))}</th>' for column in ("parameter", *table.columns))
-    rows = "\n".join(
-        f'<tr><th scope="row">{escape(str(label))}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>'
-        for label, *cells in table.itertuples(name=None)
-    )
-    return (
-        f'<div class="scroll" role="region" aria-label="{name}" tabindex="0"><table class="{style}">\n'
-        f"<thead><tr>{head}</tr></thead>\n<tbody>\n{rows}\n</tbody></table></div>"
-    )
 
 
 def _plot(result: Result, kind: str, **options: Any) -> str:
@@ -144,7 +141,7 @@ def _plot(result: Result, kind: str, **options: Any) -> str:
     try:
         figure = draw(result, kind, **options)
     except BayesGLMError as refusal:
-        return _absent(f"No {kind} plot: {refusal}.")
+        return absent(f"No {kind} plot: {refusal}.")
     caption, image = " ".join(figure.get_supxlabel().split()), io.BytesIO()
     figure.supxlabel("")
     figure.savefig(image, format="png", dpi=150, facecolor="white")
@@ -155,20 +152,18 @@ def _plot(result: Result, kind: str, **options: Any) -> str:
     )
 
 
-def _absent(reason: str) -> str:
-    return f'<p class="absent">{escape(reason)}</p>\n'
-
-
 def _plots(result: Result, prob: float, exponentiate: bool) -> Iterator[str]:
     yield _plot(result, "forest", prob=prob, exponentiate=exponentiate)
     yield from (_plot(result, "groups", term=name, prob=prob) for name in result.groups)
+    if result.model.spec.smooths:
+        yield _plot(result, "smooths", prob=prob)
     if has_rows(result):
         terms = variables_of(result.model)
         yield from (_plot(result, "effect", term=term, prob=prob) for term in terms[:MOST_EFFECTS])
         if rest := terms[MOST_EFFECTS:]:
-            yield _absent(f"The effects of {listing(rest)} are not shown; plot('effect', term=...) draws each.")
+            yield absent(f"The effects of {listing(rest)} are not shown; plot('effect', term=...) draws each.")
         yield from (_plot(result, kind) for kind in ("predictive", "residuals"))
     else:
-        yield _absent("The plots of the data are left out, as the rows are not at hand.")
+        yield absent("The plots of the data are left out, as the rows are not at hand.")
     if isinstance(result, BasePosterior) and result.diagnostics.method == "nuts":
         yield from (_plot(result, kind) for kind in ("trace", "energy"))

@@ -102,15 +102,17 @@ def _left_out(model: Trained) -> Iterator[Finding]:
             f"{selection.incomplete:,} of {selection.total:,} rows miss a value and were left out. "
             "If such rows differ from the rest, the estimates may be biased.",
         )
-    if len(model.aliased):
-        names = listing(model.columns[j] for j in model.aliased)
+    if names := listing(model.columns[j] for j in model.aliased if not model.spec.is_basis[j]):
         yield Finding("note", f"The data cannot tell {names} apart from earlier columns, so no estimate is given.")
 
 
 def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
-    """The data against data simulated from the model. Labels are passed over, since any fit matches their shares."""
+    """The data against data simulated from the model. Labels are passed over, since any fit matches their shares.
+
+    So are lifetimes, whose scatter depends on when they were censored.
+    """
     family = result.model.family
-    if family.response == "labels" or why_no_replicates(result):
+    if family.response == "labels" or "event" in result.model.spec.plan.roles or why_no_replicates(result):
         return
     data = replicate(result, "predictive")
     if not noted:  # the result's own notes are about the scatter too

@@ -1,8 +1,20 @@
-"""The tests of terms and the effects, as the command and the report show them."""
+"""What the command, the report and the figures show beside a summary, or leave out of it."""
 
 import pandas as pd
 
+from bayesglm.model.model import Model, coefficient_names
 from bayesglm.results.wording import as_text
+
+MANY_LEVELS = 24  # a term with so many columns would crowd out the others
+
+
+def large_factors(model: Model) -> dict[str, list[str]]:
+    """The coefficients of each term that has very many."""
+    return {
+        term: coefficient_names([model.columns[j] for j in columns], model.family.predictors)
+        for term, columns in model.spec.predictors.columns_of_term.items()
+        if len(columns) >= MANY_LEVELS
+    }
 
 
 def labelled_text(table: pd.DataFrame) -> pd.DataFrame:
