@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.columns import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
+from bayesglm.families import Family
 from bayesglm.plots.canvas import (
     COLOURS,
     DOTS,
@@ -40,6 +41,7 @@ from bayesglm.results.wording import number, percent
 GRID = 41
 MOST_LEVELS = 40
 MOST_POINTS = 5000
+FAR_SHARE, STRETCH = 0.02, 1.5  # of the dots at each end; they are left out if they make the axis so much longer
 OF_GROUPS = {
     "fitted": "Each row has its own level's effects. The interval is for these levels, not their population.",
     "average": "Group effects are averaged over the population.",
@@ -83,6 +85,8 @@ def effect(
 
     names, omitted = outcomes_shown(family.means)
     labelled = family.response == "labels"
+    views = [_view(family, y, found.lower[:, k], found.upper[:, k]) for k, y in enumerate(observed)]
+    beyond = sum(int(((y < view[0]) | (y > view[1])).sum()) for y, view in zip(observed, views) if view)
     figure, axes = panels(
         names,
         f"Expected {short(model.spec.plan.response_name, 30)} by {short(term, 30)}",
@@ -94,6 +98,7 @@ def effect(
         "Dots: the shares observed." if labelled else "Dots: the data.",
         "The line is the mean before censoring, and the dots are censored." if family.uncensored is not family else "",
         "" if labelled else left_out(MOST_POINTS, model.n, "rows", ", chosen at random"),
+        f"The axis leaves out {beyond:,} far dot{'s' * (beyond > 1)}." if beyond else "",
         sweep.note,
         omitted,
     )
@@ -107,8 +112,10 @@ def effect(
             else:
                 _points(panel, sweep.rows[own] + shift, y[own], colour, room / 3, model.n)
             _band(panel, sweep, shift, Estimate(*(part[:, k, g] for part in found)), COLOURS[g])
-        if family.bounds == (0, np.inf):
-            _compress(panel, y, found.upper)
+        if _needs_logarithm(family, y, found.upper[:, k]):
+            _compress(panel, y)
+        elif view := views[k]:
+            panel.set_ylim(view)
         if not sweep.is_curve:
             name_ticks(panel, sweep.values, WIDTH / min(len(names), 3) - bool(by))
         label(panel, term, _quantity(model, is_rate=exposure is not None))
@@ -205,16 +212,31 @@ def _shares(axes: Axes, x: NDArray, y: NDArray, weights: NDArray, colour: str, i
         scatter(axes, bin_means(bins, x, weights), bin_means(bins, y, weights), colour, 1)
 
 
-def _compress(axes: Axes, y: NDArray, upper: NDArray) -> None:
-    """A logarithmic axis that keeps the zeros, if a few large values would flatten the curve."""
+
+
+def _needs_logarithm(family: Family, y: NDArray, upper: NDArray) -> bool:
     positive = y[y > 0]
-    if len(positive) and is_skewed(np.nanmax([y.max(), *upper.ravel()]), np.median(positive)):
-        if y.min() > 0:
-            axes.set_yscale("log")
-        else:
-            knee = 10 ** np.floor(np.log10(np.quantile(positive, 0.05)))
-            axes.set_yscale("symlog", linthresh=knee, linscale=0.5)
-            axes.set_ylim(bottom=-0.3 * knee)
+    largest = np.nanmax([y.max(), *upper.ravel()])
+    return family.bounds == (0, np.inf) and len(positive) > 0 and is_skewed(largest, np.median(positive))
+
+
+def _compress(axes: Axes, y: NDArray) -> None:
+    """A logarithmic axis that keeps the zeros."""
+    if y.min() > 0:
+        axes.set_yscale("log")
+    else:
+        knee = 10 ** np.floor(np.log10(np.quantile(y[y > 0], 0.05)))
+        axes.set_yscale("symlog", linthresh=knee, linscale=0.5)
+        axes.set_ylim(bottom=-0.3 * knee)
+
+
+def _view(family: Family, y: NDArray, lower: NDArray, upper: NDArray) -> tuple[float, float] | None:
+    """The axis that shows the band and most dots, if a few others would squeeze the band into a line."""
+    ends = np.r_[np.quantile(y, [FAR_SHARE, 1 - FAR_SHARE]), lower.ravel(), upper.ravel()]
+    low, high = np.nanmin(ends), np.nanmax(ends)
+    if family.response == "labels" or _needs_logarithm(family, y, upper) or not 0 < STRETCH * (high - low) < np.ptp(y):
+        return None
+    return low - (high - low) / 20, high + (high - low) / 20
 
 
 def _band(axes: Axes, sweep: Sweep, shift: float, found: Estimate, colour: str) -> None:
@@ -225,4 +247,4 @@ def _band(axes: Axes, sweep: Sweep, shift: float, found: Estimate, colour: str) 
         axes.vlines(
             x, found.lower, found.upper, colour, linewidth=2, path_effects=[withStroke(linewidth=6, foreground="white")]
         )
-        axes.plot(x, found.estimate, "D", color=colour, markerfacecolor="white", markersize=5)
+        axes.plot(x, found.estimate, "_", color=colour, markersize=14, markeredgewidth=1.6)
