@@ -11,7 +11,7 @@ from bayesglm.families.special import Real
 from bayesglm.families.tails import CERTAINLY_ABOVE, CERTAINLY_BELOW, FAR, Tails
 
 Tensor = Any  # PyMC is imported only when a model is translated
-LARGEST_COUNT = 2.0**62
+LARGEST = 2.0**62  # in place of an infinite limit, which is no integer, and at which some of PyMC's tails are NaN
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,9 @@ class SymbolicLimits:
     high: Real
 
     def draw(self, distribution: Tensor) -> Tensor:
-        limits = [limit if np.isfinite(limit).any() else None for limit in (self.low, self.high)]
-        if any(limit is not None for limit in limits):
-            if self.family.discrete:
-                limits = [None if x is None else np.clip(x, 0, LARGEST_COUNT).astype(np.int64) for x in limits]
-            distribution = self.pm.Truncated.dist(distribution, *limits)
+        if np.any(np.isfinite(self.low) | np.isfinite(self.high)):
+            limits = (np.clip(limit, -LARGEST, LARGEST) for limit in (self.low, self.high))
+            distribution = self.pm.Truncated.dist(distribution, *(limit.astype(distribution.dtype) for limit in limits))
         return self.pm.math.clip(distribution, self.left, self.right).astype(distribution.dtype)
 
     def log_density(self, value: Tensor, distribution: Tensor) -> Tensor:
