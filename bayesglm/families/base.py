@@ -294,7 +294,7 @@ class Family(ABC):
     def simulate(self, rng: np.random.Generator, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         """One response for each η, as `recorded` returns it."""
 
-    def log_tails(self, value: NDArray, eta: NDArray, aux: NDArray, size: Real) -> tuple[NDArray, NDArray]:
+    def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> tuple[Real, Real]:
         """log P(Y ≤ value) and log P(Y > value), of the response before any censoring."""
         raise BayesGLMError(f"family {self.name!r} has no distribution function")
 

@@ -104,23 +104,28 @@ class SymbolicLimits:
         math = self.pm.math
         is_past = math.gt(value, self.family.bounds[0] - self.family.discrete)
         inside = is_past & math.lt(value, np.inf)
-        safe = math.switch(inside, value, 1.0)
-        lower = math.switch(inside, self.pm.logcdf(distribution, safe), math.switch(is_past, 0.0, -np.inf))
-        return lower, math.switch(inside, self._upper_tail(distribution, safe), math.switch(is_past, -np.inf, 0.0))
+        lower, upper = self._inner_tails(distribution, math.switch(inside, value, 1.0))
+        return (
+            math.switch(inside, lower, math.switch(is_past, 0.0, -np.inf)),
+            math.switch(inside, upper, math.switch(is_past, -np.inf, 0.0)),
+        )
 
-    def _upper_tail(self, distribution: Tensor, value: Tensor) -> Tensor:
-        """For some families PyMC takes one less the lower tail, which is nothing from 1e-16 on."""
+    def _inner_tails(self, distribution: Tensor, value: Tensor) -> Tails:
+        """For most families PyMC's upper tail is one less the lower, which is nothing from 1e-16 on."""
         import pytensor.tensor as pt
+
+        def log(x: Tensor) -> Tensor:  # with a finite gradient at a limit so far away that its tail underflows
+            return pt.switch(x > 1 / FAR, pt.log(pt.maximum(x, 1 / FAR)), -np.inf)
 
         match self.family.name, distribution.owner.op.dist_params(distribution.owner):
             case "gamma", [shape, scale]:
-                return pt.log(pt.gammaincc(shape, value / scale))
-            case "weibull", [shape, scale]:
-                return -((value / scale) ** shape)
+                return log(pt.gammainc(shape, value / scale)), log(pt.gammaincc(shape, value / scale))
             case "poisson", [mean]:
-                return pt.log(pt.gammainc(value + 1, mean))
+                return log(pt.gammaincc(value + 1, mean)), log(pt.gammainc(value + 1, mean))
             case "negative_binomial", [theta, share]:
-                return pt.log(pt.betainc(value + 1, theta, 1 - share))
+                return log(pt.betainc(theta, value + 1, share)), log(pt.betainc(value + 1, theta, 1 - share))
+            case "weibull", [shape, scale]:
+                return log(-pt.expm1(-((value / scale) ** shape))), -((value / scale) ** shape)
             case "student_t", [_, location, _]:
-                return self.pm.logcdf(distribution, 2 * location - value)
-        return self.pm.logccdf(distribution, value)
+                return self.pm.logcdf(distribution, value), self.pm.logcdf(distribution, 2 * location - value)
+        return self.pm.logcdf(distribution, value), self.pm.logccdf(distribution, value)

@@ -46,8 +46,8 @@ class Window(NamedTuple):
         eta = self.capped(eta)
         drawn = self.family.simulate(rng, eta, aux, size)
         shape, drawn = drawn.shape, drawn.ravel()
-        rows, given = np.arange(len(drawn)), [self.low, self.high, size, eta[0], *aux]
-        given = np.array([np.broadcast_to(each, shape).ravel() for each in given], float)
+        rows, by_row = np.arange(len(drawn)), [self.low, self.high, size, eta[0], *aux]
+        given = np.array([np.broadcast_to(each, shape).ravel() for each in by_row], float)
         for attempt in range(REJECTIONS + 1):
             outside = (drawn[rows] <= given[0]) | (drawn[rows] > given[1])
             rows, given = rows[outside], given[:, outside]

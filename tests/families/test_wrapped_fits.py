@@ -43,7 +43,7 @@ FROM_R = [
     (["amount ~ x", "shape ~ x"], "hurdle_gamma", {}, [-0.01662, 0.64026, 0.07448, 0.1184, -140.3863]),
     (["share ~ x", "precision ~ x"], "hurdle_beta", {}, [-0.35709, 0.68334, 0.09025, 0.14919, -47.87864]),
     ("positive ~ x", "poisson", {"truncated": (1, None)}, [1.25793, 0.77073, 0.07129, 0.10855, -178.8665]),
-    (["time ~ x", "sigma ~ x"], "normal", {"variance_weights": "m"}, [0.95252, 0.4682, 0.07129, 0.10619, -115.8605]),
+    (["time ~ x", "sigma ~ x"], "normal", {"variance_weights": "m"}, [0.94617, 0.4729, 0.06995, 0.10413, -116.3375]),
     ("time ~ x", "weibull", {"event": "keep"}, [0.27339, 0.62112, 0.06903, 0.10931, -94.40598]),
     ("time ~ x", "lognormal", {"event": "keep"}, [-0.0698, 0.53327, 0.08056, 0.1308, -95.1287]),
     ("time ~ x", "student_t", {"censored": (0.4, 1.5), "priors": T4}, [0.8252, 0.45325, 0.06606, 0.112, -115.7219]),
@@ -89,7 +89,7 @@ def test_the_fit_the_mean_and_draws_share_the_support_that_a_column_gives():
     first = stats.weibull_min(fit.aux["shape"], scale=scale.iloc[0])
     assert fit.loglik == pytest.approx((whole.logpdf(data.time) - whole.logsf(data.entry)).sum())
     assert fit.predict(data).iloc[0] == pytest.approx(first.expect(lb=data.entry.iloc[0], conditional=True))
-    assert (np.asarray(fit.simulate(data, seed=0)).reshape(len(data), -1).T > data.entry.to_numpy()).all()
+    assert (fit.simulate(data, seed=0).min("draw").values > data.entry).all()
 
 
 @pytest.mark.parametrize(

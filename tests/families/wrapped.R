@@ -25,7 +25,7 @@ tmb(count ~ x, ziformula = ~x, family = truncated_nbinom2)
 tmb(amount ~ x, ziformula = ~1, dispformula = ~x, family = ziGamma("log"))
 tmb(share ~ x, ziformula = ~1, dispformula = ~x, family = beta_family)
 tmb(count ~ x, family = truncated_poisson, data = d[d$count > 0, ])
-tmb(time ~ x, dispformula = ~ x + offset(-log(m) / 2))
+tmb(time ~ x, dispformula = ~ x + offset(-log(m))) # in glmmTMB 1.1, this formula is of the log variance
 life(Surv(time, keep) ~ x, dist = "weibull")
 life(Surv(time, keep) ~ x, dist = "lognormal")
 life(Surv(ifelse(time <= 0.4, NA, pmin(time, 1.5)), ifelse(time >= 1.5, NA, pmax(time, 0.4)), type = "interval2") ~ x,
