@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bayesglm.classical.clusters import read_clusters
 from bayesglm.classical.smooths import Smoothness, smoothness
-from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty, has_free_scale
+from bayesglm.classical.uncertainty import Uncertainty, estimate_uncertainty, has_free_scale, has_tests
 from bayesglm.errors import BayesGLMError, require_choice, require_count, show
 from bayesglm.marginal.estimate import Integration, estimate
 from bayesglm.marginal.problem import prepare_groups
@@ -84,7 +84,7 @@ def fit_latent(data: Observations, problem: Problem, reml: bool, quadrature: int
     found, prior = estimate(prepare_groups(data, problem), bool(reml), quadrature and int(quadrature)), problem.prior
     df, smooths = np.inf, None
     if found.smoothing:
-        if prior.is_flat and has_free_scale(data.family) and not prior.held:
+        if has_tests(prior) and has_free_scale(data.family) and not prior.held:
             df = max(data.nobs - found.smoothing.total_edf, 1.0)
         with np.errstate(all="ignore"):
             smooths = smoothness(data, found, df, problem.basis.aliased)

@@ -98,15 +98,12 @@ def _variance_test(coef: NDArray, covariance: NDArray, edf: NDArray, df: float) 
 
 
 def _too_stiff(data: Observations, parameters: NDArray) -> list[bool]:
-    """For each smooth, a score test of a step function whose steps are finer than its knots.
-
-    It needs the columns themselves, which a Dask frame does not give.
-    """
-    if data.table is None or not data.spec.smooths:
-        return [False] * len(data.spec.smooths)
+    """For each smooth, a score test of a step function whose steps are finer than its knots."""
+    if not data.spec.smooths:
+        return []
     layout = Layout.of(data.family, data.spec)
     scores = np.concatenate(list(conditional_rows(data, parameters).map(partial(_scores, layout, parameters))), -1)
-    evaluate = Evaluator(data.table, data.spec.state)
+    evaluate = Evaluator(data.local_table("a smooth"), data.spec.state)
     return [_misfit(smooth, evaluate, scores[smooth.predictor]) for smooth in data.spec.smooths]
 
 

@@ -19,6 +19,7 @@ from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import Mode
 from bayesglm.optimize.problem import Problem
 from bayesglm.priors.distributions import Fixed
+from bayesglm.priors.joint import JointPrior
 
 UNSEEN_SHARE = 0.1  # of a variance; to miss more would leave the standard error over 5% too small
 MENDED = (
@@ -86,6 +87,12 @@ def has_free_scale(family: Family) -> bool:
 def has_dispersion(family: Family) -> bool:
     """Whether that is one number."""
     return family.plain and family.has_dispersion
+
+
+def has_tests(prior: JointPrior) -> bool:
+    """Whether no prior shrinks a coefficient that is shown. That of a smooth shrinks only its basis."""
+    is_basis = np.broadcast_to(prior.is_basis, len(prior.names))
+    return prior.is_flat and all(is_basis[own.positions].all() for own in prior.latent)
 
 
 def aux_names(family: Family) -> list[str]:

@@ -19,10 +19,10 @@ from bayesglm.classical.uncertainty import (
 )
 from bayesglm.errors import BayesGLMError, SeparationError
 from bayesglm.results.estimates import Estimates
+from bayesglm.results.kinship import inflated_family
 from bayesglm.results.notes import (
     count_zeros,
     excess_zeros,
-    inflated_family,
     may_be_overdispersed,
     overdispersion,
 )
@@ -90,8 +90,10 @@ class Goodness(Estimates):
         require_likelihood(self._why_no_likelihood, "loglik")
         if self._smoothness is None:
             return self._integration.loglik if self._integration else self._figure("loglik")
-        if not self.model.family.quadratic or self.model.family.width > 1 or holds_aux(self.model) or self._limit:
+        if not self.model.family.quadratic or self.model.family.width > 1 or holds_aux(self.model):
             return self._smoothness.loglik
+        if self._limit:  # a ridge that interpolates leaves no residual to have a density
+            return np.nan
         # At the sigma of ML and not of REML, so that a straight smooth has the log-likelihood of the line
         ratio = self._figure("pearson") * precision(self.model.layout, self._parameters) / self.model.nobs
         return float(self._smoothness.loglik + self.model.nobs / 2 * (ratio - 1 - np.log(ratio)))

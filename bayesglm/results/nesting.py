@@ -8,45 +8,22 @@ from numpy.typing import NDArray
 from bayesglm.classical.nested import Restriction
 from bayesglm.classical.uncertainty import aux_names, held_parameters
 from bayesglm.data.rows import Block
-from bayesglm.families import Family
 from bayesglm.formula.groups import Grouping
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.parser import in_part
 from bayesglm.formula.plan import Plan
 from bayesglm.linalg.matrices import Matrix, dense, is_sparse
-from bayesglm.optimize.start import without_parts
 from bayesglm.priors.groups import correlated_blocks
-from bayesglm.results.notes import is_users
+from bayesglm.results.kinship import members_at_limits
 from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
 
 SPANNED = 1e-7  # the relative residual that an ill-conditioned least squares can leave of an exact fit
-INFLATED = "zero_inflated_"
-# What a family, or one that wraps it, becomes when this member of its `aux` is infinite
-LIMITING = {
-    ("negative_binomial", "theta"): "poisson",
-    ("beta_binomial", "precision"): "binomial",
-    ("student_t", "nu"): "normal",
-}
 
 
 class Design(NamedTuple):
     X: Matrix
     offset: NDArray
-
-
-def members_at_limits(small: Family, large: Family) -> set[str] | None:
-    """The members of `aux` at whose limits the large family is the small one, or None if it never is."""
-    if is_users(small) or is_users(large):
-        return set() if type(without_parts(small)) is type(without_parts(large)) else None
-    name, members = large.name, set()
-    if name.startswith(INFLATED) and not small.name.startswith(INFLATED):
-        name, members = name.removeprefix(INFLATED), {"zero"}
-    for (wide, member), narrow in LIMITING.items():
-        if name != small.name and name.endswith(wide):
-            name, members = name.removesuffix(wide) + narrow, members | {member}
-    # Where a formula gives such a member, its other coefficients mean nothing at the limit, and no χ² law holds.
-    return members if name == small.name and members.isdisjoint(large.parts) else None
 
 
 def is_nested(small: Trained, large: Trained) -> bool:

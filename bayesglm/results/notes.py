@@ -8,13 +8,12 @@ from bayesglm.classical.smooths import Smoothness
 from bayesglm.classical.uncertainty import has_dispersion, held_parameters, holds_aux, residual_df
 from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
-from bayesglm.families import FAMILIES, Family
-from bayesglm.families.binomial import Shares
-from bayesglm.families.wrapper import Wrapper
+from bayesglm.families import Family
 from bayesglm.formula.plan import TRUNCATION
 from bayesglm.model.layout import layout_of
 from bayesglm.model.model import Model
 from bayesglm.priors.groups import term_names
+from bayesglm.results.kinship import inflated_family, wider_family
 
 MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too small
 MATERIAL_TAILS = 1.5  # higher, as skewed responses make Pearson's statistic vary more than χ² does
@@ -49,29 +48,15 @@ def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[st
         material, remedy = MATERIAL_TAILS, 'fit() with priors="flat" widens the errors to match, as does se="robust"'
     if family.plain and holds_aux(model):
         remedy = f"let {show(family.aux.name)} be estimated, or add a group term with a level for each row"
-    elif model.spec.scales:  # which, like groups, take no quasi-likelihood
-        remedy = remedy.partition(", or fit(")[0]
-    elif model.spec.groups:
-        remedy = "add a group term with a level for each row"
-        if (other := family.overdispersion_remedy.partition(", or fit(")[0]).startswith("use family="):
-            remedy += f", or {other}"
+    elif model.spec.groups or model.spec.scales:  # which take no quasi-likelihood
+        wider = wider_family(family)
+        remedy = "add a group term with a level for each row" + (f', or use family="{wider}"' if wider else "")
     if not (pearson > material * spare and special.chdtrc(spare, pearson) < LEVEL):
         return []
     return [
         f"the data is over-dispersed (Pearson's statistic is {pearson / spare:.2f} times its degrees of freedom), so "
         f"these standard errors are too small; {remedy}"
     ]
-
-
-def is_users(family: Family) -> bool:
-    """Whether it is, or wraps, a family of the user's own, whose name tells nothing of it."""
-    return is_users(family.base) if isinstance(family, Wrapper) else type(family) not in {*FAMILIES.values(), Shares}
-
-
-def inflated_family(model: Model) -> str:
-    """The name of the family that adds zeros to this one, if there is one."""
-    name = f"zero_inflated_{model.family.name}"
-    return name if name in FAMILIES and not (is_users(model.family) or model.spec.plan.bounds) else ""
 
 
 def count_zeros(family: Family, parameters: NDArray, block: Block) -> NDArray:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bayesglm.classical.separated import Dropped
 from bayesglm.classical.support import Support
+from bayesglm.classical.uncertainty import has_tests
 from bayesglm.data.columns import Labels
 from bayesglm.data.rows import Block
 from bayesglm.data.table import Table
@@ -37,16 +38,12 @@ class Trained(Model):
     ) -> "Trained":
         basis, lines = problem.basis if problem else Basis(), prior.describe(data.family.aux.name)
         counts, known = (data.rows.n, data.nobs, data.selection), {"problem": problem} if problem else {}
-        # A coefficient that a ridge shrinks has no test, unlike one that lies beside a smooth.
-        is_flat = prior.is_flat and all(
-            data.spec.is_basis[own.positions % prior.layout.columns].all() for own in prior.latent
-        )
         return cls(
             data.spec,
             data.family,
             priors,
             lines,
-            is_flat,
+            has_tests(prior),
             *counts,
             basis.aliased,
             basis.null,

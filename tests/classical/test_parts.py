@@ -42,6 +42,18 @@ def test_a_formula_for_sigma_has_the_tests_of_glmmtmb():
     assert (row["against"], row["df"], row["p_value"]) == ("one", 1, pytest.approx(stats.chi2.sf(72.09897, 1), 1e-4))
 
 
+def test_groups_and_parts_are_tested_together():
+    u = np.arange(1, 241) * 0.6180339887 % 1
+    data = DATA.assign(
+        y=1 + DATA["x"] + np.exp(0.5 * np.sin(DATA["firm"])) * stats.norm.ppf(u) + np.cos(2 * DATA["firm"])
+    )
+    fit, fixed = (bg.GLM([mean, "sigma ~ z"], data).fit() for mean in ("y ~ x + (1 | firm)", "y ~ x"))
+    assert fit.anova().loc["sigma_z", "statistic"] == pytest.approx(2 * (389.399675 - 388.41597), abs=1e-3)
+    p_value = bg.compare({"grouped": fit, "fixed": fixed}).loc["grouped", "p_value"]
+    assert p_value == pytest.approx(stats.chi2.sf(2 * (408.630789 - 388.41597), 1) / 2, 1e-2)
+    assert_allclose(fit.residuals(), fit.residuals("response") / fit.predict(part="sigma"), atol=1e-9)
+
+
 def test_a_term_can_leave_a_formula_empty():
     fit = bg.GLM(["y ~ x", "sigma ~ 0 + z"], DATA).fit()
     known = bg.GLM("y ~ x", DATA, priors={"sigma": bg.priors.Fixed(1)}).fit()

@@ -116,6 +116,14 @@ def test_a_ridge_has_an_aic_and_no_tests():
     assert "sd_ridge[*]" in repr(fit).partition("Intercept  ")[2]
 
 
+def test_a_ridge_that_interpolates_has_normal_intervals_and_no_aic():
+    X = np.random.default_rng(0).normal(size=(30, 80))
+    with pytest.warns(bg.BayesGLMWarning, match="exactly"):
+        fit = bg.GLM.from_arrays(X, X[:, :40].sum(1), priors={"*": bg.priors.Ridge()}).fit()
+    assert_allclose(fit.summary()["upper"], fit.coef + stats.norm.ppf(0.975) * fit.se)
+    assert np.isnan(fit.aic)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
