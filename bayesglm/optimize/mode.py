@@ -145,8 +145,8 @@ def _refuse_plateau(problem: Problem, mode: Mode, ascent: Ascent) -> None:
     if names := levelled_off(problem, mode.objective, ascent.point.parameters):
         raise SeparationError(
             f"separation: the data does not bound {listing(names)}, so the likelihood has no single maximum and flat "
-            "priors give no posterior (a parameter runs to its limit in some rows alone, as where one level has no "
-            'extra zeros, or two parameters cannot be told apart); simplify the model, or use priors="weak"',
+            "priors give no posterior (it levels off, as where one level has no extra zeros or no over-dispersion, or "
+            'where truncation leaves only a tail); simplify the model, or use priors="weak"',
             names,
         )
 

@@ -89,7 +89,7 @@ class Problem:
     @property
     def held(self) -> NDArray:
         """Which internal parameters the prior holds."""
-        return self.layout.pack(aux=np.isin(np.arange(self.family.aux.size), list(self.prior.held))).astype(bool)
+        return self.layout.pack(aux=np.array([k in self.prior.held for k in range(self.family.aux.size)])) > 0
 
     @property
     def interpolates(self) -> bool:
