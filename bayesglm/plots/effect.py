@@ -212,8 +212,6 @@ def _shares(axes: Axes, x: NDArray, y: NDArray, weights: NDArray, colour: str, i
         scatter(axes, bin_means(bins, x, weights), bin_means(bins, y, weights), colour, 1)
 
 
-
-
 def _needs_logarithm(family: Family, y: NDArray, upper: NDArray) -> bool:
     positive = y[y > 0]
     largest = np.nanmax([y.max(), *upper.ravel()])

@@ -6,7 +6,9 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
+from bayesglm.classical.nested import Test
 from bayesglm.classical.sandwich import SandwichRoot
+from bayesglm.classical.smooths import SmoothFit, Smoothness
 from bayesglm.classical.uncertainty import Uncertainty
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
@@ -15,6 +17,7 @@ from bayesglm.results.trained import Trained
 from bayesglm.storage.netcdf import Arrays, Document, Variables, number
 
 Restored = TypeVar("Restored", bound=BaseFit)
+TEST = ("statistic", "df", "df_denominator", "p_value")
 
 
 def describe(fit: BaseFit) -> tuple[Document, Variables]:
@@ -31,6 +34,10 @@ def describe(fit: BaseFit) -> tuple[Document, Variables]:
     variables: Variables = {"parameters": (("parameter",), fit._parameters)}
     if fit._integration:
         document["integration"] = fit._integration._asdict() | {"adaptive": fit._adaptive}
+    if uncertainty.sandwich or uncertainty.doubt:
+        document["sandwich"] = {"kind": uncertainty.sandwich, "doubt": uncertainty.doubt}
+    if fit._smoothness:
+        document["smoothness"] = _describe_smoothness(fit._smoothness)
     if uncertainty.covariance_slopes is not None:
         variables["covariance_slopes"] = ("direction", "coefficient", "coefficient_2"), uncertainty.covariance_slopes
     if uncertainty.conditional_sds is not None:
@@ -46,13 +53,33 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
     df, inflation = float(saved["df"]), float(saved["inflation"])
     of_groups = arrays.get("fit/covariance_slopes"), arrays.get("fit/conditional_sds")
     uncertainty = Uncertainty(root, saved["se"], df, inflation, saved["clusters"], unseen, *of_groups)
+    if sandwich := saved.get("sandwich"):
+        uncertainty = replace(uncertainty, sandwich=sandwich["kind"], doubt=sandwich["doubt"])
     parameters = arrays["fit/parameters"].reshape(model.layout.size)
     figures = {name: float(value) for name, value in saved["figures"].items()}
     fit = kind(model, parameters, uncertainty, saved["limit"], figures, saved.get("no_likelihood", ""))
-    if not model.spec.groups:
+    if model.spec.scales:
+        fit = replace(fit, _smoothness=_restore_smoothness(saved["smoothness"]))
+    if not model.spec.groups and "integration" not in saved:
         return fit
     own = saved["integration"]
     return replace(fit, _integration=Integration(*(own[key] for key in Integration._fields)), _adaptive=own["adaptive"])
+
+
+def _describe_smoothness(smoothness: Smoothness) -> Document:
+    smooths = [
+        {"edf": number(edf), "too_stiff": bool(too_stiff), **dict(zip(TEST, map(number, test), strict=True))}
+        for edf, test, too_stiff in smoothness.smooths
+    ]
+    return {"loglik": number(smoothness.loglik), "edf": number(smoothness.edf), "smooths": smooths}
+
+
+def _restore_smoothness(saved: Document) -> Smoothness:
+    smooths = tuple(
+        SmoothFit(float(own["edf"]), Test(*(float(own[key]) for key in TEST)), own["too_stiff"])
+        for own in saved["smooths"]
+    )
+    return Smoothness(float(saved["loglik"]), float(saved["edf"]), smooths)
 
 
 def _describe_root(name: str, root: Root) -> Variables:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayesglm import priors
+from bayesglm.classical.separated import Dropped
+from bayesglm.classical.support import Support
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.families import FAMILIES, Family, FamilyLike, lookup
 from bayesglm.families.binomial import Shares
@@ -24,6 +26,8 @@ from bayesglm.results.cases import factors_of
 from bayesglm.results.trained import Trained
 from bayesglm.storage import groups
 from bayesglm.storage.netcdf import Arrays, Document, Variables
+
+SUPPORT = ("masses", "low", "high", "truncated", "censored_at", "truncated_at")
 
 
 def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
@@ -53,6 +57,10 @@ def describe(model: Trained) -> tuple[Document, dict[str, Variables]]:
         document["design"]["groups"], variables["groups"] = groups.describe(model.spec.groups)
     if model.spec.plan.numbers:
         document["design"]["limits"] = dict(model.spec.plan.numbers)
+    if not family.plain:
+        document["rows"]["support"] = dict(zip(SUPPORT, map(float, model.support), strict=True))
+    if model.dropped.rows:
+        document["rows"]["separated"] = {"rows": model.dropped.rows, "unbounded": model.dropped.unbounded}
     if model.spec.scales:
         document["scales"] = [{"name": name, "labels": labels} for name, labels in model.spec.scales]
     if (null := model.null) is not None:
@@ -71,6 +79,9 @@ def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None, v
     aliased, vectors = np.array(document["aliased"], int), arrays.get("collinearity/vectors")
     null = None if vectors is None else NullSpace(vectors, arrays["collinearity/level"], arrays["collinearity/typical"])
     priors = _restore_priors(given["given"])
+    known, separated = {"signature": rows["signature"]}, rows.get("separated")
+    if support := rows.get("support"):
+        known["support"] = Support(*(support[key] for key in SUPPORT))
     return Trained(
         spec=spec,
         family=bind(kind, document["family"]["link"], spec),
@@ -83,7 +94,8 @@ def restore(document: Document, arrays: Arrays, own_family: FamilyLike | None, v
         aliased=aliased,
         null=null,
         data=None,
-        known={"signature": rows["signature"]},
+        known=known,
+        dropped=Dropped(separated["rows"], tuple(separated["unbounded"])) if separated else Dropped(),
     )
 
 

@@ -1,0 +1,79 @@
+"""The command gives what the library does for further formulas, limits, tests and effects."""
+
+import io
+
+import pandas as pd
+import pytest
+import structured
+
+import bayesglm as bg
+
+DATA = structured.table()
+
+
+@pytest.fixture
+def command(run):
+    DATA.to_csv("data.csv", index=False)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("inflated", ["--family", "zero_inflated_negative_binomial"]),
+        ("lifetimes", ["--family", "weibull", "--event", "seen", "--truncated", "entry", "none"]),
+        ("tobit", ["--censored", "0", "None"]),
+        ("smooths", []),
+        ("ridge", ["--prior", "Ridge()"]),
+    ],
+)
+def test_a_fit_and_its_predictions(command, name, options):
+    formula, fit = structured.MODELS[name][0], structured.result(name)
+    formulas = [formula] if isinstance(formula, str) else formula
+    found = command("fit", "data.csv", *formulas, *options, "--format", "json", "--save", "model.nc").json
+    assert found["formula"] == formula
+    assert found["coef"] == pytest.approx(fit.coef.to_dict(), rel=1e-5)
+    assert list(found.get("smooths", [])) == fit.smooths.index.tolist()
+    predicted = pd.read_csv(io.StringIO(command("predict", "model.nc", "data.csv").out))
+    assert predicted["prediction"].tolist() == pytest.approx(fit.predict(DATA).tolist(), rel=1e-4, abs=1e-5)
+
+
+def test_a_part_and_survival_are_predicted(command):
+    command("fit", "data.csv", "time ~ x", "shape ~ z", "--family", "weibull", "--event", "seen", "--save", "model.nc")
+    fit = bg.load("model.nc")
+    shapes = pd.read_csv(io.StringIO(command("predict", "model.nc", "data.csv", "--part", "shape").out))
+    assert shapes["prediction"].tolist() == pytest.approx(fit.predict(DATA, part="shape").tolist())
+    curves = pd.read_csv(io.StringIO(command("predict", "model.nc", "data.csv", "--survival", "1.5").out))
+    assert curves.columns.tolist() == ["prediction", "survival[1.5]", "survival_lower[1.5]", "survival_upper[1.5]"]
+    assert curves.iloc[:, 1:].to_numpy() == pytest.approx(fit.survival(DATA, [1.5]).iloc[:, 1:].to_numpy())
+
+
+def test_tests_and_effects_in_each_format(command):
+    fit, model = bg.GLM("y ~ x + g", DATA).fit(), ("fit", "data.csv", "y ~ x + g")
+    found = command(*model, "--anova", "--effects", "g", "--contrast", "pairwise", "--format", "json").json
+    assert [row["p_value"] for row in found["anova"]] == pytest.approx(fit.anova()["p_value"].tolist())
+    expected = fit.effects("g", contrast="pairwise")["estimate"].tolist()
+    assert [row["estimate"] for row in found["effects"]] == pytest.approx(expected)
+    table = pd.read_csv(io.StringIO(command(*model, "--effects", "--format", "csv").out))
+    assert table["estimate"].tolist() == pytest.approx(fit.effects()["estimate"].tolist())
+    printed = command(*model, "--anova", "--effects").out
+    assert printed.index("tests of terms") < printed.index("effects") < printed.index("b - a")
+
+
+def test_crossed_clusters(command):
+    found = command("fit", "data.csv", "y ~ x", "--cluster", "g", "--cluster", "k", "--format", "json").json
+    assert found["se"] == pytest.approx(bg.GLM("y ~ x", DATA).fit(cluster=["g", "k"]).se.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["y", "~", "x"], "single quotes"),
+        (["y ~ x", "--contrast", "pairwise"], "needs --effects"),
+        (["y ~ x", "--anova", "--sample"], "--anova is for the mode"),
+        (["y ~ x", "--anova", "--effects", "--format", "csv"], "one table"),
+        (["y ~ x", "--censored", "lowest", "none"], "'lowest'"),
+    ],
+)
+def test_refusals(command, arguments, cause):
+    assert cause in command("fit", "data.csv", *arguments).refusal
