@@ -277,9 +277,9 @@ class Family(ABC):
     def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
         """The variance of each component of `observed` in a row of size one, without a free dispersion."""
 
-    @abstractmethod
     def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
         """The unscaled deviance of a row of size one."""
+        raise BayesGLMError("the deviance is for plain GLMs; compare log-likelihoods instead")
 
     def response_variance(self, eta: NDArray, aux: NDArray, size: Real) -> NDArray:
         """The variance of each component of `observed`."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError
 from bayesglm.families.base import Expansion, Family, RowFunction
 from bayesglm.families.jets import lift, order_of, partials_of, value_of, variables
 from bayesglm.families.special import Real
@@ -71,9 +70,6 @@ class Differentiated(Family):
 
     def recorded(self, y: NDArray, size: Real) -> NDArray:
         return y[0]
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        raise BayesGLMError("the deviance is for plain GLMs; compare log-likelihoods instead")
 
     def expand(self, y: NDArray, eta: NDArray, aux: NDArray) -> Expansion:
         jet = _differentiate(self.density, tuple(self.aux.logged), y, eta, aux, 2)

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError
 from bayesglm.families.base import Constraint, Family, Freedom
 from bayesglm.families.special import Real
 
@@ -83,9 +82,6 @@ class Wrapper(Family):
     def unit_variance(self, eta: NDArray, aux: NDArray) -> NDArray:
         """With any dispersion, which is not free to scale it."""
         return self.response_variance(eta, aux, 1.0)
-
-    def unit_deviance(self, y: NDArray, eta: NDArray, aux: NDArray) -> NDArray:
-        raise BayesGLMError("the deviance is for plain GLMs; compare log-likelihoods instead")
 
     def constraints(self, y: NDArray, freedoms: Sequence[Freedom]) -> list[Constraint]:
         """`recession`, from how each linear predictor may move in each row."""
