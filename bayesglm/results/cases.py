@@ -262,6 +262,7 @@ def cases_for(
     # What is given stands in a column of the role's name, in place of any expression.
     supplied = {key: Expression.of_column(plan.roles[key].name) for key in given.keys() - {"trials"}}
     spec = replace(model.spec, plan=replace(plan, roles={**plan.roles, **supplied}))
+    sized = sized or target.is_truncated
     size = plan.roles.get(family.size_keyword or "") if sized else None
     if new is None:
         table = model.table(f"{purpose} with no new data")

@@ -74,7 +74,7 @@ class Draws:
 
         Points drawn about a `centre` know nothing of the link's domain, so their η is reflected at its boundary.
         """
-        family, (eta, aux) = Mean(self.model).family_given(coded.limits), self._predictor(coded, seed)
+        family, (eta, aux) = Mean(self.model).family_given(coded.setting), self._predictor(coded, seed)
         (low, high), own = family.domain, slice(0, family.mean_width)
         if self.centre is not None and family.bounded:
             is_inside = family.margin(linear_predictor(self.model, self.centre, coded)[0])[own] > 0

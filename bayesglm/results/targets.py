@@ -42,9 +42,16 @@ class Target(ABC):
     def family(self) -> Family:
         return self.model.family.uncensored
 
-    def family_given(self, limits: Mapping[str, NDArray]) -> Family:
-        roles = self.family.roles
-        return self.family.given({role: limits[role] for role in roles}) if roles else self.family
+    @cached_property
+    def is_truncated(self) -> bool:
+        return any(role in self.model.spec.plan.bounds for role in TRUNCATION)
+
+    def family_given(self, rows: Setting) -> Family:
+        """A truncated mean depends on a row's limits, and on its spread between them."""
+        if not self.is_truncated:
+            return self.family
+        given: dict[str, Real] = {role: rows.limits[role] for role in self.family.roles}
+        return self.family.given(given | {"variance_weights": rows.size})
 
     @property
     def name(self) -> str:
@@ -135,27 +142,23 @@ class Mean(Target):
     def bounds(self) -> tuple[float, float]:
         return self.family.bounds
 
-    @property
-    def _is_truncated(self) -> bool:
-        return any(role in self.model.spec.plan.bounds for role in TRUNCATION)
-
     def _probe(self, k: int = 0, value: float = 0.5) -> float:
         """The mean where all parameters are ordinary numbers, and one η has this value."""
         eta = np.where(np.arange(self.family.width) == k, value, 0.5)[:, None]
-        family = self.family_given(dict(zip(TRUNCATION, np.array([[-np.inf], [np.inf]]))))
+        family = self.family_given(Setting(1.0, dict(zip(TRUNCATION, np.array([[-np.inf], [np.inf]])))))
         with np.errstate(all="ignore"):
             return family.expected(eta, np.full((family.aux.size, 1), 2.0)).item()
 
     @cached_property
     def is_linked(self) -> bool:
-        if self.family.plain or self._is_truncated:
+        if self.family.plain or self.is_truncated:
             return self.family.plain and not self.family.aux.is_location
         return self._probe() == self.link.inverse(np.full(1, 0.5)).item()
 
     @cached_property
     def predictors(self) -> list[int]:
         every, own = range(self.family.width), self.family.mean_width
-        return [k for k in every if k < own or self._is_truncated or self._probe(k, 1.0) != self._probe()]
+        return [k for k in every if k < own or self.is_truncated or self._probe(k, 1.0) != self._probe()]
 
     @property
     def why_no_average(self) -> str:
@@ -170,7 +173,7 @@ class Mean(Target):
         return ""
 
     def at(self, eta: NDArray, aux: NDArray, rows: Setting) -> NDArray:
-        return self.family_given(rows.limits).expected(eta, aux)
+        return self.family_given(rows).expected(eta, aux)
 
     def averaged(self, eta: NDArray, aux: NDArray, rows: Setting, covariance: NDArray | None) -> NDArray:
         if covariance is None:
@@ -225,7 +228,7 @@ class Survival(Target):
         return "beyond", "within"
 
     def at(self, eta: NDArray, aux: NDArray, rows: Setting) -> NDArray:
-        family = self.family_given(rows.limits)
+        family = self.family_given(rows)
         within, beyond = (
             np.reshape(tail, eta.shape[1:]) for tail in family.log_tails(rows.limits[TIME], eta, aux, rows.size)
         )

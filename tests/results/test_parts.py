@@ -285,6 +285,15 @@ def test_limits_of_truncation_are_read_from_the_new_rows():
         fit.predict(NEW.assign(low=60))
 
 
+def test_a_truncated_mean_follows_the_variance_weight():
+    data = DATA.assign(v=1 + DATA["g"] % 4).query("y > 0")
+    fit = bg.GLM("y ~ x", data, truncated=(0, None), variance_weights="v").fit()
+    eta = fit.predict(scale="link")
+    for rows, weights in ((None, data["v"]), (data, data["v"]), (data[["x"]], 1)):
+        sd = fit.aux["sigma"] / np.sqrt(weights)
+        assert_allclose(fit.predict(rows), stats.truncnorm(-eta / sd, np.inf, eta, sd).mean())
+
+
 def test_kaplan_meier_with_late_entry_is_survfits():
     late = DATA.assign(entry=DATA["z"].round(1), time=np.ceil(10 * DATA["time"]) / 10).query("time > entry")
     curve = kaplan_meier(*(late[name].to_numpy() for name in ("time", "seen", "entry")), 1.0 + late["g"].to_numpy() % 2)
