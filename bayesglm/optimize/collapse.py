@@ -1,5 +1,6 @@
 """Likelihoods that grow without bound, as a scale shrinks to zero on rows that the mean can fit exactly."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
@@ -20,6 +21,7 @@ from bayesglm.optimize.separation import SLACK, column_sizes, moving
 
 RUNAWAY = np.log(1e8)  # the growth in a row's precision that explains a failed climb
 UNRESOLVED = np.log(1e12)  # a precision without units past which the residuals are rounding errors
+HOPELESS, PATIENCE = np.log(1e24), 20  # the growth that ends a climb, once it has taken so many steps
 ALONE = 1 - 1e-8  # the leverage of a row that has a coefficient to itself
 
 Chosen = Callable[[Block], NDArray]  # some of a block's rows
@@ -37,6 +39,23 @@ def refuse_lone_rows(problem: Problem) -> None:
             raise _unbounded(problem, member, lone)
 
 
+def watch(problem: Problem, start: NDArray) -> Callable[[NDArray], bool]:
+    """Tells a long climb from `start` when it has collapsed beyond doubt."""
+    steps = itertools.count()
+
+    def has_collapsed(parameters: NDArray) -> bool:
+        if next(steps) < PATIENCE:
+            return False
+        return any(_sharpest(problem, own, parameters - start) > HOPELESS for own in scales(problem))
+
+    return has_collapsed
+
+
+def _sharpest(problem: Problem, member: Member, parameters: NDArray) -> float:
+    """The greatest log precision of any row."""
+    return max(member.aux.power * end for end in member.extremes(problem.rows, parameters))
+
+
 def refuse_collapse(problem: Problem, ascent: Ascent) -> None:
     for member, bound in collapsed(problem, ascent).items():
         raise _unbounded(problem, member, partial(_beyond, member, ascent.parameters[member.positions], bound))
@@ -48,7 +67,7 @@ def collapsed(problem: Problem, ascent: Ascent) -> dict[Member, float]:
     for member in scales(problem):
         bound = np.inf if problem.family.link.has_units else UNRESOLVED
         bound = bound if ascent.converged else min(bound, member.aux.power * member.start + RUNAWAY)
-        if max(member.aux.power * end for end in member.extremes(problem.rows, ascent.parameters)) > bound:
+        if _sharpest(problem, member, ascent.parameters) > bound:
             found[member] = bound
     return found
 

@@ -14,7 +14,7 @@ ROUNDING = 1e-6  # of a row's η under `Member.ones`, and of what a prior feels 
 
 def reached(problem: Problem, objective: Objective, parameters: NDArray) -> dict[Member, str]:
     """The members that should be taken to lie at a limit, each with the reason."""
-    movable = _movable(problem, objective)
+    movable = (member for member in problem.members if member.aux.levels_off and _is_flat(objective, member))
     return {member: reason for member in movable if (reason := _reason(problem, member, parameters))}
 
 
@@ -26,10 +26,11 @@ def placed(members: Iterable[Member], parameters: NDArray) -> NDArray:
     return parameters
 
 
-def runaway(problem: Problem, objective: Objective, parameters: NDArray) -> str:
-    """Why there is no estimate, if a member heads for a limit that takes the coefficients with it."""
-    movable = _movable(problem, objective)
-    return "".join(member.aux.runaway(_value(problem, member, parameters, -member.aux.end)) for member in movable)
+def runaway(problem: Problem, objective: Objective, parameters: NDArray, failed: bool = False) -> str:
+    """Why there is no estimate, if a member heads for an end that has none. If the climb `failed`, no prior held it."""
+    members = [own for own in problem.members if objective.free[own.positions].any() and own.aux.levels_off]
+    members = [own for own in members if failed or _is_flat(objective, own)]
+    return "; ".join(filter(None, (own.aux.runaway(_value(problem, own, parameters, -own.aux.end)) for own in members)))
 
 
 def _value(problem: Problem, member: Member, parameters: NDArray, end: int) -> float:
@@ -40,10 +41,6 @@ def _value(problem: Problem, member: Member, parameters: NDArray, end: int) -> f
 def _reason(problem: Problem, member: Member, parameters: NDArray) -> str:
     reason = member.aux.at_limit(_value(problem, member, parameters, member.aux.end), problem.centre)
     return reason if reason and _has_constant(problem, member) else ""
-
-
-def _movable(problem: Problem, objective: Objective) -> list[Member]:
-    return [member for member in problem.members if member.aux.levels_off and _is_flat(objective, member)]
 
 
 def _is_flat(objective: Objective, member: Member) -> bool:

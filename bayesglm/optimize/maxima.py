@@ -12,7 +12,7 @@ from bayesglm.density.objective import Objective
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense
 from bayesglm.optimize.climb import Mode, climb
-from bayesglm.optimize.collapse import collapsed, scales
+from bayesglm.optimize.collapse import collapsed, scales, watch
 from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.members import SETTLED, settled
 from bayesglm.optimize.newton import Ascent, maximize
@@ -49,7 +49,7 @@ class Summit(NamedTuple):
 def highest(problem: Problem, objective: Objective) -> Summit:
     """The best of the climbs that come to rest, or else the first."""
     start = problem.start if problem.pilot else settled(objective, problem.members, problem.start)
-    first = Summit(*climb(problem, objective, start))
+    first = Summit(*climb(problem, objective, start, watch(problem, start)))
     found = [first] if _at_rest(problem, first) else []
     for start in _further_starts(problem, objective, first, bool(found)):
         if other := _new_summit(problem, objective, start, found):
@@ -62,7 +62,8 @@ def _new_summit(problem: Problem, objective: Objective, start: NDArray, known: l
     def is_known(parameters: NDArray) -> bool:
         return any(summit.is_near(parameters) for summit in known)
 
-    summit = Summit(*climb(problem, objective, settled(objective, problem.members, start), is_known))
+    start, is_lost = settled(objective, problem.members, start), watch(problem, start)
+    summit = Summit(*climb(problem, objective, start, lambda at: is_known(at) or is_lost(at)))
     return summit if _at_rest(problem, summit) and not is_known(summit.mode.parameters) else None
 
 

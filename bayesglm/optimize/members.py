@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,11 +64,14 @@ def starting_point(
     return start, tuple(members)
 
 
+def holding_shapes(objective: Objective, members: Sequence[Member]) -> Objective:
+    """With the members held along which the likelihood levels off."""
+    return reduce(Objective.holding, (member.positions for member in members if member.aux.levels_off), objective)
+
+
 def settled(objective: Objective, members: Sequence[Member], start: NDArray) -> NDArray:
     """With the rest roughly fitted to the shape at `start`, which would otherwise leap to make up for a poor scale."""
-    shapes = [member for member in members if member.aux.levels_off]
-    if len(shapes) in (0, len(members)):
+    if len({member.aux.levels_off for member in members}) < 2:
         return start
-    for member in shapes:
-        objective = objective.holding(member.positions)
-    return maximize(objective, start, tolerance=SETTLED, iterations=SETTLING_STEPS).point.parameters
+    given_shape = holding_shapes(objective, members)
+    return maximize(given_shape, start, tolerance=SETTLED, iterations=SETTLING_STEPS).point.parameters

@@ -16,6 +16,7 @@ from bayesglm.optimize.conflict import weightiest_mode
 from bayesglm.optimize.exact import without_residuals
 from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.maxima import SAME_HEIGHT, highest
+from bayesglm.optimize.members import holding_shapes
 from bayesglm.optimize.newton import Ascent, maximize
 from bayesglm.optimize.plateau import levelled_off
 from bayesglm.optimize.problem import Problem
@@ -46,16 +47,13 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
             return without_residuals(problem, objective, sampling)
         if problem.interpolates and problem.prior.latent:
             objective = objective.holding(problem.layout.aux)
-        refuse_lone_rows(problem)
-        mode, ascent = climb(problem, objective, problem.start) if family.plain else highest(problem, objective)
-        if not family.plain:
-            refuse_collapse(problem, ascent)
-            if reason := runaway(problem, mode.objective, ascent.point.parameters):
-                raise BayesGLMError(reason)
+        mode, ascent = climb(problem, objective, problem.start) if family.plain else _highest(problem, objective)
         if not ascent.converged or _has_symptoms(problem, mode, ascent):
             refuse_separation(problem, sampling, np.flatnonzero(mode.objective.held))
             _refuse_plateau(problem, mode, ascent)
-        mode, ascent = _until_still(problem, mode, ascent)
+        if _is_moving(problem, ascent):
+            mode, ascent = _until_still(problem, mode, ascent)
+            _refuse_plateau(problem, mode, ascent)
         # Under an improper link the likelihood levels off, and can have a lower maximum that gives up on some rows.
         if not ascent.converged or family.link.name in family.improper_links:
             other, again = climb(problem, objective, _level_start(problem, objective))
@@ -66,6 +64,19 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
         if not ascent.converged or _mean_vanishes(problem, ascent):
             raise not_converged(problem)
         return mode
+
+
+def _highest(problem: Problem, objective: Objective) -> tuple[Mode, Ascent]:
+    """Of a likelihood that is not concave, and may be unbounded."""
+    refuse_lone_rows(problem)
+    mode, ascent = highest(problem, objective)
+    if reason := runaway(problem, mode.objective, ascent.point.parameters, failed=not ascent.converged):
+        if not problem.prior.groups:
+            raise BayesGLMError(reason)
+        # Group effects may take up the spread that drove it there, and this mode is only their start.
+        mode, ascent = climb(problem, holding_shapes(objective, problem.members), problem.start)
+    refuse_collapse(problem, ascent)
+    return mode, ascent
 
 
 def _squares(problem: Problem) -> NDArray:

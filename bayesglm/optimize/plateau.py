@@ -44,7 +44,8 @@ def levelled_off(problem: Problem, objective: Objective, at: NDArray) -> list[st
 def _metric(problem: Problem, units: NDArray, block: Block) -> Matrix:
     """G. Each row's columns are cut to the usual length, or one with a huge value would hide all the others."""
     family = problem.family
-    weights = [informs / block.sizes for informs in family.informs(block.y)]
+    counted = [*family.informs(block.y)[: family.width], *[True] * family.aux.size]
+    weights = [rows / block.sizes for rows in counted]
     weights[0] = family.working_response(block.y, block.sizes, problem.centre)[1] / problem.dispersion
     for k, (X, squares) in enumerate(zip(likelihood.designs(family, block), row_squares(family, units, block))):
         weights[k] = weights[k] / np.maximum(squares / max(X.shape[1], 1), 1)

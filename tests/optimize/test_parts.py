@@ -221,3 +221,18 @@ def test_one_far_row_is_no_plateau():
 def test_a_likelihood_with_no_maximum_is_refused(formula, family, changes, message):
     with pytest.raises(bg.BayesGLMError, match=message):
         estimate(formula, DATA.assign(**changes), family)
+
+
+def test_a_parameter_that_no_row_informs_is_named():
+    with pytest.raises(bg.SeparationError) as caught:
+        estimate("y ~ x", DATA.assign(y=1 * (DATA["y"] > 1), m=1), "beta_binomial", trials="m")
+    assert caught.value.columns == ["precision"]
+
+
+def test_group_effects_can_bound_a_theta_that_runs_away_without_them():
+    rng, site = np.random.default_rng(1), np.arange(1200) // 20
+    data = {"site": site, "y": rng.negative_binomial(3, 3 / (3 + np.exp(2 * rng.normal(size=60)[site])))}
+    with pytest.raises(bg.BayesGLMError, match="logarithmic"):
+        estimate("y ~ 1", data, "hurdle_negative_binomial")
+    fit = bg.GLM("y ~ 1 + (1 | site)", data, "hurdle_negative_binomial").fit(quadrature=1)
+    assert abs(fit.aux["theta"] - 3) < 3 * fit.aux_se["theta"] < 2
