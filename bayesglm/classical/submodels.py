@@ -104,7 +104,7 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
             internal = find_mode(problem).parameters
         else:
             start = problem.layout.pack(coef=problem.layout.read("coef", problem.start), aux=aux)
-            ascent = maximize(replace(problem.objective(), fixed_aux=True), start)
+            ascent = maximize(problem.objective().holding(problem.layout.aux), start)
             if not ascent.converged:
                 raise BayesGLMError("the optimizer did not converge for a smaller model")
             internal = ascent.parameters
@@ -115,9 +115,9 @@ def refit(data: Observations, columns: NDArray | None, aux: NDArray | None = Non
 def profile_limits(problem: Problem, drop: float, hold_aux: bool) -> NDArray:
     """For each coefficient (2, coefficients), where its profile log posterior is `drop` below the maximum."""
     mode = find_mode(problem)
-    objective = replace(
-        mode.objective, fixed_aux=hold_aux or mode.objective.fixed_aux or (bool(mode.limit) and problem.family.plain)
-    ).with_explicit_hessian()
+    objective = mode.objective.with_explicit_hessian()
+    if hold_aux or (mode.limit and problem.family.plain):
+        objective = objective.holding(problem.layout.aux)
     function: Objective | Penalized = objective
     if problem.prior.jeffreys and not problem.family.quadratic:
         function = Penalized(objective, problem.layout.read("aux", mode.parameters), exact=True)
