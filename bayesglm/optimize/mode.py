@@ -46,7 +46,9 @@ def nearest_mode(problem: Problem, sampling: bool) -> Mode:
         if problem.exact:
             return without_residuals(problem, objective, sampling)
         if problem.interpolates and problem.prior.latent:
-            objective = objective.holding(problem.layout.aux)
+            # Only once those coefficients are integrated out does anything bound the spread.
+            mean = problem.spans[0] if problem.spans else problem.layout.coef
+            objective = objective.holding(slice(mean.stop, None))
         mode, ascent = climb(problem, objective, problem.start) if family.plain else _highest(problem, objective)
         if not ascent.converged or _has_symptoms(problem, mode, ascent):
             refuse_separation(problem, sampling, np.flatnonzero(mode.objective.held))
