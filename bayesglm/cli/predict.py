@@ -69,7 +69,7 @@ def _predictions(result: Result, frame: Any, options: Namespace) -> pd.DataFrame
         )
         parts.append(bounds.set_axis([n if isinstance(n, str) else f"{n[0]}[{n[1]}]" for n in bounds.columns], axis=1))
     for time in dict.fromkeys(options.survival or ()):
-        curve = result.survival(frame, [time], prob=options.prob, groups=options.groups).set_axis(frame.index)
+        curve = result.survival(frame, [time], prob=options.prob, groups=options.groups).drop(columns="time")
         parts.append(
             curve.rename(columns=lambda name: f"survival_{name}".removesuffix("_estimate")).add_suffix(f"[{time:g}]")
         )

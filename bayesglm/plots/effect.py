@@ -64,19 +64,25 @@ class Sweep:
 
 
 def effect(
-    result: Result, term: str | None = None, by: str | None = None, prob: float = 0.95, groups: str = "fitted"
+    result: Result,
+    term: str | None = None,
+    by: str | None = None,
+    prob: float = 0.95,
+    groups: str = "fitted",
+    part: str | None = None,
 ) -> Figure:
     require_probability(prob)
     model = result.model
-    family, cases = model.family, training_cases(model, "effect", groups)
+    family, cases = model.family, training_cases(model, "effect", groups, part)
     cases.require_mean()
     term = _term(cases, term, by)
     sweep, (keys, subsets) = _sweep(cases, term), subsets_by(cases, by)
-    exposure = exposure_of(cases, term)
+    exposure = None if part else exposure_of(cases, term)
     per = np.ones(model.n) if exposure is None else exposure
     # As in effects(), a row counts by its trials but not by its variance weight, and a rate is a ratio of totals.
     weights = per * of_rows(model, lambda block: block.weights if family.discrete else block.counts)
     observed = of_rows(model, lambda block: family.observed(block.y)[:MOST_OUTCOMES]) / per
+    observed = observed[:, :0] if part else observed  # a parameter has no dots
     population = Population(cases, [{}] * len(keys), subsets, weights / np.bincount(subsets, weights)[subsets])
     found = standardized_means(result, population, term, sweep.values, 1 / per, prob, MOST_OUTCOMES)
     gaps = np.isnan(found.estimate)
@@ -89,15 +95,13 @@ def effect(
     beyond = sum(int(((y < view[0]) | (y > view[1])).sum()) for y, view in zip(observed, views) if view)
     figure, axes = panels(
         names,
-        f"Expected {short(model.spec.plan.response_name, 30)} by {short(term, 30)}",
+        f"Expected {short(part or model.spec.plan.response_name, 30)} by {short(term, 30)}",
         f"The average prediction{' in each group' if by else ''} with {short(term)} set to each value,",
         "which has no interval." if why_no_intervals(result) else f"and its {percent(prob)} interval.",
         OF_GROUPS[groups] if model.spec.groups else "",
         "The line is the prior's median." if is_prior(result) else "",
         f"There are gaps where {cases.why_undefined()}." if gaps.any() else "",
-        "Dots: the shares observed." if labelled else "Dots: the data.",
-        "The line is the mean before censoring, and the dots are censored." if family.uncensored is not family else "",
-        "" if labelled else left_out(MOST_POINTS, model.n, "rows", ", chosen at random"),
+        *([] if part else _about_dots(model)),
         f"The axis leaves out {beyond:,} far dot{'s' * (beyond > 1)}." if beyond else "",
         sweep.note,
         omitted,
@@ -109,7 +113,7 @@ def effect(
             shift, colour = room * (g + 0.5 - len(keys) / 2), COLOURS[g] if by else DOTS
             if labelled:
                 _shares(panel, sweep.rows[own] + shift + room / 6, y[own], weights[own], colour, sweep.is_curve)
-            else:
+            elif not part:
                 _points(panel, sweep.rows[own] + shift, y[own], colour, room / 3, model.n)
             _band(panel, sweep, shift, Estimate(*(part[:, k, g] for part in found)), COLOURS[g])
         if _needs_logarithm(family, y, found.upper[:, k]):
@@ -118,10 +122,18 @@ def effect(
             panel.set_ylim(view)
         if not sweep.is_curve:
             name_ticks(panel, sweep.values, WIDTH / min(len(names), 3) - bool(by))
-        label(panel, term, _quantity(model, is_rate=exposure is not None))
+        label(panel, term, part or _quantity(model, is_rate=exposure is not None))
     if by:
         legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(keys)]], keys, by)
     return figure
+
+
+def _about_dots(model: Trained) -> list[str]:
+    if model.family.response == "labels":
+        return ["Dots: the shares observed."]
+    is_censored = model.family.uncensored is not model.family
+    dots = "Dots: the data, which is censored, unlike the prediction." if is_censored else "Dots: the data."
+    return [dots, left_out(MOST_POINTS, model.n, "rows", ", chosen at random")]
 
 
 def _quantity(model: Trained, is_rate: bool) -> str:
@@ -214,8 +226,8 @@ def _shares(axes: Axes, x: NDArray, y: NDArray, weights: NDArray, colour: str, i
 
 def _needs_logarithm(family: Family, y: NDArray, upper: NDArray) -> bool:
     positive = y[y > 0]
-    largest = np.nanmax([y.max(), *upper.ravel()])
-    return family.bounds == (0, np.inf) and len(positive) > 0 and is_skewed(largest, np.median(positive))
+    is_amount = family.bounds == (0, np.inf) and len(positive) > 0
+    return is_amount and is_skewed(np.nanmax([y.max(), *upper.ravel()]), np.median(positive))
 
 
 def _compress(axes: Axes, y: NDArray) -> None:
@@ -230,9 +242,11 @@ def _compress(axes: Axes, y: NDArray) -> None:
 
 def _view(family: Family, y: NDArray, lower: NDArray, upper: NDArray) -> tuple[float, float] | None:
     """The axis that shows the band and most dots, if a few others would squeeze the band into a line."""
+    if not len(y) or family.response == "labels" or _needs_logarithm(family, y, upper):
+        return None
     ends = np.r_[np.quantile(y, [FAR_SHARE, 1 - FAR_SHARE]), lower.ravel(), upper.ravel()]
     low, high = np.nanmin(ends), np.nanmax(ends)
-    if family.response == "labels" or _needs_logarithm(family, y, upper) or not 0 < STRETCH * (high - low) < np.ptp(y):
+    if not 0 < STRETCH * (high - low) < np.ptp(y):
         return None
     return low - (high - low) / 20, high + (high - low) / 20
 

@@ -24,9 +24,9 @@ REPLICATES = 200
 FEW_ROWS = 10  # for each group effect; with fewer, its distribution is skewed enough to show in a check
 
 
-def training_cases(model: Trained, kind: str, groups: str = "fitted") -> Cases:
+def training_cases(model: Trained, kind: str, groups: str = "fitted", part: str | None = None) -> Cases:
     model.table(f"plot({kind!r})")
-    return cases_for(model, None, {}, "", sized=True, groups=groups)
+    return cases_for(model, None, {}, "", sized=True, groups=groups, part=part)
 
 
 def of_rows(model: Trained, function: Callable[[Block], NDArray]) -> NDArray:

@@ -17,6 +17,7 @@ from bayesglm.report.tables import absent, effects_tables, estimates_table, prio
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_reml, printed
 from bayesglm.results.fit import BaseFit
+from bayesglm.results.further import part_showing
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.wording import describe_used_priors, percent, tails
@@ -33,7 +34,7 @@ METHODS = {
 TESTS = "Each row compares the model with and without a term that no interaction contains."
 EFFECTS = (
     "A mean is the average prediction over the rows, with the column set to one value in all of them. A slope is the "
-    "average change for one unit more. All are in the units of the response."
+    "average change for one unit more. They are in the units of the response, unless a parameter is named."
 )
 MARKS = {"good": "OK", "note": "Note", "poor": "Check"}
 
@@ -159,7 +160,10 @@ def _plots(result: Result, prob: float, exponentiate: bool) -> Iterator[str]:
         yield _plot(result, "smooths", prob=prob)
     if has_rows(result):
         terms = variables_of(result.model)
-        yield from (_plot(result, "effect", term=term, prob=prob) for term in terms[:MOST_EFFECTS])
+        yield from (
+            _plot(result, "effect", term=term, prob=prob, part=part_showing(result.model, term))
+            for term in terms[:MOST_EFFECTS]
+        )
         if rest := terms[MOST_EFFECTS:]:
             yield absent(f"The effects of {listing(rest)} are not shown; plot('effect', term=...) draws each.")
         yield from (_plot(result, kind) for kind in ("predictive", "residuals"))

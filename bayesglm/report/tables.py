@@ -10,7 +10,7 @@ import pandas as pd
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.results.base import Result
 from bayesglm.results.fit import BaseFit
-from bayesglm.results.further import MANY_LEVELS, labelled_text, large_factors
+from bayesglm.results.further import MANY_LEVELS, labelled_text, large_factors, part_showing
 from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
 
@@ -86,7 +86,8 @@ def effects_tables(result: Result, prob: float) -> Iterator[str]:
     variables, tables, folded = variables_of(result.model), [], []
     for term in variables[:MOST_STANDARDIZED]:
         try:
-            table = labelled_text(result.effects(term, prob=prob))
+            found = result.effects(term, prob=prob, part=(part := part_showing(result.model, term)))
+            table = labelled_text(found.assign(term=f"{term}, on {part}") if part else found)
         except BayesGLMError as refusal:
             folded.append(absent(f"No effects of {term}: {refusal}."))
             continue

@@ -3,6 +3,9 @@
 import pandas as pd
 
 from bayesglm.model.model import Model, coefficient_names
+from bayesglm.results.population import variables_reaching
+from bayesglm.results.targets import target_of
+from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text
 
 MANY_LEVELS = 24  # a term with so many columns would crowd out the others
@@ -22,3 +25,13 @@ def labelled_text(table: pd.DataFrame) -> pd.DataFrame:
     labels = list(table.columns[: table.columns.get_loc("estimate" if "estimate" in table else "df")])
     text = as_text(table.drop(columns=labels)).set_axis(pd.MultiIndex.from_frame(table[labels].astype(str)))
     return text.replace({"p_value": {"NaN": ""}, "p_positive": {"NaN": ""}}) if "estimate" in table else text
+
+
+def part_showing(model: Trained, column: str) -> str | None:
+    """The parameter on which to show a column's effect; None for the mean, if that depends on it."""
+    parts = (None, *model.family.parts)
+    return (
+        next((part for part in parts if column in variables_reaching(target_of(model, part))), None)
+        if parts[1:]
+        else None
+    )

@@ -53,7 +53,7 @@ def test_a_large_factor_is_folded_away_and_left_out_of_the_forest():
 def test_a_few_far_dots_do_not_squeeze_the_band():
     figure = bg.GLM("y ~ x", DATA.assign(y=DATA.y.mask(DATA.index == 0, 90.0))).fit().plot("effect")
     assert figure.axes[0].get_ylim()[1] < 10
-    assert "far dot" in figure.get_supxlabel()
+    assert "The axis leaves out" in figure.get_supxlabel()
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_horseshoes_scales(tmp_path):
 
 def test_a_loaded_fit_still_refuses_to_be_set_against_a_density(tmp_path):
     fits = {"tobit": reloaded(structured.result("tobit"), tmp_path), "plain": bg.GLM("floor ~ x", DATA).fit()}
-    with pytest.raises(bg.BayesGLMError, match="censor|density"):
+    with pytest.raises(bg.BayesGLMError, match=r"censor|density"):
         bg.compare(fits)
 
 
