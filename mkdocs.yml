@@ -12,6 +12,8 @@ nav:
       - formulas.md
       - families.md
       - groups.md
+      - parts.md
+      - smooths.md
       - priors.md
       - sampling.md
       - large-data.md

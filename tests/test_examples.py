@@ -16,6 +16,9 @@ CONCLUSIONS = {
     "count_models.py": r"AIC:\n[^\n]*\nnegative_binomial.*cross-validation:\n[^\n]*\nwith ",
     "dask_cluster.py": r"Claims expected: (\d+), observed: \1\n",
     "gaussian_process.py": r"without the process: 0\.3.*with the process: 0\.[12]",
+    "insurance.py": r"two models: premiums are off by \d%.*tweedie: premiums are off by \d%",
+    "lifetimes.py": r"lasts 3\.55 times",  # survreg's coefficient is 1.267
+    "smooth_curves.py": r"s\(selfLR\).*difference +5 - 4 +0\.[234]",
     # With losses of four to one, the best allowance is the 80% quantile.
     "priors_to_decision.py": r"It covers (7[7-9]|8[0-3])%",
     "softmax_classification.py": r"Held-out accuracy [56]\d%; [a-z ]+ [34]\d%",
