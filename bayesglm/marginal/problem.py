@@ -16,7 +16,7 @@ from bayesglm.density.conditioning import Basis
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families import Family
 from bayesglm.linalg.matrices import dense
-from bayesglm.marginal.narrowing import Columns
+from bayesglm.marginal.columns import Columns
 from bayesglm.marginal.pattern import ByFactor, Pair, Pattern
 from bayesglm.marginal.penalties import Penalties
 from bayesglm.marginal.rows import GroupedBlock

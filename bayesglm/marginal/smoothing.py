@@ -47,7 +47,7 @@ def shrunk(
         precision = integrator.integrand(common, roots).evaluate(integrator.peak.parameters, expected=True).precision
     (edf, edf1), total = _degrees_of_freedom(problem, precision), precision.edf
     root, inflation = columns.widened(precision.sds[:, None] * precision.coefficients.dense_root()), 1.0
-    root = np.hstack([root, columns.wide.sds(roots)[:, None] * columns.unseen()])
+    root = np.hstack([root, columns.unseen(problem.penalties.sds(roots))])
     if orthogonal and family.has_dispersion and not family.quadratic and free[layout.aux].all():
         effects = {f: roots[f] @ v for f, v in problem.pattern.split(solution.v).items()}
         inflation = _fletcher(problem, RowsAt(family, *layout.split(common)), effects, total)
