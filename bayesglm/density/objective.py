@@ -98,7 +98,6 @@ class Objective:
     prior: PriorTerms
     diagonal: NDArray  # the columns that share no row, such as a large factor's dummies
     explicit: bool = True  # whether to form the Hessian
-    fixed_aux: bool = False
     pinned: NDArray = field(default_factory=NOWHERE.copy)  # the positions of the parameters that are held
 
     @property
@@ -112,7 +111,7 @@ class Objective:
     @cached_property
     def free(self) -> NDArray:
         """1 for the parameters that vary, and 0 for those that are held."""
-        free = self.layout.pack(coef=1.0, aux=not self.fixed_aux)
+        free = self.layout.pack(coef=1.0, aux=1.0)
         free[self.pinned] = 0
         return free
 
@@ -124,8 +123,7 @@ class Objective:
         """With these parameters held too."""
         held = self.held
         held[chosen] = True
-        every = bool(self.family.aux.size and held[self.layout.aux].all())
-        return replace(self, pinned=np.flatnonzero(held), fixed_aux=every)
+        return replace(self, pinned=np.flatnonzero(held))
 
     def longest(self, step: NDArray) -> float:
         """The share of a step that changes no positive `aux`, and no odds, by more than a moderate factor."""

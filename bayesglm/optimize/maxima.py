@@ -16,11 +16,13 @@ from bayesglm.optimize.collapse import collapsed, scales, watch
 from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.members import SETTLED, settled
 from bayesglm.optimize.newton import Ascent, maximize
+from bayesglm.optimize.plateau import levelled_off
 from bayesglm.optimize.problem import NEWTON_LIMIT, Problem, sample_of
 from bayesglm.optimize.resistant import resistant_fit
 from bayesglm.optimize.start import without_parts
 
 SAME_HEIGHT = 1e-6  # of two maxima of the log density
+BY_CHANCE = 2.0  # a gain in the log density that one spare coefficient often brings
 NEAR = 1.0  # standard errors; a climb that comes so close to a known maximum would end there
 HOPELESS = 5.0  # a maximum of a sample's log density that is so far below another is not the highest for all rows
 FEW_ROWS = 15  # for each parameter; with fewer, a scale can shrink on a handful that happen to fit well
@@ -54,8 +56,18 @@ def highest(problem: Problem, objective: Objective) -> Summit:
     for start in _further_starts(problem, objective, first, bool(found)):
         if other := _new_summit(problem, objective, start, found):
             found.append(other)
-    best = max((summit.height for summit in found), default=0.0)
-    return next((summit for summit in found if summit.height > best - SAME_HEIGHT), first)
+    return _best(problem, found) if len(found) > 1 else (found or [first])[0]
+
+
+def _best(problem: Problem, found: list[Summit]) -> Summit:
+    """A plateau is no maximum, and one that only cuts off a zero or two at the data's edge must not displace one."""
+    top = max(summit.height for summit in found)
+    close = [summit for summit in found if summit.height > top - BY_CHANCE]
+    close.sort(key=lambda summit: -min(summit.height, top - SAME_HEIGHT))
+    # A part that is held at its limit in all rows may yet gain from leaving it in some.
+    maxima = (own for own in close if own is close[0] or not own.mode.limits.keys() & problem.family.parts)
+    bounded = (own for own in maxima if not levelled_off(problem, own.mode.objective, own.ascent.point.parameters))
+    return next(bounded, close[0])
 
 
 def _new_summit(problem: Problem, objective: Objective, start: NDArray, known: list[Summit]) -> Summit | None:
