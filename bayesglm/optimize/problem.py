@@ -94,7 +94,7 @@ class Problem:
     @property
     def interpolates(self) -> bool:
         """Whether the columns are so many that they can leave no residual."""
-        return not self.determined and bool(without_parts(self.family).resolution) and self.rows.n <= self.rank
+        return bool(without_parts(self.family).resolution) and self.rows.n <= self.rank
 
     def internal(self, positions: NDArray) -> NDArray:
         """Where some latent coefficients lie among the internal ones, which they equal."""
@@ -194,8 +194,11 @@ def _from_least_squares(data: Observations, rows: Rows, prior: JointPrior, diago
     equations, basis, diagonal = _conditioned(data, WorkingData.of(family, rows, data.spec.spans), prior, diagonal)
     regression, working, whole = equations.regress(), equations.data, without_parts(family)
     rows, squares, determined = working.rows, equations.squares, equations.determined
-    crowded = not determined and bool(whole.resolution) and rows.n <= len(squares)
-    exact, spread = bool(regression.exact.all()) or crowded, regression.residual_products / data.nobs
+    crowded = bool(whole.resolution) and rows.n <= len(squares)
+    exact, spread = (
+        bool(regression.exact.all()) or (crowded and not determined),
+        regression.residual_products / data.nobs,
+    )
     if exact and (not family.plain or (crowded and _latent(prior).any())):
         # The scale may still be bounded: by censoring, by another part, or once latent coefficients are integrated out.
         exact, spread = False, _null_spread(equations, data.nobs)
@@ -204,7 +207,7 @@ def _from_least_squares(data: Observations, rows: Rows, prior: JointPrior, diago
     else:
         _require_residual_spread(family, regression._replace(residual_products=spread))
         coef, aux = equations.coefficients(regression), whole.start_aux(spread, working.centre)
-        if family.quadratic and determined and not is_sparse:
+        if family.quadratic and determined and not (is_sparse or crowded):
             rows = _sufficient_rows(equations, regression, data.nobs)
     start, members = starting_point(layout_of(family, len(squares)), equations, coef, aux)
     return Problem(

@@ -84,13 +84,15 @@ def test_a_hurdle_learns_its_mean_from_the_positive_rows():
     np.testing.assert_allclose(found[6:], zeros.params, rtol=1e-7)
 
 
-def test_latent_columns_keep_their_own_coefficients():
+@pytest.mark.parametrize("columns", [19, 30])
+def test_latent_columns_keep_their_own_coefficients(columns):
     rng = np.random.default_rng(0)
-    wide = pd.DataFrame(100 + rng.normal(size=(20, 30))).add_prefix("x").assign(y=rng.normal(size=20))
+    wide = pd.DataFrame(1e4 + rng.normal(size=(20, columns))).add_prefix("x").assign(y=rng.normal(size=20))
     for model in bg.GLM("y ~ .", wide, priors={"*": Ridge()}), bg.GLM(["y ~ x + s(x)", "sigma ~ s(x)"], DATA):
         prepared, latent = model._problem, np.array([entry.parameter for entry in model._prior.entries if entry.latent])
         internal = find_mode(prepared).parameters
         assert prepared.basis.matrix is not None
+        assert not prepared.exact
         np.testing.assert_array_equal(prepared.basis.parameters(internal)[latent], internal[prepared.internal(latent)])
     assert prepared.basis.aliased.tolist() == [2]  # the smooth's straight line
 
