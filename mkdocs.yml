@@ -22,6 +22,7 @@ nav:
       - errors.md
       - checking.md
       - plots.md
+      - pymc.md
   - Reference:
       - command.md
       - api.md

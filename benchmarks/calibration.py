@@ -1,4 +1,4 @@
-"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [FAMILY ... | groups]
+"""Simulation-based calibration of `sample()`: python -m benchmarks.calibration [--runs N] [MODEL ...]
 
 Draw parameters from the prior and data from the parameters. If `sample()` draws from the posterior, the rank of the
 true value among its draws is uniform. Parameters and data come from NumPy and SciPy, never from bayesglm.
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import special, stats
 
 import bayesglm as bg
+from benchmarks.calibration_cases import CASES, X
 
 ROWS, TRIALS, DRAWS, THINNING = 12, 5, 500, 10
 LARGE = [("bernoulli", "logit", 2000), ("negative_binomial", "log", 2000)]  # nearly normal, so with shorter trees
@@ -213,6 +214,25 @@ def grouped_quantities(
     return np.concatenate([np.reshape(part, (*lead, -1)) for part in parts], axis=-1)
 
 
+def case_ranks(name: str, runs: int, seed: int = 0) -> tuple[NDArray, int, int]:
+    """The ranks as `ranks` gives them, how many runs warned, and how many more were refused."""
+    rng, shares, warned, refused = np.random.default_rng([seed, *name.encode()]), [], 0, 0
+    while len(shares) < runs:
+        truth, y, model = CASES[name](rng)
+        try:
+            with warnings.catch_warnings(action="ignore", category=bg.BayesGLMWarning):
+                posterior = model().sample(DRAWS, chains=2, seed=int(rng.integers(2**31)))
+        except bg.BayesGLMError:  # as when every row is censored; that selects on the response alone
+            if (refused := refused + 1) > runs:
+                raise
+            continue
+        warned += bool(posterior.diagnostics.problems)
+        gaps = [posterior.trace.posterior[key].to_numpy()[:, ::THINNING] - value for key, value in truth.items()]
+        table = np.concatenate([gap.reshape(2 * DRAWS // THINNING, -1) for gap in gaps], axis=1)
+        shares.append(rank_shares(np.c_[table, table[:, 1] * np.copysign(1, X @ y)], rng))
+    return np.array(shares), warned, refused
+
+
 def p_values(shares: NDArray) -> NDArray:
     """Neyman's smooth test of each column's uniformity, which sees a wrong centre, spread, skew or tail."""
     degrees = np.arange(1, 5)[:, None, None]
@@ -227,7 +247,9 @@ def print_header(*columns: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(FAMILIES), help='or "groups", for group effects')
+    parser.add_argument(
+        "families", nargs="*", default=list(FAMILIES), help=f"or groups; parts; or of those {list(CASES)}"
+    )
     parser.add_argument("--runs", type=int, default=200, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--prior-shift", type=float, default=0.0, help="misstate the slope's prior by this many sds")
@@ -240,7 +262,7 @@ def main() -> int:
         found.extend(p)
         print("|", " | ".join(map(str, cells)), f"| {len(p)} | {p.min():.2g} | {coverage:.1%} |", flush=True)
 
-    if families := [name for name in options.families if name != "groups"]:
+    if families := [name for name in options.families if name not in ("groups", "parts", *CASES)]:
         print_header("Family", "Link", "Rows")
         small = [(name, link, ROWS) for name in families for link in bg.families.FAMILIES[name].links]
         for name, link, rows in small + [case for case in LARGE if case[0] in families]:
@@ -251,6 +273,11 @@ def main() -> int:
             shares, warned = grouped_ranks(name, options.runs, options.seed, options.sd_factor)
             terms, levels = case.terms.replace("|", r"\|"), " × ".join(map(str, case.levels))
             report(shares, case.family, f"`{terms}`", levels, case.rows, case.sd, warned)
+    if cases := [name for name in CASES if {"parts", name} & {*options.families}]:
+        print_header("Model", "Runs that warn", "Refused")
+        for name in cases:
+            shares, warned, refused = case_ranks(name, options.runs, options.seed)
+            report(shares, name, warned, refused)
     adjusted = min(min(found) * len(found), 1.0)
     print(
         f"\nThe smallest of {len(found)} p values is {min(found):.2g}, or {adjusted:.2g} after Bonferroni's correction."

@@ -15,6 +15,7 @@ from bayesglm.data.table import as_frame, column_names, read
 from bayesglm.density.pymc_rows import ModelRows
 from bayesglm.errors import BayesGLMError, warn
 from bayesglm.formula.groups import UNSEEN
+from bayesglm.formula.plan import TRUNCATION, spelt
 from bayesglm.formula.spec import training_rows
 from bayesglm.linalg.matrices import stack
 from bayesglm.model.assembly import code_block
@@ -54,8 +55,8 @@ def to_pymc(model: Trained, new: Any, extend: Extension | None) -> "pymc.Model":
 def _new_rows(model: Trained, new: Any) -> ModelRows:
     """With their response, if it is there for all of them."""
     plan = model.spec.plan
-    if not plan.formula and (roles := plan.roles.keys() - {"frequency_weights", "variance_weights"}):
-        raise BayesGLMError(f"a new X does not hold the rows' {min(roles)}; build the model from a formula")
+    if not plan.formula and (roles := plan.roles.keys() & {"offset", "exposure", "trials", *TRUNCATION}):
+        raise BayesGLMError(f"a new X does not hold the rows' {spelt(min(roles))}=; build the model from a formula")
     cases = cases_for(model, new, {}, "to_pymc()", sized=True)
     positions = np.arange(len(cases.index)) if cases.complete is None else np.flatnonzero(cases.complete)
     if not len(positions):
@@ -75,9 +76,7 @@ def _new_rows(model: Trained, new: Any) -> ModelRows:
             return ModelRows.of(model.family, block, cases.index, positions)
     X, size = stack([run.X for run in runs]), 1.0 if cases.size is None else cases.size
     family = model.family.uncensored.given(cases.limits)
-    return ModelRows(
-        X, offset if offset.any() else None, size, tuple(groups), family, None, cases.index, positions
-    )
+    return ModelRows(X, offset if offset.any() else None, size, tuple(groups), family, None, cases.index, positions)
 
 
 def _codes(cases: Cases, factor: int) -> NDArray:

@@ -55,9 +55,9 @@ def translate(
         coef = builder.coefficients(spec.is_basis[kept])
         aux = builder.auxiliary(coef)
         eta = _linear_predictor(rows.X, rows.offset, spec.spans, kept, coef)
-        for i, (grouping, *factor) in enumerate(zip(spec.groups, layout.groups, prior.groups, traced)):
-            shift = GroupBuilder(translation, grouping, *factor).shift(rows.groups[i], block.groups[i], room)
-            eta = eta[:, grouping.predictor].inc(shift) if spec.spans else eta + shift
+        for i, factor in enumerate(zip(spec.groups, layout.groups, prior.groups, traced)):
+            shift = GroupBuilder(translation, *factor).shift(rows.groups[i], block.groups[i], room)
+            eta = eta[:, spec.groups[i].predictor].inc(shift) if spec.spans else eta + shift
         if prior.conjugate:
             _imagine(prior.conjugate, family, _linear_predictor(block.X, block.offset, (), kept, coef), block.counts)
         if extend:

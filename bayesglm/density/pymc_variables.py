@@ -141,7 +141,7 @@ class Translation:
             if len(chosen) < len(kinds):
                 own = self.unused(f"{name}_{kind.lower()}")
                 dims = self.dimension(f"{own}_term", [labels[i] for i in chosen])
-            arguments = stacked_arguments([priors[i] for i in chosen], chosen.shape)
+            arguments = stacked_arguments([priors[i] for i in chosen.tolist()], chosen.shape)
             arguments = {key: value for key, value in arguments.items() if (kind, key) != ("HalfStudentT", "mu")}
             selection = Selection(logs.positions[chosen], logs.factors)
             variable = self.declare(own, kind, arguments, selection, transforms.log, dims)

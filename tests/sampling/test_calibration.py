@@ -4,7 +4,7 @@ import numpy as np
 import samples
 
 import bayesglm as bg
-from benchmarks.calibration import ALARM, FAMILIES, HIERARCHIES, ROWS, grouped_ranks, p_values, ranks
+from benchmarks.calibration import ALARM, FAMILIES, HIERARCHIES, ROWS, case_ranks, grouped_ranks, p_values, ranks
 
 
 def test_ranks_are_uniform_in_every_family():
@@ -36,3 +36,10 @@ def test_ranks_are_uniform_with_group_effects():
 
 def test_a_wrong_prior_on_an_sd_is_caught():
     assert p_values(grouped_ranks("counts, sd near zero", runs=20, sd_factor=5)[0]).min() < 1e-4
+
+
+def test_ranks_are_uniform_with_parts_limits_and_latent_terms():
+    names = ["zero_inflated_poisson, zero ~ x", "weibull, event", "normal, smooth", "ridge"]
+    # Every model has two coefficients first, and last a scale or an auxiliary parameter, and the data's quantity.
+    pooled = np.concatenate([case_ranks(name, runs=12, seed=1)[0][:, [0, 1, -2, -1]] for name in names])
+    assert p_values(pooled).min() > ALARM / 4

@@ -102,6 +102,14 @@ def test_extend_gets_the_rows_used_with_all_their_columns():
     pd.testing.assert_frame_equal(seen[0], data.loc[list("ABD"), ["x", "g"]])
 
 
+def test_extend_gets_a_column_for_each_formula():
+    data = samples.small_table()
+    glm = bg.GLM(["z ~ x", "sigma ~ 1"], data)
+    fit, model = glm.fit(), glm.to_pymc(extend=lambda eta, rows: eta[:, 1].inc(np.log(rows["t"].to_numpy())))
+    expected = stats.norm.logpdf(data["z"], fit.predict(), fit.predict(part="sigma") * data["t"])
+    assert_allclose(log_likelihood(model), expected, rtol=1e-6)
+
+
 def test_extend_in_a_pickled_model_and_in_one_from_arrays():
     data, seen = samples.small_table(), []
     X = np.c_[np.ones(12), data["x"]]
