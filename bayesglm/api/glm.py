@@ -196,7 +196,8 @@ class GLM:
         problem = problem or self._problem
         if aliased := [j for j in problem.basis.aliased if not self._data.spec.is_basis[j]]:
             names = listing(self._data.spec.predictors.names[j] for j in aliased)
-            warn(f"not estimated, being collinear with earlier columns: {names}; such a coefficient is NaN")
+            rows = "" if self.family.plain else " in the rows that inform them"  # a hurdle's mean sees no zeros
+            warn(f"not estimated, being collinear with earlier columns{rows}: {names}; such a coefficient is NaN")
         return Trained.of(self._data, self._priors, problem.prior, problem)
 
     def fit(

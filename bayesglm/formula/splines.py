@@ -1,9 +1,10 @@
 """The bases of smooths: cubic splines set by their values at knots, and products of two (Wood, 2017, ch. 5)."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,20 +41,30 @@ class Margin:
             values[beyond] += (x - inside)[beyond, None] * self._splines(inside[beyond], 1)
         return values
 
-    def spaces(self, products: NDArray) -> tuple[NDArray, NDArray]:
-        """As values at the knots: the functions with no curvature, and a basis of the rest in which ∫ f″² is Σ c².
-
-        `products` holds the splines' mean products over the rows, under which the first are orthonormal.
-        """
+    def spaces(self, products: NDArray) -> "Spaces":
+        """`products` holds the splines' mean products over the rows."""
         gaps = np.diff(self.knots)
         # f″ is linear between the knots, so ∫ f″² is Σ gap × (mean² + difference²/12) of its values at their ends.
         second = self._splines(self.knots, 2)
         root = np.vstack([(second[1:] + second[:-1]) / 2, np.diff(second, axis=0) / np.sqrt(12)])
         _, sizes, vectors = np.linalg.svd(root * np.sqrt(np.tile(gaps, 2))[:, None], full_matrices=False)
-        straight = np.vander((self.knots[: self.size] - self.knots[0]) / gaps.sum(), 2 - self.cyclic, increasing=True)
-        rank = self.size - straight.shape[1]
-        orthonormal = np.linalg.solve(np.linalg.cholesky(straight.T @ products @ straight), straight.T).T
-        return orthonormal, vectors[:rank].T / sizes[:rank]
+        powers = np.vander((self.knots[: self.size] - self.knots[0]) / gaps.sum(), 2 - self.cyclic, increasing=True)
+        rank, lines = self.size - powers.shape[1], np.linalg.qr(powers[:, ::-1])[0]
+        return Spaces(
+            np.linalg.solve(np.linalg.cholesky(powers.T @ products @ powers), powers.T).T,
+            lines / np.sqrt(np.diag(lines.T @ products @ lines)),
+            vectors[:rank].T / sizes[:rank],
+        )
+
+
+class Spaces(NamedTuple):
+    """Functions of one variable, as their values at the knots."""
+
+    straight: NDArray  # the constant and any slope, orthonormal over the rows
+    # The same span as mgcv's t2 multiplies it by another variable's bends: the line that is zero at the first knot, and
+    # the one orthogonal to that over the knots, each of size one over the rows.
+    lines: NDArray
+    bends: NDArray  # the rest, in which ∫ f″² is the sum of the coefficients' squares
 
 
 def _product(margins: Sequence[NDArray]) -> NDArray:
@@ -82,11 +93,9 @@ class SmoothBasis:
         products = np.sum([part.T @ part for part in rows], axis=0)
         # A margin's splines sum to one, so summing over the other margin's leaves its own products.
         grid, axes = products.reshape([margin.size for margin in margins] * 2), np.arange(2 * len(margins))
-        blocks = [np.ones((1, 1))]
-        for i, margin in enumerate(margins):
-            spaces = margin.spaces(grid.sum(tuple(axes[axes % len(margins) != i])))
-            blocks = [np.kron(block, space) for block in blocks for space in spaces]
-        straight, *penalized = blocks
+        spaces = [margin.spaces(grid.sum(tuple(axes[axes % len(margins) != i]))) for i, margin in enumerate(margins)]
+        straight = reduce(np.kron, (own.straight for own in spaces))
+        _, *penalized = (reduce(np.kron, pick) for pick in itertools.product(*((s.lines, s.bends) for s in spaces)))
         projection = straight @ np.linalg.pinv(straight.T @ products @ straight, hermitian=True) @ straight.T @ products
         columns = [straight[:, 1:] - products.sum(0) @ straight[:, 1:] if centred else straight]
         for block in penalized:

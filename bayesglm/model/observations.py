@@ -4,13 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from bayesglm.data.arrays import read_vectors
-from bayesglm.data.cells import Cells
-from bayesglm.data.columns import Column, as_labels
+from bayesglm.data.columns import Column
 from bayesglm.data.fingerprints import SealedFrame, SealedTable
 from bayesglm.data.rows import Rows
 from bayesglm.data.table import Table, read
@@ -91,22 +87,3 @@ class Observations:
             columns |= (found if used is None else found[used]).columns
         return columns
 
-    def clusters(self, cluster: Any) -> NDArray:
-        """A code for each row used, from a column's name or from a label for each row given."""
-        name, used = cluster if isinstance(cluster, str) else "cluster", self.selection.used
-        if isinstance(cluster, str):
-            columns = self.other_columns([name], "cluster=", "give cluster= as an array, with a label for each row")
-        else:
-            self.local_table("cluster=")
-            index = pd.RangeIndex(self.selection.total) if self.index is None else self.index
-            given = read_vectors(name, cluster, index, self.index is not None and self.spec.plan.formula is not None)
-            columns = {key: column if used is None else column[used] for key, column in given.items()}
-        if len(columns) != 1:
-            raise BayesGLMError("cluster= takes one column; to cluster by several, join their labels")
-        (column,) = columns.values()
-        codes = as_labels(column).codes
-        assert self.table is not None
-        Cells(name, np.where(codes < 0, np.nan, 0), self.table.index).require(
-            codes >= 0, "give each row's cluster", "fill it in, or leave out the row"
-        )
-        return pd.factorize(codes)[0]

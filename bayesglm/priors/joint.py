@@ -99,7 +99,7 @@ class JointPrior:
             line[list(entry.exponential)] = list(entry.exponential.values())
         return matrix
 
-    def describe(self, _: str = "") -> dict[str, str]:
+    def describe(self) -> dict[str, str]:
         """Each prior with its resolved numbers."""
         rest = "Jeffreys' prior" if self.jeffreys else repr(self.conjugate) if self.conjugate else "flat"
         stated = {entry.parameter: entry for entry in self.entries if self.is_coefficient(entry)}

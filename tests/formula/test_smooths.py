@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.integrate import trapezoid
 
 import bayesglm as bg
@@ -114,3 +115,11 @@ def test_ns_is_rs():
     assert fit.predict(NEW).tolist() == pytest.approx([-0.9566880, 1.1399037, -0.6693439, 1.1650291], abs=1e-6)
     stated = bg.GLM("y ~ ns(x, knots=c(0.2, 0.6))", DATA).fit()
     assert stated.coef.tolist() == pytest.approx([0.0718635, -1.4854291, 1.0605972, -1.4963206], abs=1e-6)
+
+
+def test_a_surface_is_mgcvs_t2():
+    fit, errors = bg.GLM("y ~ s(x, z)", DATA).fit(), np.array([0.3369252, 0.0882465, 0.0817892, 0.9606650])
+    assert fit.smooths["edf"].item() == pytest.approx(10.03244, abs=1e-3)
+    assert fit.predict(NEW).tolist() == pytest.approx([-0.8458660, 1.0654740, -0.7388694, 1.8445817], abs=1e-4)
+    widths = fit.interval(NEW).diff(axis=1)["upper"]
+    assert widths.tolist() == pytest.approx(2 * stats.t.ppf(0.975, 60 - 11.03244) * errors, rel=1e-3)
