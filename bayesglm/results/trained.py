@@ -36,7 +36,7 @@ class Trained(Model):
     def of(
         cls, data: Observations, priors: Any, prior: JointPrior, problem: Problem | None, dropped: Dropped | None = None
     ) -> "Trained":
-        basis, lines = problem.basis if problem else Basis(), prior.describe(data.family.aux.name)
+        basis, lines = problem.basis if problem else Basis(), prior.describe()
         counts, known = (data.rows.n, data.nobs, data.selection), {"problem": problem} if problem else {}
         return cls(
             data.spec,
