@@ -31,7 +31,9 @@ def test_each_parameter_has_its_name_and_its_block():
     assert posterior.summary().index.tolist() == rows
     assert posterior.aux == {"theta": pytest.approx(draws_of(posterior, "theta").mean())}
     text = str(posterior)
-    places = [text.index(part) for part in ("probability of a zero", "y, log link:", "zero, logit link", "coef[zero_u]")]
+    places = [
+        text.index(part) for part in ("probability of a zero", "y, log link:", "zero, logit link", "coef[zero_u]")
+    ]
     assert places == sorted(places)
 
 
