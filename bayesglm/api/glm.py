@@ -25,7 +25,7 @@ from bayesglm.model.layout import Layout
 from bayesglm.model.observations import Observations
 from bayesglm.model.partitions import from_dask
 from bayesglm.optimize.problem import Problem, prepare
-from bayesglm.priors.joint import resolve
+from bayesglm.priors.resolution import resolve
 from bayesglm.results.draws import generator
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import describe_model, describe_priors

@@ -23,7 +23,8 @@ from bayesglm.optimize.jeffreys import Penalized
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.newton import maximize
 from bayesglm.optimize.problem import Problem, prepare
-from bayesglm.priors.joint import JointPrior, resolve
+from bayesglm.priors.joint import JointPrior
+from bayesglm.priors.resolution import resolve
 
 MOST_STEPS = 100  # of the search for one limit, which usually takes four
 MOST_FAILURES = 25  # each halves the step, so that these come within 1e-7 of the boundary of a link's domain

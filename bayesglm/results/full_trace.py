@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.priors.draws import improper
-from bayesglm.priors.joint import resolve
+from bayesglm.priors.resolution import resolve
 from bayesglm.results import checks, loo
 from bayesglm.results.labelling import require_room
 from bayesglm.results.log_prior import log_prior_dataset

@@ -23,7 +23,8 @@ from bayesglm.formula.evaluation import Evaluator
 from bayesglm.model.model import Model
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.problem import Problem, prepare
-from bayesglm.priors.joint import JointPrior, resolve
+from bayesglm.priors.joint import JointPrior
+from bayesglm.priors.resolution import resolve
 
 
 @dataclass(frozen=True, eq=False)
