@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from bayesglm.errors import BayesGLMError, show
 from bayesglm.formula.expression import Expression, measured_columns
@@ -36,7 +36,7 @@ class Plan:
                 raise BayesGLMError(
                     f"with a formula, {spelt(keyword)}= names a column of the data; add the values as one"
                 )
-        first, *further = text if isinstance(text, list | tuple) and text else [text]
+        first, *further = text if isinstance(text, list | tuple) and text else [cast(str, text)]
         formula = parse_formula(first, header, list(keywords.values()))
         roles = {keyword: Expression.of_column(column) for keyword, column in keywords.items()}
         plan = cls(formula.response, roles, formula, (), _parts(further, header, formula, keywords), numbers)

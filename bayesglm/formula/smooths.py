@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm import limits
@@ -95,7 +96,7 @@ class SmoothTerm:
     @classmethod
     def of(cls, call: SmoothCall, factors: Mapping[Expression, Factor], state: State) -> "SmoothTerm":
         basis = SmoothBasis.of_state(state[call.expression.name])
-        return cls(call, tuple(factors[x] for x in call.inputs), call.by and factors[call.by], basis)
+        return cls(call, tuple(factors[x] for x in call.inputs), factors[call.by] if call.by else None, basis)
 
     @property
     def levels(self) -> tuple[object, ...]:
@@ -134,18 +135,17 @@ class Smooth(NamedTuple):
 
 def learn_smooth(call: SmoothCall, factors: Mapping[Expression, Factor], evaluate: Evaluator) -> SmoothTerm:
     """The basis joins the evaluator's state. Only a curve that multiplies a number is not centred."""
-    name, by = show(call.expression.name), call.by and factors[call.by]
+    name, by = show(call.expression.name), factors[call.by] if call.by else None
     for x in call.variables:
         if factors[x].fields or (factors[x].levels and x in call.inputs):
             advice = "for a curve in each of its levels give it as by=, and for their effects write (1 | g)"
             raise BayesGLMError(f"in {name}, {show(x.name)} must be one column of numbers; {advice}")
     inputs = [evaluate.numbers(x).values for x in call.inputs]
     counts = np.ones(len(evaluate.table)) if evaluate.frequencies is None else evaluate.frequencies
-    distinct = [np.unique(x, return_inverse=len(inputs) == 1) for x in inputs]
-    if len(inputs) == 1:
-        ((values, position),) = distinct
-        distinct, inputs, counts = [values], [values], np.bincount(position, counts)
-    margins = [_margin(call, *arguments) for arguments in zip(call.inputs, distinct, call.knots)]
+    if len(inputs) == 1:  # the splines are then evaluated once for each value
+        position, values = pd.factorize(inputs[0])
+        inputs, counts = [values], np.bincount(position, counts)
+    margins = [_margin(call, *own) for own in zip(call.inputs, map(np.unique, inputs), call.knots)]
     if len(inputs) > 1 and abs(np.corrcoef(inputs)[0, 1]) > COLLINEAR:
         raise BayesGLMError(f"in {name}, one column is a multiple of the other; leave one out")
     basis = SmoothBasis.learn(margins, inputs, counts, by is None or bool(by.levels))

@@ -224,9 +224,9 @@ def _learn_predictors(
         )
     predictors = join_predictors(plan, fixed, lambda call: learn_smooth(call, factors, evaluate))
     if isinstance(predictors, JoinedPredictors):
-        for own in predictors.each:
-            if not own.fixed.names and (own.part or not rules.needs_order):
-                left = own.part or plan.response_name
+        for part, own in zip(["", *plan.parts], fixed):
+            if not own.names and (part or not rules.needs_order):
+                left = part or plan.response_name
                 raise BayesGLMError(f"the formula of {show(left)} has no coefficient; keep its intercept")
         predictors.check()
     return predictors

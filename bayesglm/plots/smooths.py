@@ -25,7 +25,7 @@ def smooths(result: Result, terms: str | Sequence[str] | None = None, prob: floa
     if not (known := {smooth.name: smooth for smooth in result.model.spec.smooths}):
         raise BayesGLMError("plot('smooths') shows smooth terms, and the model has no term such as s(x)")
     names = list(known) if terms is None else [terms] if isinstance(terms, str) else list(terms)
-    for name in names or [terms]:
+    for name in names or [str(terms)]:
         require_choice("smooth", name, known)
     shown = [known[name] for name in names[:MOST_CURVES]]
     has_surface = any(len(smooth.term.inputs) > 1 for smooth in shown)
@@ -39,8 +39,8 @@ def smooths(result: Result, terms: str | Sequence[str] | None = None, prob: floa
     for panel, smooth in zip(axes, shown):
         draw = _surface if len(smooth.term.inputs) > 1 else _curve
         draw(panel, partial_effect(result, smooth.name, prob), _marks(result.model, smooth))
-        inputs = [x.name for x in smooth.term.call.inputs]
-        label(panel, *[*inputs, "effect on η"][:2], shared=not has_surface)
+        across, up, *_ = (*(x.name for x in smooth.term.call.inputs), "effect on η")
+        label(panel, across, up, shared=not has_surface)
     return figure
 
 

@@ -40,8 +40,8 @@ def survival(
         times = np.linspace(min(np.nanmin(drawn), 0), np.nanquantile(drawn, PILOT_SHARE, axis=0).max(), GRID)
     table = result.survival(new, np.sort(read_times(times)), prob=prob, groups=groups)
     figure, axes = _frame(result, f"A curve for each row, with its {percent(prob)} interval.")
-    for curve, colour in zip(table.to_numpy().reshape(len(rows), -1, table.shape[1]), COLOURS):
-        band(axes, *curve.T, colour)
+    for (x, estimate, lower, upper), colour in zip(table.to_numpy().reshape(len(rows), -1, 4).mT, COLOURS):
+        band(axes, x, estimate, lower, upper, colour)
     _name(figure, list(rows), rows.name or "row")
     return figure
 
