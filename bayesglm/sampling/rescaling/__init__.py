@@ -5,7 +5,7 @@ effects and coefficients are sampled relative to their normal approximation give
 u holds θ, whitened by the curvature of its marginal, and then the noise of `kernel.sweep`.
 
 `centre` finds where the posterior lies, with `horseshoe` for the one prior that has no mode. `system` gives the normal
-equations there, `stages` eliminates them, and `stretch` corrects what that leaves out. `cells` holds the scales' priors,
+equations there, `stages` eliminates them, and `stretch` corrects what that leaves out. `cells` holds the scales,
 and `rows` the density that the sweep calls.
 """
 
@@ -64,7 +64,7 @@ class Rescaling:
         placed = np.r_[np.arange(layout.size), self.inner.size + self.cells.of_phi][centre.theta]
         to_theta = sparse.eye_array(self.inner.size + variances.cells, format="csc")[:, placed] @ centre.theta_root
         record = sweep.Sweep(
-            warp=sweep.Warp(self.thetas, abs(centre.skews), centre.skews),
+            warp=sweep.Warp(self.thetas, *centre.warps),
             linear_map=as_record(sparse.block_diag([to_theta, sparse.eye_array(noises)])),
             stretch=sweep.Stretch(),
             variances=variances,

@@ -25,6 +25,7 @@ from bayesglm.sampling.rescaling.horseshoe import StandIn
 WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm or a logit
 ROUNDS, SETTLED = 5, 0.15  # of the search for stand-ins, and the change in a shrinkage that ends it
 SKEW_DISTANCE, MOST_SKEW = 2.0, 0.6  # the logarithm of a half-normal needs a skew of 0.5
+TAIL_DISTANCE, MOST_GROWTH = 6.0, 0.8
 ON_BOUNDARY, INWARDS = 0.01, 0.2  # shares: of the rows' mean margin, and of the way from a response to the mean
 
 
@@ -39,7 +40,7 @@ class Centre(NamedTuple):
     information: NDArray  # the data's, in the common parameters, with the effects integrated out
     theta: NDArray  # its positions among the common parameters and φ
     theta_root: sparse.csr_array
-    skews: NDArray  # of the marginal, along the columns of that root
+    warps: NDArray  # (2, θ): the growths and the skews of `sweep.Warp`, along the columns of that root
     horseshoes: tuple[StandIn, ...] = ()
 
     @classmethod
@@ -55,8 +56,9 @@ class Centre(NamedTuple):
         root = Cholesky(curvature).root.panel
         covariance = root @ root[own].T
         theta_root = np.linalg.cholesky(covariance[own])
-        skews = np.array([_skew(marginal, summit, axis) for axis in np.linalg.solve(theta_root, covariance.T)])
-        shape = np.flatnonzero(is_theta), sparse.csr_array(theta_root), skews
+        axes, first = np.linalg.solve(theta_root, covariance.T), len(theta_root) - len(problem.plain.prior.latent)
+        warps = [(_skewed if i < first else _grown)(marginal, summit, axis) for i, axis in enumerate(axes)]
+        shape = np.flatnonzero(is_theta), sparse.csr_array(theta_root), np.reshape(warps, (-1, 2)).T
         return cls(marginal, common, phi, roots, effects, given.information, *shape)
 
     @property
@@ -114,16 +116,17 @@ def _with_horseshoes(centre: Centre, held: Sequence[StandIn], improved: Sequence
     first, kept = centre.entries.shape[1], len(centre.theta) - len(held)
     phi = np.r_[centre.phi[:first], np.zeros(scales)]
     phi[: len(centre.phi)] = centre.phi
-    theta, roots, skews = [centre.theta[:kept]], [centre.theta_root[:kept, :kept]], [centre.skews[:kept]]
+    theta, roots, warps = [centre.theta[:kept]], [centre.theta_root[:kept, :kept]], [centre.warps[:, :kept]]
     for own in improved:
         places, spread = first + np.r_[own.term.scale, own.term.slab_scale, own.term.local_scales], own.spread()
         phi[places] = spread.centre
         theta.append(len(centre.common) + places)
         roots.append(spread.root)
-        skews.append(np.clip(spread.skews, -MOST_SKEW, MOST_SKEW))
+        skews = np.clip(spread.skews, -MOST_SKEW, MOST_SKEW)
+        warps.append(np.stack([np.maximum(abs(skews), spread.growths), skews]))
     root = sparse.block_diag(roots, format="csr")
     return centre._replace(
-        phi=phi, theta=np.hstack(theta), theta_root=root, skews=np.hstack(skews), horseshoes=tuple(held)
+        phi=phi, theta=np.hstack(theta), theta_root=root, warps=np.hstack(warps), horseshoes=tuple(held)
     )
 
 
@@ -147,7 +150,23 @@ def _inner_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
     return nearby, Centre.of(nearby)
 
 
-def _skew(marginal: Marginal, summit: Summit, axis: NDArray) -> float:
-    """The `sweep.Warp` that evens out the marginal's falls on the two sides of its mode."""
-    up, down = (summit.value - marginal.gradient(summit.x + sign * SKEW_DISTANCE * axis)[0] for sign in (1, -1))
-    return float(np.clip(np.nan_to_num(np.log(up / down) / (2 * SKEW_DISTANCE)), -MOST_SKEW, MOST_SKEW))
+def _falls(marginal: Marginal, summit: Summit, step: NDArray) -> NDArray:
+    return np.array([summit.value - marginal.gradient(summit.x + sign * step)[0] for sign in (1, -1)])
+
+
+def _skewed(marginal: Marginal, summit: Summit, axis: NDArray) -> tuple[float, float]:
+    """The warp that evens out the marginal's falls on the two sides of its mode."""
+    up, down = _falls(marginal, summit, SKEW_DISTANCE * axis)
+    skew = float(np.clip(np.nan_to_num(np.log(up / down) / (2 * SKEW_DISTANCE)), -MOST_SKEW, MOST_SKEW))
+    return abs(skew), skew
+
+
+def _grown(marginal: Marginal, summit: Summit, axis: NDArray) -> tuple[float, float]:
+    """The warp under which both far falls are a normal's. Few columns inform a smooth's sd, so both its tails are long."""
+    u = np.sqrt(2 * _falls(marginal, summit, TAIL_DISTANCE * axis))
+    if not (u > 0).all():
+        return _skewed(marginal, summit, axis)
+    slopes = np.c_[(u * np.hypot(1, u) + np.arcsinh(u)) / 2 - u, u * u * [-0.5, 0.5]]  # of |z|, in growth and skew
+    growth, skew = np.linalg.solve(slopes, TAIL_DISTANCE - u)
+    skew = np.clip(skew, -MOST_SKEW, MOST_SKEW)
+    return np.clip(growth, abs(skew), MOST_GROWTH), skew

@@ -16,10 +16,12 @@ from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.priors.distributions import Normal
 from bayesglm.priors.latent import Regularized, Shrinkage
 
-LOG_GLOBALS, LOG_PRODUCTS = np.arange(-8, 8, 0.25), np.arange(-16, 20, 0.25)  # the grids of log g and of log g λ
+SPACING = 0.25
+LOG_GLOBALS, LOG_PRODUCTS = np.arange(-8, 8, SPACING), np.arange(-16, 20, SPACING)  # the grids of log g and log g λ
 STEPS, DAMPING = 8, 0.5
 NEARLY_HELD = Normal(1.0, 0.01)  # the prior of the stand-ins' common factor
-STRONG, MOST_STRONG = 0.2, 30  # the share of a coefficient's precision that the data gives, and how many count as that
+STRONG, MOST_STRONG = 0.1, 30  # the share of a coefficient's precision that the data gives, and how many count as that
+LOCAL_GROWTH = 0.5  # for the two exponential tails of log λ
 SLAB_SD, SLAB_SKEW = 0.4, 0.25  # of log(1/c) under its prior, which a few coefficients hardly change
 
 
@@ -28,6 +30,7 @@ class Spread(NamedTuple):
 
     centre: NDArray
     root: sparse.csr_array
+    growths: NDArray
     skews: NDArray
 
 
@@ -66,7 +69,7 @@ class StandIn:
         return min(int((self.shares > STRONG).sum()), MOST_STRONG)
 
     def given(self, information: NDArray, mode: NDArray, own: NDArray) -> "StandIn":
-        """With the data's say. `information` and `mode` are of all coefficients under it, and it is of those at `own`."""
+        """With the data's say, from all coefficients' `information` and `mode` under it. Its own lie at `own`."""
         return self._observed(Cholesky(information), mode, own)
 
     def improved(self, information: NDArray, mode: NDArray, own: NDArray) -> "StandIn":
@@ -111,9 +114,10 @@ class StandIn:
         variances = (second - means**2) @ of_global
         skewness = (third - 3 * means * second + 2 * means**3) @ of_global / variances**1.5
         centred = LOG_GLOBALS - (middle := of_global @ LOG_GLOBALS)
-        sd = np.sqrt(of_global @ centred**2 + 0.25**2 / 12)
+        sd = np.sqrt(of_global @ centred**2 + SPACING**2 / 12)
         root = sparse.diags_array(np.r_[sd, SLAB_SD, np.sqrt(variances)], format="lil")
         root[2:, [0]] = means @ (of_global * centred)[:, None] / sd
         centre = np.r_[middle, np.log(self.term.typical / self.term.slab), means @ of_global]
         # z = u − skew u²/2 has a skewness of about −3 skew.
-        return Spread(centre, root.tocsr(), np.r_[-of_global @ (centred / sd) ** 3 / 3, SLAB_SKEW, -skewness / 3])
+        skews = np.r_[-of_global @ (centred / sd) ** 3 / 3, SLAB_SKEW, -skewness / 3]
+        return Spread(centre, root.tocsr(), np.r_[0, 0, np.full(len(means), LOCAL_GROWTH)], skews)

@@ -59,7 +59,7 @@ class System:
 
     def _factors(self) -> list[Unknowns]:
         pattern, centre, factors = self.cells.problem.pattern, self.cells.centre, []
-        for f, (k, levels) in pattern.shapes.items():
+        for f, (_, levels) in pattern.shapes.items():
             inverse, pairs = np.linalg.inv(centre.roots[f]), combinations(range(f + 1), 2)
             is_nested = all(pattern.meetings[pair].shape[1] == pattern.shapes[pair[0]][1] for pair in pairs)
             positions, prior = len(self.units) + pattern.positions[f].T, np.tile(inverse.T @ inverse, (levels, 1, 1))
@@ -68,7 +68,7 @@ class System:
         return factors
 
     def _penalized(self) -> list[Unknowns]:
-        """A rotation leaves one scale's prior alone. A horseshoe's few large coefficients follow its many small ones."""
+        """A rotation leaves one scale's prior alone. A horseshoe's large coefficients follow its small ones."""
         cells, centre, found = self.cells, self.cells.centre, []
 
         def add(positions: NDArray, variances: NDArray, cell: int, form: Form, stride: int) -> None:
