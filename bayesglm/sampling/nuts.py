@@ -100,8 +100,8 @@ def sample(
 def _advice(prior: JointPrior) -> str:
     if any(isinstance(term, Regularized) for term in prior.latent):
         return (
-            "a horseshoe has several modes where columns can stand in for one another, and chains seldom cross between "
-            "them; merge or drop such columns, or use Ridge()"
+            "a horseshoe can have several modes, where columns stand in for one another, and chains seldom cross "
+            "between them; merge or drop such columns, or use Ridge()"
         )
     priors = 'priors="weak"' if prior.is_flat else "tighter priors"
     return f"use {priors}, fewer coefficients, or more draws"

@@ -5,8 +5,8 @@ import pymc as pm
 import pytensor
 import pytest
 import samples
-from pytensor.compile.mode import Mode
 from scipy import stats
+from translated import evaluator, log_volume
 
 import bayesglm as bg
 from bayesglm.density.pymc_model import translate
@@ -17,7 +17,6 @@ from bayesglm.sampling.nuts import ORDINARY
 from bayesglm.sampling.pymc_engine import PyMCEngine
 from bayesglm.sampling.rescaling import Rescaling
 
-INTERPRETED = Mode(linker="py", optimizer=None)
 ROWS = 72
 
 
@@ -30,22 +29,6 @@ def without_compilation():
 def table(family="normal", link=None):
     """With four levels of h, which are crossed with the three of g, and two of k within each."""
     return samples.simulate(family, link, ROWS).assign(h=np.arange(ROWS) % 4, k=np.arange(ROWS) // 4 % 2)
-
-
-def evaluator(model, outputs):
-    """The outputs as a function of one vector of all the free variables, and the initial point as such a vector."""
-    start = [model.initial_point()[variable.name] for variable in model.value_vars]
-    function = pytensor.function(model.value_vars, outputs, mode=INTERPRETED, on_unused_input="ignore")
-    ends = np.cumsum([own.size for own in start])[:-1]
-
-    def evaluate(x):
-        return function(*(part.reshape(own.shape) for part, own in zip(np.split(x, ends), start)))
-
-    return evaluate, np.hstack([own.ravel() for own in start])
-
-
-def log_volume(function, x, step=1e-5):
-    return np.linalg.slogdet([(function(x + h) - function(x - h)) / (2 * step) for h in step * np.eye(len(x))])[1]
 
 
 def values_of(model, *names):

@@ -73,11 +73,11 @@ class Variances(NamedTuple):
 
 
 class Horseshoe(NamedTuple):
-    """The cells from `first` on take the sds s of some coefficients, where 1/s² = 1/(g λ)² + 1/c²."""
+    """The sds s of some coefficients, where 1/s² = 1/(g λ)² + 1/c²."""
 
-    first: int
     size: int
-    common: int  # the cell of g
+    sds: Integers  # the cell of each s
+    common: int  # that of g
     slab: int  # that of 1/c
     local: Integers  # that of each λ
 
@@ -398,7 +398,7 @@ def roots_backward(variances: Variances, cells: Doubles, dcells: Doubles, work: 
 def horseshoe_forward(horseshoe: Horseshoe, roots: Doubles) -> None:
     for j in range(horseshoe.size):
         unbounded = roots[horseshoe.common] * roots[horseshoe.local[j]]
-        roots[horseshoe.first + j] = unbounded / math.sqrt(1 + (unbounded * roots[horseshoe.slab]) ** 2)
+        roots[horseshoe.sds[j]] = unbounded / math.sqrt(1 + (unbounded * roots[horseshoe.slab]) ** 2)
 
 
 @step
@@ -406,8 +406,8 @@ def horseshoe_backward(horseshoe: Horseshoe, roots: Doubles, droots: Doubles) ->
     """With a = (s/c)², log s has the slope 1 − a in log g and in log λ, and −a in log(1/c)."""
     on_common = on_slab = 0.0
     for j in range(horseshoe.size):
-        sd, local = roots[horseshoe.first + j], horseshoe.local[j]
-        slope, share = sd * droots[horseshoe.first + j], (sd * roots[horseshoe.slab]) ** 2
+        sd, local = roots[horseshoe.sds[j]], horseshoe.local[j]
+        slope, share = sd * droots[horseshoe.sds[j]], (sd * roots[horseshoe.slab]) ** 2
         on_common, on_slab = on_common + slope * (1 - share), on_slab - slope * share
         droots[local] = slope * (1 - share) / roots[local]
     droots[horseshoe.common] = on_common / roots[horseshoe.common]

@@ -1,7 +1,7 @@
 """The sweep's cells, which hold every learned scale, and their priors.
 
 They are each factor's Λ; the layout's `scales`; the constant 1, which is the Λ of coefficients with no learned scale;
-and the sds that each horseshoe derives. A scale is held in the unit of its term's `typical`, and a slab as its inverse.
+and the diagonal Λ that each horseshoe derives. A scale is in the unit of its term's `typical`, and a slab is inverted.
 """
 
 from dataclasses import dataclass
@@ -43,13 +43,24 @@ class Cells:
         return self.starts[-2]
 
     @cached_property
-    def horseshoes(self) -> list[sweep.Horseshoe]:
-        records, first = [], self.starts[-1]
+    def derived(self) -> tuple[list[list[int]], int]:
+        """The first cell of each set of each horseshoe, and the end of all."""
+        firsts, end = list[list[int]](), self.starts[-1]
         for own in self.centre.horseshoes:
-            term, size = own.term, len(own.order)
-            cells = self.scales[term.scale], self.scales[term.slab_scale], self.scales[term.local_scales[own.order]]
-            records.append(sweep.Horseshoe(first, size, *cells))
-            first += size
+            *starts, end = np.cumsum([end, *(members.size * members.shape[1] for members, _ in own.sets)])
+            firsts.append(starts)
+        return firsts, end
+
+    @property
+    def horseshoes(self) -> list[sweep.Horseshoe]:
+        records = []
+        for (term, _, sets), firsts in zip(self.centre.horseshoes, self.derived[0]):
+            sds = np.zeros(len(term.positions), int)
+            for (members, _), first in zip(sets, firsts):
+                levels, k = members.shape
+                sds[members] = first + np.arange(levels)[:, None] + (k + 1) * np.arange(k)
+            given = self.scales[term.scale], self.scales[term.slab_scale], self.scales[term.local_scales]
+            records.append(sweep.Horseshoe(len(sds), sds, *given))
         return records
 
     @cached_property
@@ -59,7 +70,7 @@ class Cells:
         return np.r_[self.starts[factors] + rows * np.take(self.sizes, factors) + columns, self.scales]
 
     def variances(self) -> sweep.Variances:
-        count = self.starts[-1] + sum(own.size for own in self.horseshoes)
+        count = self.derived[1]
         values, powers, shapes = np.zeros(count), np.zeros(count), np.tile(np.array(Shape()), (count, 1))
 
         def state(cells: NDArray | int, sd: Prior | Shape, unit: float = 1.0) -> None:

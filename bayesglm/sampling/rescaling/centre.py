@@ -20,7 +20,7 @@ from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
 from bayesglm.optimize.problem import Problem
 from bayesglm.priors.latent import Latent, Regularized
-from bayesglm.sampling.rescaling.horseshoe import StandIn
+from bayesglm.sampling.rescaling.horseshoe import Approximation, Placed, StandIn
 
 WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm or a logit
 ROUNDS, SETTLED = 5, 0.15  # of the search for stand-ins, and the change in a shrinkage that ends it
@@ -41,7 +41,7 @@ class Centre(NamedTuple):
     theta: NDArray  # its positions among the common parameters and φ
     theta_root: sparse.csr_array
     warps: NDArray  # (2, θ): the growths and the skews of `sweep.Warp`, along the columns of that root
-    horseshoes: tuple[StandIn, ...] = ()
+    horseshoes: tuple[Placed, ...] = ()
 
     @classmethod
     def of(cls, problem: GroupedProblem) -> "Centre":
@@ -85,39 +85,38 @@ def find_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
     horseshoes = [StandIn.of(term) for term in prior.latent if isinstance(term, Regularized)]
     if not horseshoes:
         return _inner_centre(problem)
-    for remaining in reversed(range(ROUNDS)):
+    for _ in range(ROUNDS):
         latent = *prior.latent[: -len(horseshoes)], *(own.prior for own in horseshoes)
         nearby, centre = _inner_centre(
             replace(problem, plain=replace(problem.plain, prior=replace(prior, latent=latent)))
         )
-        held, improved = zip(*(_revised(nearby.plain, centre, own) for own in horseshoes))
-        if not remaining or max(abs(old.shares - new.shares).max() for old, new in zip(held, improved)) < SETTLED:
+        normals = [_normal(nearby.plain, centre, own.term) for own in horseshoes]
+        held = [own.under(normal) for own, normal in zip(horseshoes, normals)]
+        horseshoes = [own.improved(normal) for own, normal in zip(held, normals)]
+        if max(abs(old.shares - new.shares).max() for old, new in zip(held, horseshoes)) < SETTLED:
             break
-        horseshoes = list(improved)
-    return nearby, _with_horseshoes(centre, held, improved, problem.layout.scales)
+    placed = tuple(Placed(own.term, own.variances, own.sets(normal)) for own, normal in zip(held, normals))
+    return nearby, _with_scales(centre, horseshoes, problem.layout.scales)._replace(horseshoes=placed)
 
 
-def _revised(plain: Problem, centre: Centre, horseshoe: StandIn) -> tuple[StandIn, StandIn]:
-    """The stand-in that the centre has, and a better one."""
-    term, located = horseshoe.term, np.flatnonzero(plain.layout.located)
+def _normal(plain: Problem, centre: Centre, term: Regularized) -> Approximation:
     precisions, units = np.zeros(plain.layout.size), np.ones(plain.layout.size)
     for own in plain.prior.latent:
         precisions[plain.internal(own.positions)] = (np.exp(centre.log_scale(own)) * own.typical * own.units) ** -2.0
-    places = plain.internal(term.positions)
+    places, located = plain.internal(term.positions), np.flatnonzero(plain.layout.located)
     units[places] = term.typical * term.units
     information = (centre.information + centre.outer_curvature + np.diag(precisions)) * units * units[:, None]
-    normal = information[np.ix_(located, located)], (centre.common / units)[located], places
-    held = replace(horseshoe, variances=1 / (precisions * units**2)[places]).given(*normal)
-    return held, held.improved(*normal)
+    variances = 1 / (precisions * units**2)[places]
+    return Approximation(information[np.ix_(located, located)], (centre.common / units)[located], places, variances)
 
 
-def _with_horseshoes(centre: Centre, held: Sequence[StandIn], improved: Sequence[StandIn], scales: int) -> Centre:
+def _with_scales(centre: Centre, horseshoes: Sequence[StandIn], scales: int) -> Centre:
     """With the horseshoes' own scales in θ, in the place of their stand-ins', which come last."""
-    first, kept = centre.entries.shape[1], len(centre.theta) - len(held)
+    first, kept = centre.entries.shape[1], len(centre.theta) - len(horseshoes)
     phi = np.r_[centre.phi[:first], np.zeros(scales)]
     phi[: len(centre.phi)] = centre.phi
     theta, roots, warps = [centre.theta[:kept]], [centre.theta_root[:kept, :kept]], [centre.warps[:, :kept]]
-    for own in improved:
+    for own in horseshoes:
         places, spread = first + np.r_[own.term.scale, own.term.slab_scale, own.term.local_scales], own.spread()
         phi[places] = spread.centre
         theta.append(len(centre.common) + places)
@@ -125,9 +124,7 @@ def _with_horseshoes(centre: Centre, held: Sequence[StandIn], improved: Sequence
         skews = np.clip(spread.skews, -MOST_SKEW, MOST_SKEW)
         warps.append(np.stack([np.maximum(abs(skews), spread.growths), skews]))
     root = sparse.block_diag(roots, format="csr")
-    return centre._replace(
-        phi=phi, theta=np.hstack(theta), theta_root=root, warps=np.hstack(warps), horseshoes=tuple(held)
-    )
+    return centre._replace(phi=phi, theta=np.hstack(theta), theta_root=root, warps=np.hstack(warps))
 
 
 def _inner_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
@@ -162,7 +159,7 @@ def _skewed(marginal: Marginal, summit: Summit, axis: NDArray) -> tuple[float, f
 
 
 def _grown(marginal: Marginal, summit: Summit, axis: NDArray) -> tuple[float, float]:
-    """The warp under which both far falls are a normal's. Few columns inform a smooth's sd, so both its tails are long."""
+    """The warp that makes both far falls a normal's. Few columns inform a smooth's sd, so both its tails are long."""
     u = np.sqrt(2 * _falls(marginal, summit, TAIL_DISTANCE * axis))
     if not (u > 0).all():
         return _skewed(marginal, summit, axis)

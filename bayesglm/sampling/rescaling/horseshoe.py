@@ -15,12 +15,14 @@ from scipy import sparse
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.priors.distributions import Normal
 from bayesglm.priors.latent import Regularized, Shrinkage
+from bayesglm.sampling.rescaling.stages import Form
 
 SPACING = 0.25
 LOG_GLOBALS, LOG_PRODUCTS = np.arange(-8, 8, SPACING), np.arange(-16, 20, SPACING)  # the grids of log g and log g λ
 STEPS, DAMPING = 8, 0.5
 NEARLY_HELD = Normal(1.0, 0.01)  # the prior of the stand-ins' common factor
 STRONG, MOST_STRONG = 0.1, 30  # the share of a coefficient's precision that the data gives, and how many count as that
+RIVAL, MOST_RIVALS = 0.85, 6  # the correlation of columns that can stand in for one another, and the size of a set
 LOCAL_GROWTH = 0.5  # for the two exponential tails of log λ
 SLAB_SD, SLAB_SKEW = 0.4, 0.25  # of log(1/c) under its prior, which a few coefficients hardly change
 
@@ -32,6 +34,28 @@ class Spread(NamedTuple):
     root: sparse.csr_array
     growths: NDArray
     skews: NDArray
+
+
+class Approximation(NamedTuple):
+    """The normal one to all coefficients, of which those at `own` have stand-ins with these `variances`."""
+
+    information: NDArray
+    mode: NDArray
+    own: NDArray
+    variances: NDArray
+
+
+class Set(NamedTuple):
+    members: NDArray  # (levels, k), of the horseshoe's coefficients
+    form: Form
+
+
+class Placed(NamedTuple):
+    """A horseshoe at the centre."""
+
+    term: Regularized
+    variances: NDArray  # of its stand-ins
+    sets: list[Set]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,29 +82,38 @@ class StandIn:
         """Of each coefficient's precision, that which the data gives."""
         return 1 - 1 / (1 + self.variances * self.precisions)
 
-    @property
-    def order(self) -> NDArray:
-        """The strongest first."""
-        return np.argsort(-self.shares, kind="stable")
+    def sets(self, normal: Approximation) -> list[Set]:
+        """The coefficients in the order of their elimination: rivals, the other strong ones, and the many weak ones.
 
-    @property
-    def strong(self) -> int:
-        """How many are large enough to move one another."""
-        return min(int((self.shares > STRONG).sum()), MOST_STRONG)
+        Where columns can stand in for one another, each one's precision hangs on the others' scales. So a strong
+        coefficient and its rivals are one level, which the sweep factors anew at every step.
+        """
+        root = Cholesky(normal.information).root.panel[normal.own]
+        data = np.linalg.inv(root @ root.T) - np.diag(1 / self.variances)
+        norms, order = np.sqrt(abs(np.diag(data))), np.argsort(-self.shares, kind="stable")
+        strong, weak = np.split(order, [min((self.shares > STRONG).sum(), MOST_STRONG)])
+        found, is_left = [], np.ones(len(root), bool)
+        for j in strong:
+            likeness = np.nan_to_num(abs(data[j]) / (norms * norms[j])) * is_left * is_left[j]
+            rivals = np.argsort(-likeness)[: min((likeness > RIVAL).sum(), MOST_RIVALS)]
+            if len(rivals) > 1:
+                found.append(Set(rivals[None], Form.NESTED))
+                is_left[rivals] = False
+        return [*found, Set(strong[is_left[strong], None], Form.IN_TURN), Set(weak[is_left[weak], None], Form.APART)]
 
-    def given(self, information: NDArray, mode: NDArray, own: NDArray) -> "StandIn":
-        """With the data's say, from all coefficients' `information` and `mode` under it. Its own lie at `own`."""
-        return self._observed(Cholesky(information), mode, own)
+    def under(self, normal: Approximation) -> "StandIn":
+        return replace(self, variances=normal.variances)._observed(
+            Cholesky(normal.information), normal.mode, normal.own
+        )
 
-    def improved(self, information: NDArray, mode: NDArray, own: NDArray) -> "StandIn":
+    def improved(self, normal: Approximation) -> "StandIn":
         """The fixed point, as far as the likelihood is normal."""
-        current = self
+        current, change = self, np.zeros(len(normal.mode))
         for _ in range(STEPS):
             current = replace(current, variances=current.variances**DAMPING * current._matching() ** (1 - DAMPING))
-            change = np.zeros(len(mode))
-            change[own] = 1 / current.variances - 1 / self.variances
-            factor = Cholesky(information + np.diag(change))
-            current = current._observed(factor, mode - factor.solve(change * mode), own)
+            change[normal.own] = 1 / current.variances - 1 / normal.variances
+            factor = Cholesky(normal.information + np.diag(change))
+            current = current._observed(factor, normal.mode - factor.solve(change * normal.mode), normal.own)
         return current
 
     def _observed(self, factor: Cholesky, mode: NDArray, own: NDArray) -> "StandIn":

@@ -72,19 +72,17 @@ class System:
         cells, centre, found = self.cells, self.cells.centre, []
 
         def add(positions: NDArray, variances: NDArray, cell: int, form: Form, stride: int) -> None:
-            where = self.plain.internal(positions)[:, None]
-            found.append(
-                Unknowns(where, (centre.common / self.units)[where], 1 / variances[:, None, None], cell, form, stride)
-            )
+            where = self.plain.internal(positions.ravel()).reshape(positions.shape)
+            prior = np.eye(where.shape[1]) / variances[..., None]
+            found.append(Unknowns(where, (centre.common / self.units)[where], prior, cell, form, stride))
 
         for term in self.plain.prior.latent:
             if isinstance(term, Shrinkage):
-                variances = np.full(len(term.positions), np.exp(2 * centre.log_scale(term)))
-                add(term.positions, variances, cells.scales[term.scale], Form.ROTATED, 0)
-        for own, record in zip(centre.horseshoes, cells.horseshoes):
-            strong, weak = np.split(own.order, [own.strong])
-            add(own.term.positions[strong], own.variances[strong], record.first, Form.IN_TURN, 1)
-            add(own.term.positions[weak], own.variances[weak], record.first + len(strong), Form.APART, 1)
+                variances = np.full((len(term.positions), 1), np.exp(2 * centre.log_scale(term)))
+                add(term.positions[:, None], variances, cells.scales[term.scale], Form.ROTATED, 0)
+        for own, firsts in zip(centre.horseshoes, cells.derived[0]):
+            for (members, form), first in zip(own.sets, firsts):
+                add(own.term.positions[members], own.variances[members], first, form, int(members.shape[1] == 1))
         return found
 
     def precision(self, nearby: GroupedProblem, rates: NDArray) -> sparse.csr_array:
