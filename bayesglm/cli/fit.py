@@ -23,6 +23,7 @@ from bayesglm.errors import BayesGLMError, listing, show, warn
 from bayesglm.families import lookup
 
 FIT_OPTIONS = ("se", "cluster", "strata", "separation", "quadrature")
+EFFECT_OPTIONS = ("contrast", "scale", "adjust", "by", "part")
 
 
 def run(options: Namespace) -> None:
@@ -33,7 +34,7 @@ def run(options: Namespace) -> None:
     ends = {
         f"{key}_{end}": x for key, pair in limits.items() for end, x in zip(("low", "high"), pair) if isinstance(x, str)
     }
-    clusters = [*(options.cluster or ()), *_given(options, "strata").values()]
+    clusters = [*(options.cluster or ()), *_given(options, "strata").values(), *(options.by or ())]
     wanted = wanted_to_fit(options.formula, roles | ends, levels, clusters)
     check_destinations({"--save": options.save, "--report": options.report}, [options.data])
 
@@ -59,12 +60,12 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
 def _refuse_idle_options(options: Namespace) -> None:
     if len(options.formula) > 1 and not all("~" in text for text in options.formula):
         raise BayesGLMError(f"cannot read {listing(options.formula)} as formulas; put each in single quotes: 'y ~ x'")
-    if options.effects is None and (given := _given(options, "contrast", "scale")):
+    if options.effects is None and (given := _given(options, *EFFECT_OPTIONS)):
         raise BayesGLMError(f"--{next(iter(given))} needs --effects")
     if options.format == "csv" and options.anova and options.effects is not None:
         raise BayesGLMError("CSV holds one table; give --anova or --effects, or use --format json")
     drawing = options.sample or options.approximate
-    if drawing and (given := _given(options, *FIT_OPTIONS, "interval", "ml", "anova")):
+    if drawing and (given := _given(options, *FIT_OPTIONS, "interval", "ml", "anova", "adjust")):
         raise BayesGLMError(f"--{next(iter(given))} is for the mode, so it cannot go with --sample or --approximate")
     if options.draws is not None and not drawing:
         raise BayesGLMError("--draws needs --sample or --approximate")
@@ -102,7 +103,7 @@ def _further_tables(result: Fit | Posterior, options: Namespace) -> dict[str, pd
     if options.anova and isinstance(result, Fit):
         tables["anova"] = result.anova().reset_index(names="term")
     if options.effects is not None:
-        tables["effects"] = result.effects(options.effects or None, **_given(options, "contrast", "scale", "prob"))
+        tables["effects"] = result.effects(options.effects or None, **_given(options, *EFFECT_OPTIONS, "prob"))
     return tables
 
 

@@ -21,6 +21,8 @@ from bayesglm.results.trained import Trained
 def run(options: Namespace) -> None:
     if options.interval and options.scale == "link":
         raise BayesGLMError("--interval is on the scale of the response, so it cannot go with --scale link")
+    if options.part and options.interval == "observation":
+        raise BayesGLMError("a parameter is never observed, so --part goes with --interval mean")
     check_destinations({"--output": options.output}, [options.model, options.data])
     result = bayesglm.load(options.model)
     frame = read_table(options, _wanted(result.model, options))

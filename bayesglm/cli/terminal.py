@@ -8,7 +8,7 @@ from bayesglm.errors import printable
 
 KEYWORDS = (
     "trials|offset|exposure|levels|(?:frequency|variance|sampling)_weights|family|link|priors|se|cluster|prob|interval"
-    "|quadrature|groups|event|censored|truncated|strata|separation|part|contrast|scale"
+    "|quadrature|groups|event|censored|truncated|strata|separation|part|contrast|scale|adjust|by"
 )
 # The library's advice names its own calls. A quoted name or cell matches first, and so is left as it is.
 ADVICE = re.compile(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bayesglm.data.columns import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.families import Family
+from bayesglm.formula.plan import TRUNCATION
 from bayesglm.plots.canvas import (
     COLOURS,
     DOTS,
@@ -131,7 +132,7 @@ def effect(
 def _about_dots(model: Trained) -> list[str]:
     if model.family.response == "labels":
         return ["Dots: the shares observed."]
-    is_censored = model.family.uncensored is not model.family
+    is_censored = not model.spec.plan.bounds.keys() <= set(TRUNCATION)
     dots = "Dots: the data, which is censored, unlike the prediction." if is_censored else "Dots: the data."
     return [dots, left_out(MOST_POINTS, model.n, "rows", ", chosen at random")]
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from bayesglm.errors import BayesGLMError, listing, silenced
+from bayesglm.families.parts import Distributional
+from bayesglm.formula.plan import TRUNCATION
 from bayesglm.plots import draw
 from bayesglm.report.findings import Finding, findings, has_rows
 from bayesglm.report.tables import absent, effects_tables, estimates_table, priors_table, tests_table
@@ -31,7 +33,7 @@ METHODS = {
     "importance": "Posterior, by importance-corrected Laplace",
     "prior": "Draws from the prior",
 }
-TESTS = "Each row compares the model with and without a term that no interaction contains."
+TESTS = "Each row tests that a term has no effect, given the others. Terms that an interaction contains are left out."
 EFFECTS = (
     "A mean is the average prediction over the rows, with the column set to one value in all of them. A slope is the "
     "average change for one unit more. They are in the units of the response, unless a parameter is named."
@@ -124,16 +126,23 @@ def _finding(finding: Finding) -> str:
 
 
 def _reading(result: Result, prob: float, exponentiate: bool) -> str:
-    link, ratio = result.model.family.link.name, result.model.ratio_name
-    sentences = ["Each block names its parameter and its link."] if result.model.family.parts else []
-    if exponentiate:
-        sentences.append(f"Each slope is shown as the {ratio} for one unit more of its column.")
-    elif link != "identity":
-        sentences.append(
-            f"{'The first block is' if sentences else 'Coefficients are'} on the scale of the {link} link."
-        )
-    if ratio and not exponentiate:
-        sentences.append(f"A slope's exponential is the {ratio} for one unit more of its column.")
+    family, ratio = result.model.family, result.model.ratio_name
+    slope = "Each slope is shown as" if exponentiate else "A slope's exponential is"
+    sentences = []
+    if family.parts:
+        sentences.append("Each block names its parameter and its link.")
+    elif family.link.name != "identity" and not exponentiate:
+        sentences.append(f"Coefficients are on the scale of the {family.link.name} link.")
+    if ratio:
+        own = f"In the first block, {slope.lower()}" if family.parts else slope
+        sentences.append(f"{own} the {ratio} for one unit more of its column.")
+        if "zero" in (*family.parts, *family.aux.components) or result.model.spec.plan.bounds.keys() & TRUNCATION:
+            sentences.append("That is before zeros or truncation change the mean; the effects allow for them.")
+    if isinstance(family, Distributional):
+        sentences += [
+            f"For {part}, {slope.lower()} {'a ratio' if logged else 'an odds ratio'}."
+            for part, logged in zip(family.parts, family.logged)
+        ]
     return " ".join([*sentences, f"The columns {' and '.join(tails(prob))} bound the {percent(prob)} interval."])
 
 

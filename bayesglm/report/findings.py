@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesglm.errors import listing
+from bayesglm.families import Family
+from bayesglm.families.kinship import inflated_family
 from bayesglm.plots.observed import Replicates, caveat, number_of_effects, replicate
 from bayesglm.results.base import Result
 from bayesglm.results.figures import has_robust_errors, point_estimate, why_no_replicates
@@ -118,7 +120,7 @@ def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
     if not noted:  # the result's own notes are about the scatter too
         yield from _scatter(result, data)
     if family.discrete:
-        found, doubt = _zeros(data), caveat(result)
+        found, doubt = _zeros(data, family), caveat(result)
         yield Finding("note", f"{found.text} {doubt}") if doubt and found.grade == "poor" else found
 
 
@@ -155,10 +157,12 @@ def _scatter(result: Result, data: Replicates) -> Iterator[Finding]:
         yield Finding("poor", f"{found} The intervals may be too {'wide' if too_little else 'narrow'}; {remedy}.")
 
 
-def _zeros(data: Replicates) -> Finding:
+def _zeros(data: Replicates, family: Family) -> Finding:
     seen, drawn = ((y == 0).mean(0) @ data.weights / data.weights.sum() for y in (data.observed, data.simulated))
+    inflated = inflated_family(family) if seen > drawn.mean() else ""
+    remedy = f' If some rows could only be zero, use family="{inflated}".' if inflated else ""
     return _graded(
         drawn.min() <= seen <= drawn.max() or abs(seen - drawn.mean()) < MATERIAL_SHARE,
         f"Zeros make up {seen:.1%} of the counts, which agrees with the {drawn.mean():.1%} that the model expects.",
-        f"Zeros make up {seen:.1%} of the counts, but the model expects {drawn.mean():.1%}.",
+        f"Zeros make up {seen:.1%} of the counts, but the model expects {drawn.mean():.1%}.{remedy}",
     )

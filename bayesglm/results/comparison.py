@@ -10,8 +10,8 @@ from bayesglm.classical.nested import Test, is_linear_mixed, nested_test, ratio_
 from bayesglm.classical.submodels import Refit
 from bayesglm.classical.support import Support
 from bayesglm.errors import BayesGLMError, show, silenced, warn
+from bayesglm.families.kinship import members_at_limits
 from bayesglm.results.fit import BaseFit
-from bayesglm.results.kinship import members_at_limits
 from bayesglm.results.nesting import correlated_effects, factor_of, is_nested, restriction
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.trained import Trained

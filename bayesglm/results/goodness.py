@@ -18,8 +18,8 @@ from bayesglm.classical.uncertainty import (
     residual_df,
 )
 from bayesglm.errors import BayesGLMError, SeparationError
+from bayesglm.families.kinship import inflated_family
 from bayesglm.results.estimates import Estimates
-from bayesglm.results.kinship import inflated_family
 from bayesglm.results.notes import (
     count_zeros,
     excess_zeros,
@@ -180,7 +180,7 @@ class Goodness(Estimates):
         if uncertainty.kind == "model" and uncertainty.df == np.inf and is_settled:
             if may_be_overdispersed(model):
                 notes += overdispersion(model, self._parameters, self._figure("pearson"))
-            if inflated_family(model) and (model.data or "zeros" in self._figures):
+            if inflated_family(model.family) and (model.data or "zeros" in self._figures):
                 notes += excess_zeros(model, *map(self._figure, ZEROS))
         # Either fault brings the other's symptom, so they make one note.
         return ["; also, ".join(notes)] if notes else []

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from bayesglm.classical.nested import Restriction
 from bayesglm.classical.uncertainty import aux_names, held_parameters
 from bayesglm.data.rows import Block
+from bayesglm.families.kinship import members_at_limits
 from bayesglm.formula.groups import Grouping
 from bayesglm.formula.matrix import MatrixPredictors
 from bayesglm.formula.parser import in_part
 from bayesglm.formula.plan import Plan
 from bayesglm.linalg.matrices import Matrix, dense, is_sparse
 from bayesglm.priors.groups import correlated_blocks
-from bayesglm.results.kinship import members_at_limits
 from bayesglm.results.population import variables_of
 from bayesglm.results.trained import Trained
 

@@ -9,11 +9,11 @@ from bayesglm.classical.uncertainty import has_dispersion, held_parameters, hold
 from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
 from bayesglm.families import Family
+from bayesglm.families.kinship import inflated_family, wider_family
 from bayesglm.formula.plan import TRUNCATION
 from bayesglm.model.layout import layout_of
 from bayesglm.model.model import Model
 from bayesglm.priors.groups import term_names
-from bayesglm.results.kinship import inflated_family, wider_family
 
 MATERIAL = 1.2  # a variance this many times too large makes errors a tenth too small
 MATERIAL_TAILS = 1.5  # higher, as skewed responses make Pearson's statistic vary more than χ² does
@@ -75,7 +75,7 @@ def excess_zeros(model: Model, seen: float, expected: float, variance: float) ->
         return []
     return [
         f"{seen:,.0f} responses are zero where the model expects {expected:,.0f}; if some rows could only be zero, "
-        f'use family="{inflated_family(model)}"'
+        f'use family="{inflated_family(model.family)}"'
     ]
 
 

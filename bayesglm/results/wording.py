@@ -152,8 +152,10 @@ def _blocks(table: pd.DataFrame) -> Iterator[tuple[str, slice]]:
 
 
 def as_plain_text(above: list[str], table: pd.DataFrame, below: list[str]) -> str:
-    header, *rows = table.to_string().split("\n")
-    body = [line for title, own in _blocks(table) for line in (title and f"\n{title}:", header, *rows[own])]
+    lines = table.to_string().split("\n")
+    start = len(lines) - len(table)  # the names of an index take a line of their own
+    header, rows = lines[:start], lines[start:]
+    body = [line for title, own in _blocks(table) for line in (title and f"\n{title}:", *header, *rows[own])]
     return printable("\n".join([*above, *(body or ["", "(no coefficients)"]), "", *below]))
 
 

@@ -77,3 +77,19 @@ def test_crossed_clusters(command):
 )
 def test_refusals(command, arguments, cause):
     assert cause in command("fit", "data.csv", *arguments).refusal
+
+
+def test_printed_tables_have_every_row(command):
+    fit = bg.GLM("y ~ x + g", DATA).fit()
+    printed = command("fit", "data.csv", "y ~ x + g", "--anova", "--effects", "g", "--contrast", "pairwise").out
+    tests, effects = printed.partition("tests of terms")[2].split("effects")
+    assert [line.split()[0] for line in tests.strip().splitlines()[2:]] == ["x", "g"]
+    assert len(effects.strip().splitlines()[2:]) == len(fit.effects("g", contrast="pairwise"))
+
+
+def test_adjusted_effects_on_a_part_within_groups(command):
+    formulas, asked = ["y ~ x", "sigma ~ g + x"], {"contrast": "pairwise", "adjust": "tukey", "part": "sigma"}
+    options = [word for key, value in asked.items() for word in (f"--{key}", value)]
+    found = command("fit", "data.csv", *formulas, "--effects", "g", "--by", "seen", *options, "--format", "csv").csv
+    expected = bg.GLM(formulas, DATA).fit().effects("g", by="seen", **asked)
+    assert found["upper"].tolist() == pytest.approx(expected["upper"].tolist())

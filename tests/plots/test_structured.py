@@ -63,3 +63,17 @@ def test_a_few_far_dots_do_not_squeeze_the_band():
 def test_refusals(kind, options, cause):
     with pytest.raises(bg.BayesGLMError, match=cause):
         structured.result("tobit").plot(kind, **options)
+
+
+def test_each_block_has_its_own_kind_of_ratio():
+    counts = DATA.assign(n=np.random.default_rng(0).poisson(1.5, len(DATA)))
+    page = render(bg.GLM(["n ~ x", "zero ~ x"], counts, "hurdle_poisson").fit(), exponentiate=True)
+    assert "In the first block, each slope is shown as the ratio" in page
+    assert "For zero, each slope is shown as an odds ratio" in page
+    assert "censored" not in page
+
+
+@pytest.mark.parametrize("limits", [{}, {"censored": (0, None)}])
+def test_only_censored_dots_are_called_so(limits):
+    figure = bg.GLM(["y ~ x", "sigma ~ x"], DATA, **limits).fit().plot("effect")
+    assert ("censored" in figure.get_supxlabel()) == bool(limits)

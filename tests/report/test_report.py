@@ -105,7 +105,9 @@ def test_neither_rare_events_nor_a_few_large_rows_raise_one(rate):
 
 def test_the_wrong_model_does():
     spread = samples.model("poisson", data=samples.simulate("negative_binomial", n=500))
-    assert re.search("over-dispersed.*negative_binomial.*Zeros make up", faults(spread.approximate(seed=1)))
+    assert re.search(
+        "over-dispersed.*negative_binomial.*Zeros make up.*zero_inflated_poisson", faults(spread.approximate(seed=1))
+    )
     assert "too narrow" not in faults(spread.fit(se="robust"))
     assert re.search("2 diagnostics need a look.*over-dispersed", words(render(spread.fit())))
     tight = samples.simulate("poisson").eval("y = y.clip(2, 4)", engine="python")
