@@ -104,6 +104,8 @@ def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
         if needed == progress.nodes and progress.summit.converged:
             return progress
         progress = with_nodes(problem, progress, max(needed, more[0]))
+        if progress.marginal.poles and not progress.summit.converged:  # of the other factors, which nodes do not help
+            return progress
     return progress._replace(doubt=_bias(problem, progress))
 
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.marginal import search
+from bayesglm.marginal.joint import Joint
+from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.limits import idle
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import GroupedProblem
@@ -14,10 +16,22 @@ from bayesglm.marginal.search import Summit
 UNBOUNDED, UNBOUNDED_BY_LAPLACE = 15.0, 50.0
 UNDETERMINED = 0.05  # the relative change in a covariance along a direction in which the likelihood is flat
 MOST_ROUNDING = 1e-4  # of the gradient, in standard errors; degrees of freedom are then off by a few per cent
+PERFECT = 0.01  # minus the log of the probability of all the responses together
 ZERO_VARIANCE = 1e-4  # in the square of η's unit
 
 
+def is_perfect(problem: GroupedProblem, marginal: Marginal) -> bool:
+    """Whether, at the last point evaluated, the penalized coefficients leave no doubt about any row."""
+    solution = marginal.integrator.solution if isinstance(marginal.integrator, Joint) else None
+    return bool(problem.family.discrete and solution and solution.loglik + problem.log_base > -PERFECT)
+
+
 def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
+    if is_perfect(problem, marginal) and not problem.penalties.prior.stated.all():
+        raise BayesGLMError(
+            f"the data does not bound the scale of {problem.names}, since the response is then predicted perfectly; "
+            'lower k=, use fewer terms, or use sample() with priors="weak"'
+        )
     largest = UNBOUNDED if isinstance(marginal.integrator, Quadrature) else UNBOUNDED_BY_LAPLACE
     family = problem.family
     for prior, (f, root) in zip(problem.priors, marginal.arguments(summit.x)[1].items()):
@@ -35,6 +49,15 @@ def require_resolved(problem: GroupedProblem, marginal: Marginal, summit: Summit
         raise BayesGLMError(
             f"the residuals are so small beside the effects of {problem.names} that rounding error hides the "
             f"variances; {advice if problem.order else 'use ns() or flat priors'}, since nothing would be shrunk"
+        )
+
+
+def require_curved(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
+    if marginal.poles and not summit.converged:
+        nodes = "leave out quadrature=1, " if isinstance(marginal.integrator, Laplace) else ""
+        raise BayesGLMError(
+            f"Laplace's approximation has no maximum for the effects of {listing(own.name for own in problem.priors)}, "
+            f"since those of some level have two modes or a flat one; {nodes}try fewer group terms, or use sample()"
         )
 
 

@@ -13,7 +13,7 @@ from bayesglm.linalg.root import Root
 from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
 from bayesglm.marginal.covariance import conditional_sds, covariance_root
-from bayesglm.marginal.determination import require_bounded, require_resolved, undetermined
+from bayesglm.marginal.determination import require_bounded, require_curved, require_resolved, undetermined
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
@@ -85,6 +85,7 @@ def _confirmed(problem: GroupedProblem, progress: Progress, checked: bool) -> Gr
     for _ in range(mode.ROUNDS):
         require_bounded(problem, marginal, summit)
         require_resolved(problem, marginal, summit)
+        require_curved(problem, marginal, summit)
         if not np.isfinite(summit.value):
             break
         covariances.clear()

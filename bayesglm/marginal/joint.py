@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bayesglm.density.objective import Objective, Point, PriorTerms
 from bayesglm.linalg.matrices import NOWHERE, dense, gram, row_products
-from bayesglm.marginal.laplace import MODE_TOLERANCE, Integral, RowsAt
+from bayesglm.marginal.laplace import MODE_TOLERANCE, Integral, RowsAt, near_pole
 from bayesglm.marginal.pattern import ByFactor, sandwiched
 from bayesglm.marginal.precision import Precision, Products, Roles, Solution
 from bayesglm.marginal.problem import GroupedProblem
@@ -128,6 +128,7 @@ class Joint:
         self.objective = Objective(problem.plain.rows, prior, NOWHERE).holding(prior.layout.aux)
         self.held = self.objective.held[prior.layout.coef]  # the coefficients that stay as they are given
         self.missed: list[dict[Member, str]] = []  # for each call that found no mode but a part's limit
+        self.poles = 0  # as in `Laplace`
         self.peak: JointPeak | None = None
         self.solution: Solution | None = None
 
@@ -182,6 +183,9 @@ class Joint:
         """The mode follows the parameters, and one solve for its adjoint carries every derivative through it."""
         integrand, pattern = self.integrand(common, roots), self.problem.pattern
         if (peak := self._find(integrand, common)) is None:
+            return None
+        if near_pole(self.problem.family, peak.precision.effects_inverse):
+            self.poles += 1
             return None
         precision, z, p, size = peak.precision, peak.parameters, len(integrand.sds), pattern.size
         trace = integrand.trace(peak)

@@ -25,6 +25,13 @@ from bayesglm.optimize.newton import maximize
 
 # log det H is not stationary at v̂, and its gradient is differenced, so v̂ is needed to about eight digits.
 MODE_TOLERANCE = 1e-15
+WIDEST = 10.0  # the variance of some v, past which a pole is near; its prior's is 1
+MOST_MISSES = 3  # trial points without a usable mode, after which a climb is taken to head for them
+
+
+def near_pole(family: Family, K: Blocks) -> bool:
+    """Unless the log-likelihood is concave, the mode can merge with a saddle, where log det H draws a search to −∞."""
+    return not family.plain and any(np.einsum("aaj->aj", K[f, f]).max() > WIDEST for f, g in K if f == g)
 
 
 class Integral(NamedTuple):
@@ -180,6 +187,7 @@ class Laplace:
 
     def __init__(self, problem: GroupedProblem, v: NDArray | None = None) -> None:
         self.problem, self.v, self.effects = problem, np.zeros(problem.pattern.size) if v is None else v, ByFactor()
+        self.poles = 0  # how many calls were refused as too near one
         self.sharpest = 1.0  # v's largest curvature there; it multiplies the rounding of η in the gradient
 
     def conditional(self, common: NDArray, roots: ByFactor) -> tuple[Conditional, Peak | None]:
@@ -198,7 +206,9 @@ class Laplace:
         conditional, peak = self.conditional(common, roots)
         if peak is None:
             return None
+        if near_pole(self.problem.family, K := conditional.pattern.inverse(peak.factor)):
+            self.poles += 1
+            return None
         # f′ at the mode is only nearly zero, and a sharp level magnifies what is left, so it goes through the mode too.
-        K = conditional.pattern.inverse(peak.factor)
         slopes, on_roots = conditional.through_peak(peak, K, peak.gradient, True)
         return Integral(peak.value - peak.factor.log_determinant / 2, slopes.common, on_roots)

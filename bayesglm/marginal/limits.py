@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from bayesglm.marginal import search
 from bayesglm.marginal.joint import Joint
+from bayesglm.marginal.laplace import MOST_MISSES
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import GroupedProblem
@@ -15,7 +16,6 @@ from bayesglm.optimize.limits import placed, reached
 from bayesglm.optimize.members import Member
 
 CLOSE = 1e-8  # the Newton decrement at the end of a climb
-MOST_MISSES = 3  # trial points at which a part's coefficients have no mode, before it is taken to head for its limit
 SPREAD = 1.0  # the sd of a part's group effects, past which its coefficients alone do not show a limit
 NO_RESIDUALS = 0.01  # degrees of freedom
 INTERPOLATES = "the likelihood is highest where the shrunk columns fit the response exactly, so {} is held near there"
@@ -24,7 +24,7 @@ INTERPOLATES = "the likelihood is highest where the shrunk columns fit the respo
 def to_summit(problem: GroupedProblem, marginal: Marginal, start: Summit) -> tuple[Marginal, Summit]:
     while True:
         watch = _Watch(problem, marginal)
-        summit = search.climb(marginal, start, CLOSE, lambda x, watch=watch: bool(watch.found(x)))  # type: ignore[misc]
+        summit = search.climb(marginal, start, CLOSE, watch)
         if not (found := watch.found(summit.x, stuck=not summit.converged)):
             return marginal, summit
         held = _holding(problem, marginal, summit.x, found)
@@ -52,6 +52,9 @@ class _Watch:
         self.scales = [m for m in members if may_vanish and m.aux.logged.all() and not m.aux.levels_off]
         if isinstance(marginal.integrator, Joint):
             marginal.integrator.missed.clear()
+
+    def __call__(self, x: NDArray) -> bool:
+        return bool(self.found(x))
 
     def found(self, x: NDArray, stuck: bool = False) -> dict[Member, str]:
         """The members at a limit, with the reasons. x is the last point that was evaluated."""

@@ -11,7 +11,7 @@ from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal import search
 from bayesglm.marginal.coordinates import Logarithmic, Natural
-from bayesglm.marginal.determination import require_resolved
+from bayesglm.marginal.determination import is_perfect, require_resolved
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.limits import interpolates, to_summit
@@ -99,7 +99,7 @@ def approach(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Margi
     """Climb in logarithms, under the priors of a posterior, to within about a standard error of their mode."""
     marginal, start = _start(problem, reml, sampling)
     summit = search.climb(marginal, start, ROUGH)
-    if not summit.converged:
+    if not summit.converged and not marginal.poles:
         # While a dispersion falls by many powers of ten, the sds can drift to where rounding leaves no way back.
         again = search.climb(marginal, start._replace(x=np.where(marginal.is_phi, start.x, summit.x)), ROUGH)
         summit = again if again.converged else summit
@@ -190,7 +190,7 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
     with np.errstate(all="ignore"):
         marginal, summit = approach(problem, reml=True, sampling=True)
         summit = search.climb(marginal, refreshed(problem, marginal, summit), ROUGH**2 / 100)
-        if not summit.converged:
+        if not summit.converged and not marginal.poles:  # any point in the posterior's bulk will do
             require_resolved(problem, marginal, summit)
             raise not_converged(problem)
         summit = refreshed(problem, marginal, summit)
@@ -229,9 +229,10 @@ def _higher(
         theta[problem.plain.layout.aux] += _stretched_aux(problem, stretch)
         start = near._replace(x=theta[marginal.free], value=np.nan)
         held, summit = to_summit(problem, marginal, refreshed(problem, marginal, start))
-        # With as many columns as rows, ML has no bound as sigma falls.
-        if summit.converged and summit.value > best[1].value + HIGHER and (reml or not interpolates(held)):
+        is_degenerate = is_perfect(problem, held) or (interpolates(held) and not reml)  # the criterion has no bound
+        if summit.converged and summit.value > best[1].value + HIGHER and not is_degenerate:
             return held, summit
+        best[0].settled(best[1].x)  # the integrator goes back
     return None
 
 

@@ -13,6 +13,7 @@ from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Integral, Laplace
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.pattern import ByFactor
+from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.optimize.members import Member
 
 Integrator = Callable[[NDArray, ByFactor], Integral | None]
@@ -44,6 +45,11 @@ class Marginal:
     def is_logged(self) -> NDArray:
         """The logarithms of positive `aux`."""
         return np.r_[self.prior.layout.logged, np.zeros(self.is_phi.sum(), bool)][self.free]
+
+    @property
+    def poles(self) -> int:
+        """How often Laplace's approximation has been asked for near one."""
+        return self.integrator.poles if isinstance(self.integrator, Laplace | Joint | Quadrature) else 0
 
     def theta(self, x: NDArray) -> NDArray:
         theta = self.base.copy()

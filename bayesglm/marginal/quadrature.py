@@ -19,7 +19,7 @@ from bayesglm.density import likelihood
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.elimination import cross_product
 from bayesglm.linalg.matrices import Matrix, dense, runs
-from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak
+from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak, near_pole
 from bayesglm.marginal.node_passes import LARGEST, NodePasses
 from bayesglm.marginal.nodes import Nodes
 from bayesglm.marginal.pattern import Blocks, ByFactor, sandwiched, sum_by, trace_slopes
@@ -29,6 +29,7 @@ from bayesglm.marginal.rows import Slopes
 MATRIX_ENTRIES = 1_000_000  # of the slopes in u, at a time
 REFRESH = 1e-3  # the decrement above which u's curvature is formed anew; nearer the mode, the last one serves
 ITERATIONS, HALVINGS = 50, 20
+WIDEST = 1.5  # times the prior's sd: the spread of the nodes, where a level's density is not concave and has a flat top
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Quadrature:
         self.largest, self.rest = pattern.of([LARGEST]), pattern.of(list(pattern.shapes)[1:])
         self.mode, self.u = v[: self.largest.size], v[self.largest.size :]
         self.factor: Cholesky | None = None
+        self.poles = 0  # as in `Laplace`
 
     @property
     def v(self) -> NDArray:
@@ -69,6 +71,8 @@ class Quadrature:
             return None
         self.mode, t = peak.parameters, self.nodes.points
         H = self.largest.precision(peak.G, roots)[LARGEST, LARGEST].transpose(2, 0, 1)
+        if not self.problem.family.plain:
+            H = H + np.maximum(WIDEST**-2 - np.linalg.eigvalsh(H)[:, :1, None], 0) * np.eye(len(t))
         R = H**-0.5 if len(t) == 1 else np.linalg.inv(np.linalg.cholesky(H)).swapaxes(1, 2)
         v = self.largest.split(self.mode)[LARGEST][:, None] + np.einsum("jab,bq->aqj", R, t)
         passes = NodePasses(conditional.at, given, np.tensordot(roots[LARGEST], v, 1))
@@ -87,7 +91,9 @@ class Quadrature:
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
         found = self._mode_of_rest(common, roots)
-        if found is None:
+        family, factor = self.problem.family, self.factor
+        if found is None or (factor and not family.plain and near_pole(family, self.rest.inverse(factor))):
+            self.poles += bool(factor and not family.plain)
             return None
         (levels, G), volume = found, 0.0
         weights, moves, C, on_roots = levels.shares, ByFactor(), Blocks(), ByFactor()
@@ -102,7 +108,7 @@ class Quadrature:
         on_roots[LARGEST] += through
         if self.factor is not None:
             slopes = self._through_rest(levels, self.factor, slopes, on_roots)
-        aux, family = levels.passes.at.aux, self.problem.family
+        aux = levels.passes.at.aux
         on_aux = self.problem.reduce(partial(likelihood.normalizer, family, aux))[1] if len(aux) else 0.0
         gradient = slopes.common + self.problem.plain.layout.pack(aux=on_aux)
         return Integral(levels.value - volume, gradient, on_roots)

@@ -107,7 +107,7 @@ def trace_derivatives(family: Family, y: NDArray, eta: NDArray, aux: NDArray, co
 
     Third derivatives are symmetric, so moving η alone gives those in `aux` too.
     """
-    slopes: list[Real] = [0.0] * (family.width + family.aux.size)
+    slopes: list[Real] = [np.zeros(eta.shape[1:])] * (family.width + family.aux.size)
     for b, unit in enumerate(_unit_steps(family, eta, aux)):
         if not covariances[b].any():  # this η has no effects
             continue

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from bayesglm.density.objective import Point
 from bayesglm.linalg.cholesky import Cholesky
+from bayesglm.marginal.laplace import MOST_MISSES
 from bayesglm.marginal.objective import Marginal
 from bayesglm.optimize.newton import COARSEST, maximize
 
@@ -68,7 +69,8 @@ def climb(
     values, vectors, scales = spectrum(marginal, start)
     sizes = (vectors * np.maximum(abs(values), FLAT)) @ vectors.T
     secant = Secant(marginal, start._replace(curvature=sizes / scales / scales[:, None]))
-    ascent = maximize(secant, start.x, tolerance=attainable(marginal, start, tolerance), give_up=give_up)
+    tolerance, most = attainable(marginal, start, tolerance), marginal.poles + MOST_MISSES
+    ascent = maximize(secant, start.x, tolerance=tolerance, give_up=lambda x: give_up(x) or marginal.poles >= most)
     point = ascent.point
     return Summit(point.parameters, point.value, point.gradient, secant.last.curvature, ascent.converged)
 
