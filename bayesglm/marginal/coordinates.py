@@ -103,13 +103,6 @@ class Coordinates(ABC):
             on_prior[part] = (prior[1:down] - prior[down:]) / (2 * STEP)
         return Expanded(roots, log_prior, on_roots, on_prior)
 
-    def row_sizes(self, roots: ByFactor) -> NDArray:
-        """For each element of φ, the sd of its row of Λ."""
-        rows = self.entries[1]
-        return np.concatenate(
-            [np.hypot.reduce(roots[f], axis=1, initial=0)[rows[own]] for f, own in enumerate(self._parts)]
-        )
-
     def _sd_prior(self, f: int, sds: NDArray) -> NDArray:
         shape, sds = self._shapes[f], self.priors[f].units * sds
         return (log_density(shape, sds)[0] + shape.power * np.log(sds)).sum(-1)
@@ -137,6 +130,18 @@ class Natural(Coordinates):
             return cells, np.zeros(len(cells))
         sds, diagonal = np.hypot(np.linalg.norm(cells, axis=2), ROUNDED), np.hypot(cells.diagonal(0, 1, 2), ROUNDED)
         return cells, self._sd_prior(f, sds) + 2 * (self.priors[f].corr.eta - 1) * np.log(diagonal / sds).sum(1)
+
+    @cached_property
+    def _rows(self) -> tuple[NDArray, NDArray]:
+        """For each element, a number for its row of Λ, and that row's sd if it is held."""
+        factors, rows, _ = self.entries
+        place = np.cumsum([0, *map(len, self.held)])[factors] + rows
+        return place, np.concatenate(self.held)[place]
+
+    def sizes(self, phi: NDArray) -> NDArray:
+        """For each element, the sd of its row of Λ."""
+        place, held = self._rows
+        return np.where(np.isnan(held), np.sqrt(np.bincount(place, phi**2))[place], held)
 
     def of(self, roots: ByFactor) -> NDArray:
         """φ, from lower triangular Λ."""

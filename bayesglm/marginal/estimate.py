@@ -89,14 +89,12 @@ def _confirmed(problem: GroupedProblem, progress: Progress, checked: bool) -> Gr
         if not np.isfinite(summit.value):
             break
         covariances.clear()
-        steps = np.diag(search.steps_of(marginal, summit))
-        summit = search.measured(marginal, summit, np.ones(len(steps), bool), observe)
+        summit, known = mode.with_scale_curvature(problem, marginal, summit, clear_of_zero=1.0)
+        before, summit = summit, search.measured(marginal, summit, ~known, observe)
         spread, higher = search.inverse_root(marginal, summit), search.escape(marginal, summit)
         decrement = ((summit.gradient @ spread) ** 2).sum()
         if higher is None and decrement < search.attainable(marginal, summit, mode.SETTLED):
-            slopes = linear and _covariance_slopes(
-                problem, linear, marginal, summit, covariances, spread / steps[:, None]
-            )
+            slopes = linear and _covariance_slopes(problem, linear, marginal, before, covariances, spread)
             progress = Progress(marginal, summit, nodes, undetermined(problem, marginal, summit) or doubt)
             return _result(problem, progress, spread, slopes, checked)
         marginal, summit = to_summit(problem, marginal, higher or summit)
@@ -111,7 +109,8 @@ def _covariance_slopes(
     moved: list[NDArray],
     directions: NDArray,
 ) -> NDArray:
-    """From forward differences. `directions` are in multiples of their steps."""
+    """From forward differences, whose steps the summit's curvature set."""
+    directions = directions / np.diag(search.steps_of(marginal, summit))[:, None]
     solution = linear.solve(*marginal.arguments(summit.x))
     assert solution is not None
     covariance, matrix = solution.precision.covariance, problem.plain.basis.matrix

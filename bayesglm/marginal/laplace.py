@@ -199,7 +199,7 @@ class Laplace:
             peak = conditional.peak(conditional.pattern.join(same))
         if peak is not None:
             self.v, self.effects = peak.parameters, conditional.effects(peak.parameters)
-            self.sharpest = peak.factor.diagonal.max()
+            self.sharpest = peak.factor.diagonal.max(initial=1.0)
         return conditional, peak
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:

@@ -19,7 +19,7 @@ from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
-from bayesglm.marginal.profiles import Profiles
+from bayesglm.marginal.profiles import Profiles, scale_curvature
 from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.marginal.search import Summit
 from bayesglm.optimize.mode import nearest_mode
@@ -179,7 +179,31 @@ def refreshed(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> Su
     if coef.any():
         own = np.flatnonzero(marginal.free)[coef]
         curvature[np.ix_(coef, coef)] = _information(problem, marginal, summit.x)[np.ix_(own, own)]
-    return search.measured(marginal, summit._replace(curvature=curvature), ~coef)
+    summit, known = with_scale_curvature(problem, marginal, summit._replace(curvature=curvature))
+    return search.measured(marginal, summit, ~coef & ~known)
+
+
+def with_scale_curvature(
+    problem: GroupedProblem, marginal: Marginal, summit: Summit, clear_of_zero: float = 0.0
+) -> tuple[Summit, NDArray]:
+    """With a formula for the scales that are so many standard errors from zero, which saves a gradient for each.
+
+    Also says which those are. The summit must be the last point that was evaluated, unless its value is NaN.
+    """
+    integrator, penalties, known = marginal.integrator, problem.penalties, np.zeros(len(summit.x), bool)
+    if not (penalties and penalties.prior.is_flat and isinstance(marginal.coordinates, Natural)):
+        return summit, known
+    assert isinstance(integrator, Linear | Joint)
+    summit, own = search.evaluated(marginal, summit), np.arange(len(known))[-len(penalties) :]
+    if integrator.solution is None or np.isnan(summit.value):
+        return summit, known
+    block, curvature = (
+        scale_curvature(integrator.solution, integrator.columns.penalties, summit.x[own]),
+        summit.curvature.copy(),
+    )
+    known[own] = is_clear = block.diagonal() * summit.x[own] ** 2 > clear_of_zero**2
+    curvature[np.ix_(known, known)] = block[np.ix_(is_clear, is_clear)]
+    return summit._replace(curvature=curvature), known
 
 
 def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
@@ -207,7 +231,7 @@ def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]
     (common, roots), coordinates = logarithmic.arguments(summit.x), Natural(problem.variances)
     marginal = replace(logarithmic, coordinates=coordinates, base=np.concatenate([common, coordinates.of(roots)]))
     x, stretch = marginal.base[marginal.free], np.ones(len(summit.x))
-    stretch[marginal.is_phi] = coordinates.row_sizes(roots)
+    stretch[marginal.is_phi] = coordinates.sizes(x[marginal.is_phi])
     start = refreshed(problem, marginal, Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False))
     best = to_summit(problem, marginal, start)
     for _ in range(ROUNDS if problem.penalties and best[1].converged else 0):

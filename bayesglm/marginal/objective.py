@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.density.objective import LARGEST_LOG_STEP, PriorTerms
-from bayesglm.marginal.coordinates import Coordinates, Logarithmic
+from bayesglm.marginal.coordinates import Coordinates, Natural
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Integral, Laplace
 from bayesglm.marginal.linear import Linear
@@ -94,9 +94,9 @@ class Marginal:
 
     def phi_scales(self, x: NDArray) -> NDArray:
         """A large change in each element of φ."""
-        if isinstance(self.coordinates, Logarithmic):
+        if not isinstance(self.coordinates, Natural):
             return np.ones(self.is_phi.sum())
-        return np.maximum(self.coordinates.row_sizes(self.arguments(x)[1]), 1.0)
+        return np.maximum(self.coordinates.sizes(x[self.is_phi]), 1.0)
 
     def longest(self, x: NDArray, step: NDArray) -> float:
         of_aux = abs(step[self.is_logged] / LARGEST_LOG_STEP).max(initial=1.0)

@@ -101,3 +101,16 @@ class Profiles:
             ]:
                 scales = np.where(np.arange(len(self.scales)) == i, profile.scales[peak], self.scales)
                 yield Proposal(scales, profile.stretches[peak])
+
+
+def scale_curvature(solution: Solution, penalties: Penalties, scales: NDArray) -> NDArray:
+    """Minus the Hessian in scales that are not zero. It is exact for a linear model, and else holds the weights.
+
+    With F = I − Cov w, the slope in log s_j is |w_j|² − tr F_jj, and the variances s² have the curvature
+    (w_j F_jk w_k − ½ |F_jk|²) / (s_j² s_k²).
+    """
+    precision, members = solution.precision, (penalties.term == np.arange(len(scales))[:, None]).astype(float)
+    w = np.divide(solution.coef, precision.sds, out=0 * solution.coef, where=precision.sds != 0)
+    F = np.eye(len(w)) - precision.coefficients.inverse()
+    curvature = members @ (4 * F * w * w[:, None] - 2 * F**2) @ members.T - np.diag(members @ (w**2 - F.diagonal()))
+    return curvature / scales / scales[:, None]

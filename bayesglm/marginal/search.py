@@ -106,11 +106,19 @@ def steps_of(marginal: Marginal, summit: Summit) -> NDArray:
     return steps * max(DIFFERENCE, NOISY_STEP * np.sqrt(marginal.rounding(summit.x, summit.value)))
 
 
+def evaluated(marginal: Marginal, summit: Summit) -> Summit:
+    """With its value and gradient, if the value is NaN."""
+    if not np.isnan(summit.value):
+        return summit
+    value, gradient = marginal.gradient(summit.x)
+    return summit._replace(value=value, gradient=gradient)
+
+
 def measured(marginal: Marginal, summit: Summit, chosen: NDArray, observe: Callable[[], None] = lambda: None) -> Summit:
     """With the `chosen` rows and columns of the curvature from differences. `observe` is called after each step."""
-    if np.isnan(summit.value):
-        value, gradient = marginal.gradient(summit.x)
-        summit = summit._replace(value=value, gradient=gradient)
+    if not chosen.any():
+        return summit
+    summit = evaluated(marginal, summit)
     steps = steps_of(marginal, summit)
     falls = summit.curvature @ steps
     for i in np.flatnonzero(chosen):

@@ -1,4 +1,4 @@
-# Prints the figures that test_parts.py quotes: python tests/marginal/curves.py | Rscript tests/marginal/parts.R
+# Prints the figures that test_parts.py quotes: python tests/curves.py | Rscript tests/marginal/parts.R
 suppressPackageStartupMessages(library(glmmTMB))
 d <- read.csv(file("stdin"))
 numbers <- function(values) paste0("[", paste(sprintf("%.5g", values), collapse = ", "), "]")

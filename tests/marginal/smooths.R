@@ -1,4 +1,4 @@
-# Prints the figures that test_smooths.py quotes: python tests/marginal/curves.py | Rscript tests/marginal/smooths.R
+# Prints the figures that test_smooths.py quotes: python tests/curves.py | Rscript tests/marginal/smooths.R
 suppressPackageStartupMessages(library(mgcv))
 d <- transform(read.csv(file("stdin")), g = factor(g), f = factor(f))
 numbers <- function(values) paste0("[", paste(sprintf("%.5g", values), collapse = ", "), "]")

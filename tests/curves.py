@@ -1,4 +1,4 @@
-"""The data of test_smooths.py and test_parts.py. Run as a script, it prints the table that the .R files read."""
+"""Data for smooths and for effects in parts. Run as a script, it prints the table that marginal/*.R read."""
 
 import numpy as np
 import pandas as pd
