@@ -84,6 +84,8 @@ def wald_test(uncertainty: Uncertainty, coef: NDArray, constraints: Matrix) -> T
     unseen = uncertainty.unseen and uncertainty.unseen[own].mapped(constraints)
     if unseen and (unseen.variances > UNSEEN_SHARE * root.variances).any():
         raise BayesGLMError(uncertainty.why_unseen)
+    if not root.variances.any():
+        raise BayesGLMError("the term has no standard error, as when its parameter is at a limit")
     scale = np.sqrt(np.maximum(root.variances, np.finfo(float).tiny))
     vectors, values, _ = np.linalg.svd(root.dense() / scale[:, None], full_matrices=False)
     if (values > (SINGULAR if uncertainty.kind == "robust" else ROUNDING) * values[:1]).sum() < df:

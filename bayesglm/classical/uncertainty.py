@@ -134,7 +134,7 @@ def estimate_uncertainty(
 ) -> Uncertainty:
     family, layout, flat = problem.family, problem.layout, problem.prior.is_flat
     kind = "robust" if se == "jackknife" else se
-    estimated = flat and (kind == "quasi" or (has_free_scale(family) and not problem.prior.fixed_aux))
+    estimated = flat and (kind == "quasi" or (has_free_scale(family) and not problem.prior.held))
     df = float(min(way.df for way in ways)) if ways else problem.nobs - problem.rank if estimated else np.inf
     if mode.point is None:
         return Uncertainty(None, kind, df)
@@ -181,7 +181,7 @@ def _inflation(problem: Problem, mode: Mode) -> float:
     family = problem.family
     if (spare := residual_df(family, problem.nobs, problem.rank)) <= 0:
         return np.nan
-    if family.quadratic and not problem.prior.fixed_aux:
+    if family.quadratic and not problem.prior.held:
         return problem.nobs / (problem.nobs - problem.rank)
     statistic = problem.rows.reduce(partial(pearson, family, mode.parameters))
     return precision(problem.layout, mode.parameters) * statistic / spare

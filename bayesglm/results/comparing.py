@@ -29,6 +29,9 @@ from bayesglm.results.uncertain import Uncertain
 
 
 class Comparing(Uncertain):
+    def _weights(self, combination: Combination) -> NDArray:
+        return contrast_weights(combination, self.model)
+
     def _effects(
         self, request: Request, by: Any, data: Any, part: str | None, groups: str, **given: Any
     ) -> list[Effects]:
@@ -165,7 +168,7 @@ class Comparing(Uncertain):
         listed: list[Any] = (
             list(combination) if isinstance(combination, list | tuple) and combination else [combination]
         )
-        weights = np.stack([contrast_weights(own, self.model) for own in listed])
+        weights = np.stack([self._weights(own) for own in listed])
         if adjust == "tukey" and not are_all_pairs(weights):
             raise BayesGLMError(
                 "adjust='tukey' needs the differences of all the pairs of some quantities, each once; use adjust='holm'"

@@ -12,10 +12,15 @@ from bayesglm.classical.uncertainty import (
     Uncertainty,
     held_parameters,
 )
+from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.linalg.root import Root
 from bayesglm.marginal.estimate import Integration
 from bayesglm.optimize.problem import INFINITE_LOG
+from bayesglm.results.cases import Cases
+from bayesglm.results.contrast import Combination
+from bayesglm.results.population import Population
+from bayesglm.results.targets import Part, Target
 from bayesglm.results.trained import Trained
 from bayesglm.results.wald import SLOPE_STEP, WaldResult
 from bayesglm.results.wording import (
@@ -49,6 +54,28 @@ class Estimates(WaldResult):
         if not (self._limit and self.model.family.parts):
             return np.zeros(len(self.model.names), bool)
         return self._root[self.model.layout.coef].variances == 0
+
+    def _weights(self, combination: Combination) -> NDArray:
+        weights = super()._weights(combination)
+        if self._lost[abs(weights) > 0].any():
+            warn(f"the contrast is NaN, since it involves a parameter at its limit: {self._limit}")
+            return weights * np.nan
+        return weights
+
+    def _require_estimate(self, target: Target) -> None:
+        if isinstance(target, Part) and self._lost[self.model.spec.spans[target.predictor]].all():
+            raise BayesGLMError(
+                f"{show(target.name)} is at its limit, where it has no interval and no effects: {self._limit}; "
+                "sample() shows how far from it the data allows it to be"
+            )
+
+    def _mean_bounds(self, cases: Cases, prob: float) -> list[NDArray]:
+        self._require_estimate(cases.target)
+        return super()._mean_bounds(cases, prob)
+
+    def _average(self, population: Population) -> NDArray:
+        self._require_estimate(population.cases.target)
+        return super()._average(population)
 
     @property
     def coef(self) -> pd.Series | pd.DataFrame:

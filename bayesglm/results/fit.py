@@ -17,7 +17,6 @@ from bayesglm.classical.uncertainty import (
     holds_aux,
 )
 from bayesglm.errors import BayesGLMError, listing, require_choice, warn
-from bayesglm.results.contrast import contrast_weights
 from bayesglm.results.goodness import Goodness
 from bayesglm.results.groups import describe_groups
 from bayesglm.results.labelling import as_prediction
@@ -217,7 +216,7 @@ class BaseFit(Goodness):
         listed = cast(list[Combination], list(combinations) if is_list else [combinations])
         if not listed:
             raise BayesGLMError("test() takes a list of combinations of the coefficients, such as ['a', 'b - c']")
-        weights, coef = np.array([contrast_weights(own, self.model) for own in listed]), self.model.layout.coef
+        weights, coef = np.array([self._weights(own) for own in listed]), self.model.layout.coef
         test = Test.of(np.nan, len(weights), self._uncertainty.df)
         if np.isfinite(weights).all():
             sds = np.sqrt(np.nan_to_num(self._root[coef].variances))

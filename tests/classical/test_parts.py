@@ -233,3 +233,20 @@ def test_dropping_a_level_of_zeros_from_a_hurdle():
 def test_what_only_a_plain_glm_has_is_refused(call):
     with pytest.raises(bg.BayesGLMError, match="plain GLM"):
         call()
+
+
+def test_nothing_is_inferred_of_a_part_at_its_limit():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.binomial(4, 0.6, 100), "x": rng.normal(size=100), "g": np.arange(100) % 10}
+    model = bg.GLM(["y ~ x", "zero ~ x"], data, "zero_inflated_poisson")
+    with pytest.warns(bg.BayesGLMWarning, match="no excess of zeros"):
+        fit, clustered = model.fit(), model.fit(cluster="g")
+    with pytest.warns(bg.BayesGLMWarning, match="at its limit"):
+        table, test = fit.contrast(["x", "zero_x", "x + zero_x"]), fit.test(["x", "zero_x"])
+    assert table["estimate"].tolist() == pytest.approx([fit.coef["x"], np.nan, np.nan], nan_ok=True)
+    assert test["p_value"].isna().all()
+    for method in (fit.effects, fit.interval):
+        with pytest.raises(bg.BayesGLMError, match="'zero' is at its limit"):
+            method(part="zero")
+    with pytest.warns(bg.BayesGLMWarning, match="no test of 'zero_x'.*at a limit"):
+        clustered.anova()
