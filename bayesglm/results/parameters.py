@@ -94,8 +94,12 @@ def _positions(result: Result, names: list[str], terms: Any) -> NDArray:
         keys.setdefault(name, [i])
         if i >= len(model.names) and "[" in name and (vector := name.partition("[")[0]) not in columns:
             keys.setdefault(vector, []).append(i)
+    for j in np.flatnonzero(model.spec.is_basis):
+        del keys[model.columns[j]]
     positions = []
     for term in terms if pd.api.types.is_list_like(terms) else [terms]:
+        if isinstance(term, str) and term in (smooth.name for smooth in model.spec.smooths):
+            raise BayesGLMError(f"terms= names {show(term)}, a curve with no one coefficient; use plot('smooths')")
         if not isinstance(term, str) or term not in keys:
             raise BayesGLMError(f"terms= names {show(term)}, which is no term or coefficient; {suggestion(term, keys)}")
         positions += keys[term]

@@ -92,3 +92,10 @@ def test_what_a_column_has_to_itself_stays_out_of_the_summary(curved):
     sizes = {name: values.shape[2:] for name, values in prior.trace.prior.data_vars.items()}
     assert (sizes["coef"], sizes["coef_smooth"], sizes["horseshoe_local"]) == ((10,), (4,), (9,))
     assert (sizes["sd_smooth_"], sizes["coef_smooth_"]) == ((1,), (2, 1))
+
+
+@pytest.mark.parametrize(("term", "message"), [("s(x)", "smooths"), ("s(x)[2]", "no term or coefficient")])
+def test_a_forest_has_no_basis_columns(curved, term, message):
+    prior = bg.GLM("y ~ s(x)", curved, priors="weak").sample_prior(100, seed=1)
+    with pytest.raises(bg.BayesGLMError, match=message):
+        prior.plot("forest", terms=term)
