@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from bayesglm.data.columns import Labels, as_labels, as_numbers
 from bayesglm.errors import BayesGLMError, show, suggestion
 from bayesglm.families import Family
-from bayesglm.formula.plan import TRUNCATION
 from bayesglm.plots.canvas import (
     COLOURS,
     DOTS,
@@ -33,6 +32,7 @@ from bayesglm.results.base import Result, require_probability
 from bayesglm.results.cases import Cases
 from bayesglm.results.effects import default_values, exposure_of, is_smooth
 from bayesglm.results.figures import is_prior, why_no_intervals
+from bayesglm.results.further import is_censored
 from bayesglm.results.population import Population, column_of, groups_of, variables_of
 from bayesglm.results.standardized import standardized_means
 from bayesglm.results.summary import Estimate
@@ -132,8 +132,7 @@ def effect(
 def _about_dots(model: Trained) -> list[str]:
     if model.family.response == "labels":
         return ["Dots: the shares observed."]
-    is_censored = not model.spec.plan.bounds.keys() <= set(TRUNCATION)
-    dots = "Dots: the data, which is censored, unlike the prediction." if is_censored else "Dots: the data."
+    dots = "Dots: the data, which is censored, unlike the prediction." if is_censored(model) else "Dots: the data."
     return [dots, left_out(MOST_POINTS, model.n, "rows", ", chosen at random")]
 
 

@@ -19,7 +19,7 @@ from bayesglm.report.tables import absent, effects_tables, estimates_table, prio
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_reml, printed
 from bayesglm.results.fit import BaseFit
-from bayesglm.results.further import part_showing
+from bayesglm.results.further import is_censored, part_showing
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.wording import describe_used_priors, percent, tails
@@ -111,7 +111,8 @@ def _further_sections(result: Result, prob: float) -> Iterator[str]:
     if isinstance(result, BaseFit) and result.model.is_flat:
         yield f'<section id="tests">\n<h2>Tests of terms</h2>\n<p>{TESTS}</p>\n{tests_table(result)}\n</section>\n'
     tables = "".join(effects_tables(result, prob))
-    yield f'<section id="effects">\n<h2>Effects</h2>\n<p>{EFFECTS}</p>\n{tables}\n</section>\n'
+    text = f"{EFFECTS} They describe the response before censoring." if is_censored(result.model) else EFFECTS
+    yield f'<section id="effects">\n<h2>Effects</h2>\n<p>{text}</p>\n{tables}\n</section>\n'
 
 
 def _verdict(found: list[Finding]) -> str:

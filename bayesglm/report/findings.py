@@ -10,7 +10,7 @@ from bayesglm.families import Family
 from bayesglm.families.kinship import inflated_family
 from bayesglm.plots.observed import Replicates, caveat, number_of_effects, replicate
 from bayesglm.results.base import Result
-from bayesglm.results.figures import has_robust_errors, point_estimate, why_no_replicates
+from bayesglm.results.figures import has_robust_errors, notes_scatter, point_estimate, why_no_replicates
 from bayesglm.results.fit import BaseFit
 from bayesglm.results.notes import boundaries
 from bayesglm.results.posterior import BasePosterior
@@ -42,7 +42,7 @@ def findings(result: Result) -> list[Finding]:
     found += _left_out(model)
     if not has_rows(result):
         return [*found, Finding("note", "The rows are not at hand, so the model was not checked against them.")]
-    return [*found, *_misfit(result, len(notes) > len(ordinary))]
+    return [*found, *_misfit(result)]
 
 
 def has_rows(result: Result) -> bool:
@@ -108,7 +108,7 @@ def _left_out(model: Trained) -> Iterator[Finding]:
         yield Finding("note", f"The data cannot tell {names} apart from earlier columns, so no estimate is given.")
 
 
-def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
+def _misfit(result: Result) -> Iterator[Finding]:
     """The data against data simulated from the model. Labels are passed over, since any fit matches their shares.
 
     So are lifetimes, whose scatter depends on when they were censored.
@@ -117,9 +117,9 @@ def _misfit(result: Result, noted: bool) -> Iterator[Finding]:
     if family.response == "labels" or "event" in result.model.spec.plan.roles or why_no_replicates(result):
         return
     data = replicate(result, "predictive")
-    if not noted:  # the result's own notes are about the scatter too
+    if not notes_scatter(result):
         yield from _scatter(result, data)
-    if family.discrete:
+    if family.discrete and ((data.observed == 0).any() or (data.simulated == 0).any()):
         found, doubt = _zeros(data, family), caveat(result)
         yield Finding("note", f"{found.text} {doubt}") if doubt and found.grade == "poor" else found
 

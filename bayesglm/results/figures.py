@@ -37,6 +37,11 @@ def has_robust_errors(result: Result) -> bool:
     return isinstance(result, BaseFit) and result._uncertainty.kind == "robust"
 
 
+def notes_scatter(result: Result) -> bool:
+    """Whether a note says that the data scatters more than the model allows."""
+    return bool(result._scatter_notes() if isinstance(result, BaseFit) else result.notes)
+
+
 def degrees_of_freedom(fit: BaseFit) -> float:
     """Of Student's t; infinite for the normal."""
     return fit._uncertainty.df

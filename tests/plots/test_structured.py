@@ -75,5 +75,5 @@ def test_each_block_has_its_own_kind_of_ratio():
 
 @pytest.mark.parametrize("limits", [{}, {"censored": (0, None)}])
 def test_only_censored_dots_are_called_so(limits):
-    figure = bg.GLM(["y ~ x", "sigma ~ x"], DATA, **limits).fit().plot("effect")
-    assert ("censored" in figure.get_supxlabel()) == bool(limits)
+    fit = bg.GLM(["y ~ x", "sigma ~ x"], DATA, **limits).fit()
+    assert ("censored" in fit.plot("effect").get_supxlabel()) == ("before censoring" in render(fit)) == bool(limits)

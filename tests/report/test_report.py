@@ -178,3 +178,11 @@ def test_in_a_browser_the_page_fits_a_phone_and_names_stay_text(tmp_path):
     assert all(text in seen["text"] for text in (formula, "g[T.<b>&amp;]", "<i>low|</pre>"))
     assert (seen["scripts"], seen["ran"], seen["overflow"], seen["styled"]) == (0, False, 0, True)
     assert len(seen["images"]) == 5 and all(width > 1000 and "plot" in alt for width, alt in seen["images"])
+
+
+def test_another_note_does_not_hide_the_scatter_and_no_zeros_are_no_finding():
+    rng = np.random.default_rng(0)
+    tight = {"y": 45 + rng.binomial(10, 0.5, 200), "g": np.arange(200) % 5}
+    found = " ".join(finding.text for finding in findings(bg.GLM("y ~ 1 + (1 | g)", tight, "poisson").fit()))
+    assert re.search("under 20 levels.*scatters less", found)
+    assert "Zeros" not in found
