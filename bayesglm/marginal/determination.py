@@ -1,6 +1,7 @@
 """Variances that the data does not bound, or does not determine."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.marginal import search
@@ -16,6 +17,7 @@ from bayesglm.marginal.search import Summit
 UNBOUNDED, UNBOUNDED_BY_LAPLACE = 15.0, 50.0
 UNDETERMINED = 0.05  # the relative change in a covariance along a direction in which the likelihood is flat
 MOST_ROUNDING = 1e-4  # of the gradient, in standard errors; degrees of freedom are then off by a few per cent
+LEVEL = 1e5  # the variance that a coefficient gives a typical row's η, where the likelihood has levelled off
 PERFECT = 0.01  # minus the log of the probability of all the responses together
 ZERO_VARIANCE = 1e-4  # in the square of η's unit
 
@@ -41,6 +43,19 @@ def require_bounded(problem: GroupedProblem, marginal: Marginal, summit: Summit)
                 f"the data does not bound the sd of {show(prior.name)}, since within its levels the response is "
                 'constant or predicted perfectly; model one row for each level, or use priors="weak"'
             )
+
+
+def require_parts_bounded(problem: GroupedProblem, directions: NDArray) -> None:
+    """Once the effects explain some rows' spread or zeros, a part may head for its limit in those rows alone."""
+    for member in problem.plain.members:
+        if member.predictor and member.aux.levels_off:
+            variances = (directions[member.positions] ** 2).sum(1) * ~problem.penalties.penalized[member.positions]
+            if (variances * problem.plain.squares[member.positions] > LEVEL * problem.plain.nobs).any():
+                raise BayesGLMError(
+                    f"with the effects of {problem.names}, the data does not bound the coefficients of "
+                    f"{show(member.aux.name)}, which heads for its limit in some rows; simplify its formula, or use "
+                    'priors="weak"'
+                )
 
 
 def require_resolved(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:

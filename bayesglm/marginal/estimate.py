@@ -13,7 +13,13 @@ from bayesglm.linalg.root import Root
 from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
 from bayesglm.marginal.covariance import conditional_sds, covariance_root
-from bayesglm.marginal.determination import require_bounded, require_curved, require_resolved, undetermined
+from bayesglm.marginal.determination import (
+    require_bounded,
+    require_curved,
+    require_parts_bounded,
+    require_resolved,
+    undetermined,
+)
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
@@ -94,7 +100,7 @@ def _confirmed(problem: GroupedProblem, progress: Progress, checked: bool) -> Gr
         spread, higher = search.inverse_root(marginal, summit), search.escape(marginal, summit)
         decrement = ((summit.gradient @ spread) ** 2).sum()
         if higher is None and decrement < search.attainable(marginal, summit, mode.SETTLED):
-            slopes = linear and _covariance_slopes(problem, linear, marginal, before, covariances, spread)
+            slopes = _covariance_slopes(problem, linear, marginal, before, covariances, spread) if linear else None
             progress = Progress(marginal, summit, nodes, undetermined(problem, marginal, summit) or doubt)
             return _result(problem, progress, spread, slopes, checked)
         marginal, summit = to_summit(problem, marginal, higher or summit)
@@ -144,6 +150,7 @@ def _result(
     else:
         effects = mode.effects_given(problem, conditioner, common, roots)
         v, factor = effects.v, effects.factor
+    require_parts_bounded(problem, directions)
     if checked and problem.penalties:
         doubt = doubt or accuracy.doubt_of_laplace(problem, marginal, x, directions)
     reml, limits = isinstance(integrator, Linear | Joint) and integrator.restricted, marginal.limits

@@ -177,7 +177,7 @@ class Joint:
 
     def solve(self, common: NDArray, roots: ByFactor) -> Solution | None:
         """The coefficients among `common` serve as a start."""
-        return self._find(self.integrand(common, roots), common) and self.solution
+        return self.solution if self._find(self.integrand(common, roots), common) else None
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
         """The mode follows the parameters, and one solve for its adjoint carries every derivative through it."""

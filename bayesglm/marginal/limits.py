@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.errors import BayesGLMError
 from bayesglm.marginal import search
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import MOST_MISSES
@@ -12,7 +13,7 @@ from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
-from bayesglm.optimize.limits import placed, reached
+from bayesglm.optimize.limits import placed, reached, runaway
 from bayesglm.optimize.members import Member
 
 CLOSE = 1e-8  # the Newton decrement at the end of a climb
@@ -61,6 +62,8 @@ class _Watch:
         problem, integrator, found = self.problem, self.marginal.integrator, {}
         if self.objective is not None:
             common, roots = self.marginal.arguments(x)
+            if reason := runaway(problem.plain, self.objective, common, failed=stuck):
+                raise BayesGLMError(reason)
             wide = {problem.predictor_of(f) for f in problem.pattern.shapes if abs(roots[f]).max() > SPREAD} - {0}
             found = {
                 m: why for m, why in reached(problem.plain, self.objective, common).items() if m.predictor not in wide

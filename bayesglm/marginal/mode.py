@@ -63,7 +63,7 @@ def effects_given(problem: GroupedProblem, integrator: Conditioner, common: NDAr
 def conditioner(problem: GroupedProblem, marginal: Marginal) -> Conditioner:
     """One that starts where the marginal's integrator last was."""
     integrator = marginal.integrator
-    if isinstance(integrator, Linear | Joint) and problem.penalties:
+    if isinstance(integrator, Joint) or (isinstance(integrator, Linear) and problem.penalties):
         return Laplace(problem, integrator.solution and integrator.solution.v)
     return Laplace(problem, integrator.v) if isinstance(integrator, Quadrature) else integrator
 

@@ -1,6 +1,6 @@
 """The marginal log posterior, as a function of θ: the coefficients, `aux` and then φ."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from bayesglm.density.objective import LARGEST_LOG_STEP, PriorTerms
 from bayesglm.marginal.coordinates import Coordinates, Natural
 from bayesglm.marginal.joint import Joint
-from bayesglm.marginal.laplace import Integral, Laplace
+from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.optimize.members import Member
 
-Integrator = Callable[[NDArray, ByFactor], Integral | None]
+Integrator = Linear | Laplace | Quadrature | Joint
 
 LARGEST_ROOT_STEP = 1.0  # in a log sd, or in an entry of Λ as a multiple of its row's size
 
@@ -49,7 +49,7 @@ class Marginal:
     @property
     def poles(self) -> int:
         """How often Laplace's approximation has been asked for near one."""
-        return self.integrator.poles if isinstance(self.integrator, Laplace | Joint | Quadrature) else 0
+        return 0 if isinstance(self.integrator, Linear) else self.integrator.poles
 
     def theta(self, x: NDArray) -> NDArray:
         theta = self.base.copy()

@@ -87,3 +87,12 @@ def test_a_pole_of_laplaces_approximation_is_never_an_estimate():
     model = bg.GLM(["y ~ (1 | g)", "zero ~ (1 | g)"], pd.DataFrame({"y": y, "g": g}), "zero_inflated_poisson")
     with pytest.raises(bg.BayesGLMError, match="two modes or a flat one"):
         model.fit(quadrature=1)
+
+
+def test_a_part_that_reaches_its_limit_in_some_rows_is_refused():
+    """Where f is "a", the counts are less spread than Poisson's once their levels are known."""
+    rng = np.random.default_rng(0)
+    mean = np.exp(1.5 + rng.normal(size=20))[DATA["g"]]
+    data = DATA.assign(y=np.where(DATA["f"] == "a", mean.round(), rng.poisson(mean * rng.gamma(2, 0.5, len(mean)))))
+    with pytest.raises(bg.BayesGLMError, match="does not bound the coefficients of 'theta'"):
+        bg.GLM(["y ~ (1 | g)", "theta ~ f"], data, "negative_binomial").fit()

@@ -58,21 +58,17 @@ MGCV = {
     "grouped": ([0.42412, 0.48657, 1.0737], [0.13899, 0.14216, 0.15056], [6.4966], [7.6125], 26.844),
     "grouped_count": ([1.5772, 1.4699, 2.0606], [0.10172, 0.15599, 0.10788], [6.7524], [7.7889], 27.199),
 }
-# ML and t2 depend on how the basis is split into penalized and free parts, which mgcv does a little differently.
-TOLERANCES = {"ml": 0.01, "binary_ml": 0.01, "surface": 0.07, "grouped": 0.005, "grouped_count": 0.005}
+# ML depends on how the basis is split into penalized and free parts, which mgcv does a little differently.
+TOLERANCES = {"ml": 0.01, "binary_ml": 0.01, "grouped": 0.005, "grouped_count": 0.005}
 
 
 def prepared(model):
     return prepare_groups(model._data, model._problem)
 
 
-def ridge(n, p, sd, seed, noise=1.0):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n, p)) * rng.uniform(0.5, 2, p) + 3
-    y = X @ rng.normal(0, sd, p) + noise * rng.normal(size=n)
-    data = pd.DataFrame(X).add_prefix("x")
-    priors = {"*": bg.priors.Ridge(), "Intercept": bg.priors.Flat()}
-    return X, y, bg.GLM("y ~ " + " + ".join(data), data.assign(y=y), priors=priors)
+def ridge(X, y):
+    data, priors = pd.DataFrame(X).add_prefix("x"), {"*": bg.priors.Ridge(), "Intercept": bg.priors.Flat()}
+    return bg.GLM("y ~ " + " + ".join(data), data.assign(y=y), priors=priors)
 
 
 def normal_criterion(y, X, V, reml=True):
@@ -87,9 +83,9 @@ def test_curves_errors_and_degrees_of_freedom_equal_mgcvs(name):
     (formula, family, link), (eta, se, edf, edf1, total) = MODELS[name], MGCV[name]
     model, reml, tolerance = bg.GLM(formula, DATA, family, link=link), "ml" not in name, TOLERANCES.get(name, 0.002)
     fit, smoothing = model.fit(reml=reml), estimate(prepared(model), reml).smoothing
-    bounds = fit.interval(DATA[:3], scale="link")
+    bounds = model._data.family.link.of_mean(fit.interval(DATA[:3])[["lower", "upper"]].to_numpy())
     assert_allclose((fit.predict(DATA[:3], scale="link") - eta) / se, 0, atol=tolerance)
-    assert_allclose((bounds["upper"] - bounds["lower"]) / (2 * 1.96), se, rtol=0.01 + tolerance)
+    assert_allclose((bounds[:, 1] - bounds[:, 0]) / (2 * 1.96), se, rtol=0.01 + tolerance)
     found = [[own[smooth.columns].sum() for smooth in model._data.spec.smooths] for own in smoothing[:2]]
     assert_allclose([*found[0], *found[1], smoothing.total_edf], [*edf, *edf1, total], atol=2 * tolerance)
 
@@ -122,8 +118,10 @@ def test_the_gradient_is_exact(formula, family, options, restricted):
 
 @pytest.mark.parametrize(("p", "reml"), [(8, True), (8, False), (150, True)])
 def test_a_ridge_equals_the_multivariate_normal(p, reml):
-    X, y, model = ridge(60, p, 0.7 / p**0.5, 1)
-    found, ones, Z = estimate(prepared(model), reml), np.ones((60, 1)), (X - X.mean(0)) / X.std(0)
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60, p)) * rng.uniform(0.5, 2, p) + 3
+    y = X @ rng.normal(0, 0.7 / p**0.5, p) + rng.normal(size=60)
+    found, ones, Z = estimate(prepared(ridge(X, y)), reml), np.ones((60, 1)), (X - X.mean(0)) / X.std(0)
 
     def loss(logs):
         return -normal_criterion(y, ones, np.exp(2 * logs[0]) * np.eye(60) + np.exp(2 * logs[1]) * Z @ Z.T, reml)
@@ -140,9 +138,11 @@ def test_a_ridge_equals_the_multivariate_normal(p, reml):
 
 
 def test_a_wide_ridge_may_fit_exactly():
-    X, y, model = ridge(30, 100, 1.0, 0, noise=0.0)
+    """The response lies along the columns' widest direction, so any noise makes it less likely."""
+    X = np.random.default_rng(0).normal(size=(30, 100))
     Z, ones = (X - X.mean(0)) / X.std(0), np.ones((30, 1))
-    found = estimate(prepared(model))
+    y = 50 * np.linalg.svd(Z)[0][:, 0]
+    found = estimate(prepared(model := ridge(X, y)))
     scales = np.exp(2 * found.parameters[-1]) * Z @ Z.T
     heights = [normal_criterion(y, ones, scales * share + np.eye(30) * v) for share in (0.8, 1) for v in (1e-4, 1, 30)]
     assert list(found.limits) == ["sigma"]
