@@ -82,7 +82,8 @@ def _fit(parser: Parser) -> None:
         default="normal",
         help="normal (default), bernoulli, binomial, categorical, multinomial, poisson, negative_binomial, gamma, "
         "inverse_gaussian, beta, dirichlet, multivariate_normal, ordinal, student_t, lognormal, weibull, tweedie, "
-        "beta_binomial, or one such as zero_inflated_poisson or hurdle_gamma",
+        "beta_binomial, zero_inflated_poisson, zero_inflated_negative_binomial, zero_inflated_binomial, "
+        "hurdle_poisson, hurdle_negative_binomial, hurdle_gamma, hurdle_lognormal or hurdle_beta",
     )
     add("--link", help="such as log or probit; by default the family's usual one")
     add(
