@@ -91,11 +91,11 @@ class StandIn:
         root = Cholesky(normal.information).root.panel[normal.own]
         data = np.linalg.inv(root @ root.T) - np.diag(1 / self.variances)
         norms, order = np.sqrt(abs(np.diag(data))), np.argsort(-self.shares, kind="stable")
-        strong, weak = np.split(order, [min((self.shares > STRONG).sum(), MOST_STRONG)])
+        strong, weak = np.split(order, [min(int((self.shares > STRONG).sum()), MOST_STRONG)])
         found, is_left = [], np.ones(len(root), bool)
         for j in strong:
             likeness = np.nan_to_num(abs(data[j]) / (norms * norms[j])) * is_left * is_left[j]
-            rivals = np.argsort(-likeness)[: min((likeness > RIVAL).sum(), MOST_RIVALS)]
+            rivals = np.argsort(-likeness)[: min(int((likeness > RIVAL).sum()), MOST_RIVALS)]
             if len(rivals) > 1:
                 found.append(Set(rivals[None], Form.NESTED))
                 is_left[rivals] = False

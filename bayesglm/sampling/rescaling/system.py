@@ -73,7 +73,7 @@ class System:
 
         def add(positions: NDArray, variances: NDArray, cell: int, form: Form, stride: int) -> None:
             where = self.plain.internal(positions.ravel()).reshape(positions.shape)
-            prior = np.eye(where.shape[1]) / variances[..., None]
+            prior = np.eye(positions.shape[1]) / variances[..., None]
             found.append(Unknowns(where, (centre.common / self.units)[where], prior, cell, form, stride))
 
         for term in self.plain.prior.latent:
