@@ -61,6 +61,8 @@ class Linear:
         squares = residual @ score + penalty
         if not (precision.definite and squares >= 0):
             return None
+        # At the mode a penalized w is its sd times its score, and has more digits where the residuals are tiny.
+        np.divide(w, sds, out=score[:-1], where=penalized & (sds != 0))
         loglik = -self.problem.plain.nobs * log_sigma - (squares - penalty - v @ v) / 2
         self.solution = Solution(self.origin * ~penalized + sds * w, v, precision, score[:-1], loglik, squares)
         return self.solution
@@ -71,7 +73,6 @@ class Linear:
         problem, precision = self.problem, solution.precision
         value = precision.log_volume - problem.plain.nobs * common[-1] - solution.squares / 2
         slopes, on_sds = precision.slopes(np.append(self.origin - solution.coef, 1.0))
-        # At the mode a penalized w is its sd times its score.
         slopes |= self.columns.penalties.slopes(on_sds + precision.sds * solution.score**2)
         # Were σ and every sd multiplied by t, the value would be a constant less (squares / 2t² + degrees × log t).
         on_common = np.zeros(len(common))

@@ -72,13 +72,15 @@ def not_converged(problem: GroupedProblem) -> BayesGLMError:
     family = problem.family
     link = f", or the {family.unbounded_link} link, under which normal effects cannot leave the domain"
     advice = (
-        "check that the response varies within the levels, or try fewer group terms"
+        "check that the response varies within the levels, and try fewer group terms"
         if problem.order
         else "try fewer terms"
     )
+    if problem.plain.interpolates and family.parts:
+        advice = "columns that can fit every row leave a formula for the spread no maximum, so try without it"
     return BayesGLMError(
         f"the optimizer did not converge for the {family} with effects of {problem.names}, so there is no estimate; "
-        f'{advice}, priors="weak"' + (link if family.bounded else "")
+        f'{advice}, or priors="weak"' + (link if family.bounded else "")
     )
 
 
@@ -225,16 +227,20 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
 def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]:
     """The maximum in Λ's own entries, under the priors of a fit."""
     logarithmic, summit = approach(problem, reml, sampling=False)
-    if problem.penalties and problem.family.parts:
+    penalties = problem.penalties
+    # A climb takes many steps to reach a straight line. If that is a saddle after all, the curvature will show it.
+    straight = _profiles(problem, logarithmic, summit.x).fall_to_zero() & ~penalties.prior.stated if penalties else []
+    if penalties and problem.family.parts:
         prior, logarithmic = problem.outer.prior_terms(), settled(problem, logarithmic, summit.x)
         logarithmic = replace(logarithmic, integrator=Joint(problem, reml, prior), prior=prior)
     (common, roots), coordinates = logarithmic.arguments(summit.x), Natural(problem.variances)
     marginal = replace(logarithmic, coordinates=coordinates, base=np.concatenate([common, coordinates.of(roots)]))
     x, stretch = marginal.base[marginal.free], np.ones(len(summit.x))
     stretch[marginal.is_phi] = coordinates.sizes(x[marginal.is_phi])
+    x[len(x) - len(straight) :][straight] = 0
     start = refreshed(problem, marginal, Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False))
     best = to_summit(problem, marginal, start)
-    for _ in range(ROUNDS if problem.penalties and best[1].converged else 0):
+    for _ in range(ROUNDS if penalties and best[1].converged else 0):
         if (higher := _higher(problem, (marginal, start) if interpolates(best[0]) else best, best, reml)) is None:
             break
         best = higher

@@ -88,6 +88,11 @@ class Profiles:
             curvatures[i], stretch = profile.curvatures[best], profile.stretches[best]
         return Proposal(self.scales, stretch), curvatures
 
+    def fall_to_zero(self) -> NDArray:
+        """For each scale, whether the criterion rises all the way from it to zero."""
+        profiles = map(self.along, range(len(self.scales)))
+        return np.array([(np.diff(own.heights[: own.present + 1]) < 0).all() for own in profiles])
+
     def rivals(self) -> Iterator[Proposal]:
         """The other maxima along each scale that are nearly as high as the present one, or higher."""
         for i in range(len(self.scales)):

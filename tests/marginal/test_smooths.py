@@ -226,3 +226,8 @@ def test_laplace_warns_beside_small_binary_levels_and_nodes_are_refused():
         model.fit()
     with pytest.raises(bg.BayesGLMError, match="fitted by Laplace's method"):
         model.fit(quadrature=9)
+
+
+def test_a_curve_without_noise_is_followed_and_gives_no_warning():
+    data = DATA.assign(y=np.sin(3 * DATA["x"]))
+    assert_allclose(bg.GLM("y ~ s(x, k=30)", data).fit().predict(data), data["y"], atol=1e-4)
