@@ -66,7 +66,7 @@ def _chains(run: Diagnostics) -> Iterator[Finding]:
         f"The chains disagree: the largest R-hat is {rhat:.3f}, above {LARGEST_RHAT}. Sample for longer.",
     )
     if run.effects_rhat is not None:
-        largest = f"on the levels' effects: their largest R-hat is {run.effects_rhat:.3f}"
+        largest = f"on the group effects and shrunk coefficients: their largest R-hat is {run.effects_rhat:.3f}"
         yield _graded(
             run.effects_rhat <= LARGEST_EFFECTS_RHAT,
             f"The chains agree {largest}, and up to {LARGEST_EFFECTS_RHAT} is fine.",
