@@ -22,6 +22,9 @@ SMALLEST_ESS_SHARE = 0.1
 STEADY_DRAWS, CHEAP_SCORES = 4000, 200_000_000  # the latter counts rows × draws
 PROBE_DROP = 7.5  # of the log density at a tail probe: a normal's is 12.5, and a Student t(12)'s is 7.3
 ROW_DROP = 6.5  # a row's η is skewed rather than heavy on both sides, and at this drop its sd comes out 2% low
+PILOT_DRAWS = 200
+NORMAL_DROP, PROBE_SLACK = 12.5, 1.0  # a skewness of 0.05 changes a tail probe's drop by that much
+NEGLIGIBLE_ERRORS = 3.0  # the sd of the log weights, in Monte Carlo errors of a mean
 NEGLIGIBLE = 500  # a log weight this far below the largest is raised to there, so that ArviZ does not underflow
 
 
@@ -33,10 +36,15 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     with np.errstate(all="ignore"):
         points = [probes.rounding_probes(whitening.root.size), *probes.tail_probes(problem, whitening)]
         u = _proposals(problem, whitening.root.size, draws, rng)
-        values = _log_posterior(mode, whitening, np.vstack([*points, u]))
-        central, *along, at_draws = np.split(values, np.cumsum([len(part) for part in points]))
-        probes.require_precision(central, whitening)
-    kept, diagnostics = _correct(u, at_draws - central[0], [central[0] - own for own in along], draws, rng)
+        scored = PILOT_DRAWS if len(u) * problem.rows.n > CHEAP_SCORES and len(u) > 2 * PILOT_DRAWS else len(u)
+        values = _log_posterior(mode, whitening, np.vstack([*points, u[:scored]]))
+        central, *along, at_draws = np.split(values - values[0], np.cumsum([len(part) for part in points]))
+        probes.require_precision(values[: len(central)], whitening)
+        drops = [-own for own in along]
+        if (found := _unweighted(u, at_draws, drops) if scored < len(u) else None) is None:
+            rest = _log_posterior(mode, whitening, u[scored:]) - values[0] if scored < len(u) else []
+            found = _correct(u, np.r_[at_draws, rest], drops, draws, rng)
+    kept, diagnostics = found
     return Draws(problem.basis.parameters(whitening.parameters(kept))[None], {}, diagnostics)
 
 
@@ -58,6 +66,23 @@ def approximate_grouped(problem: GroupedProblem, draws: int, rng: np.random.Gene
 def _proposals(problem: Problem, size: int, draws: int, rng: np.random.Generator) -> NDArray:
     """From few draws k-hat is noisy enough to refuse sound models by chance, so more are scored while that is cheap."""
     return rng.standard_normal((max(draws, min(STEADY_DRAWS, CHEAP_SCORES // problem.rows.n)), size))
+
+
+def _unweighted(u: NDArray, pilot: NDArray, drops: list[NDArray]) -> tuple[NDArray, Diagnostics] | None:
+    """The draws with no weights, if the log density at the first few shows that weights could not move the answer.
+
+    Log weights r move a quantity's mean by its covariance with r, which is at most sd(r) of its own sd. For the
+    parameters that covariance is added, so what is left is a skewness of about the draws' own error.
+    """
+    first = u[: len(pilot)]
+    log_weights = pilot + (first * first).sum(1) / 2
+    is_normal = all((abs(own - NORMAL_DROP) < PROBE_SLACK).all() for own in drops)
+    if not (is_normal and log_weights.std() < NEGLIGIBLE_ERRORS / np.sqrt(len(u))):
+        return None
+    if not (k_hat := smooth(log_weights)[1]) <= LARGEST_K_HAT:
+        return None
+    shift = (log_weights - log_weights.mean()) @ first / len(first)
+    return u + shift, Diagnostics("importance", len(u), float(len(u)), k_hat=k_hat)
 
 
 def _correct(

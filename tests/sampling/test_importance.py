@@ -177,3 +177,21 @@ def test_a_collinear_column_changes_nothing_else():
     fit = bg.GLM("y ~ x", data, "poisson").fit()
     assert np.isnan(posterior.coef["v"])
     assert (abs(posterior.coef[:2] - fit.coef) < 0.1 * fit.se).all()
+
+
+@pytest.mark.parametrize(("events", "is_spared"), [(30, False), (200, False), (1500, True), (100_000, True)])
+def test_draws_go_unscored_only_where_the_posterior_is_nearly_normal(events, is_spared, monkeypatch):
+    scored, log_posterior = [], importance._log_posterior
+    monkeypatch.setattr(importance, "CHEAP_SCORES", 0)
+    monkeypatch.setattr(importance, "_log_posterior", lambda *own: scored.append(len(own[2])) or log_posterior(*own))
+    draws = flat_draws(bg.GLM("y ~ 1", {"y": [events]}, "poisson").approximate(seed=0))[:, 0]
+    assert (sum(scored) < 500) == is_spared
+    assert stats.kstest(np.exp(draws), stats.gamma(events).cdf).statistic < 1.95 / np.sqrt(4000)
+
+
+def test_unscored_draws_move_to_the_posteriors_mean():
+    """The logarithm of a Gamma(n) variable, in standard errors from its mode."""
+    u, n = np.random.default_rng(0).standard_normal((4000, 1)), 1500
+    change = u[: importance.PILOT_DRAWS, 0] / np.sqrt(n)
+    moved, _ = importance._unweighted(u, n * (change - np.expm1(change)), [])
+    assert moved - u == pytest.approx((special.digamma(n) - np.log(n)) * np.sqrt(n), rel=0.5)
