@@ -17,7 +17,7 @@ from bayesglm.optimize.limits import placed, reached, runaway
 from bayesglm.optimize.members import Member
 
 CLOSE = 1e-8  # the Newton decrement at the end of a climb
-SPREAD = 1.0  # the sd of a part's group effects, past which its coefficients alone do not show a limit
+SAME_HEIGHT = 1e-4
 NO_RESIDUALS = 0.01  # degrees of freedom
 INTERPOLATES = "the likelihood is highest where the shrunk columns fit the response exactly, so {} is held near there"
 
@@ -61,19 +61,24 @@ class _Watch:
         """The members at a limit, with the reasons. x is the last point that was evaluated."""
         problem, integrator, found = self.problem, self.marginal.integrator, {}
         if self.objective is not None:
-            common, roots = self.marginal.arguments(x)
+            common = self.marginal.split(x)[0]
             if reason := runaway(problem.plain, self.objective, common, failed=stuck):
                 raise BayesGLMError(reason)
-            wide = {problem.predictor_of(f) for f in problem.pattern.shapes if abs(roots[f]).max() > SPREAD} - {0}
-            found = {
-                m: why for m, why in reached(problem.plain, self.objective, common).items() if m.predictor not in wide
-            }
+            found = reached(problem.plain, self.objective, common)
+            found = {member: reason for member, reason in found.items() if self._is_as_high(x, member)}
         if isinstance(integrator, Joint) and len(integrator.missed) >= (1 if stuck else MOST_MISSES):
             found |= integrator.missed[-1]
         if self.scales and isinstance(integrator, Linear | Joint) and (solution := integrator.solution):
             left = problem.rows.n - solution.precision.edf
             found |= {member: INTERPOLATES.format(member.aux.name) for member in self.scales if left < NO_RESIDUALS}
         return found
+
+    def _is_as_high(self, x: NDArray, member: Member) -> bool:
+        """A part's coefficients may be far out while its effects bring some levels back."""
+        if not member.predictor or member.predictor not in map(self.problem.predictor_of, self.problem.pattern.shapes):
+            return True
+        held = _holding(self.problem, self.marginal, x, {member: ""})
+        return bool(held.gradient(held.base[held.free])[0] > self.marginal.gradient(x)[0] - SAME_HEIGHT)
 
 
 def _holding(problem: GroupedProblem, marginal: Marginal, x: NDArray, found: dict[Member, str]) -> Marginal:

@@ -5,6 +5,7 @@ combinations with the information d and the score c. The scale s then adds ½ Σ
 """
 
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ POINTS = 80
 REACH = 100.0  # the grid runs from where d s² is under its reciprocal for all, to where it is over this for all
 NO_INFORMATION = 1e-11  # of the largest d
 LEAST_SQUARES = 1e-12  # the share of the sum of squares that rounding may leave
+CLEAR_GAIN = 0.05  # a point that is so much higher may lie beyond a valley that the approximation hides
+MOST_EXCHANGED = 8  # scales; trying each pair of more would cost as much as the fit
 RIVAL = 2.0  # a maximum that is lower by less may be the higher once the other parameters follow
 
 
@@ -95,17 +98,34 @@ class Profiles:
 
     def rivals(self) -> Iterator[Proposal]:
         """The other maxima along each scale that are nearly as high as the present one, or higher."""
-        for i in range(len(self.scales)):
+        for i, scale in enumerate(self.scales):
             profile = self.along(i)
-            heights, rises = profile.heights, np.diff(profile.heights) > 0
+            heights, rises = profile.heights - profile.heights[profile.present], np.diff(profile.heights) > 0
             peaks = np.flatnonzero(np.append(True, rises) & np.append(~rises, True))
             valleys = 1 + np.flatnonzero(~rises[:-1] & rises[1:])
             apart = np.searchsorted(valleys, peaks) != np.searchsorted(valleys, profile.present)
-            for peak in peaks[
-                apart & (heights[peaks] > heights[profile.present] - RIVAL) & (profile.scales[peaks] != self.scales[i])
-            ]:
-                scales = np.where(np.arange(len(self.scales)) == i, profile.scales[peak], self.scales)
-                yield Proposal(scales, profile.stretches[peak])
+            least = np.where(apart, -RIVAL, CLEAR_GAIN)
+            for peak in peaks[(heights[peaks] > least) & (profile.scales[peaks] != scale)]:
+                yield Proposal(self._moved(i, profile, peak).scales, profile.stretches[peak])
+            if scale and rises[0] and heights[0] > -2 * RIVAL and 1 < len(self.scales) <= MOST_EXCHANGED:
+                yield from self._moved(i, profile, 0)._exchanged(i, heights[0])
+
+    def _moved(self, i: int, profile: Profile, point: int) -> "Profiles":
+        other = copy(self)
+        other.scales, other.squares = self.scales.copy(), profile.squares[point]
+        other.scales[i] = profile.scales[point]
+        return other
+
+    def _exchanged(self, i: int, height: float) -> Iterator[Proposal]:
+        """Zero may be a maximum for scale i only once the other curves have taken over what it explained."""
+        state = self
+        for j in np.delete(np.arange(len(self.scales)), i):
+            profile = state.along(j)
+            state = state._moved(j, profile, best := int(np.argmax(profile.heights)))
+            height += profile.heights[best] - profile.heights[profile.present]
+        profile = state.along(i)
+        if height > -RIVAL and (profile.heights[profile.scales > 0][:1] < profile.heights[0]).all():
+            yield Proposal(state.scales, profile.stretches[0])
 
 
 def scale_curvature(solution: Solution, penalties: Penalties, scales: NDArray) -> NDArray:

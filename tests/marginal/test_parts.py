@@ -96,3 +96,11 @@ def test_a_part_that_reaches_its_limit_in_some_rows_is_refused():
     data = DATA.assign(y=np.where(DATA["f"] == "a", mean.round(), rng.poisson(mean * rng.gamma(2, 0.5, len(mean)))))
     with pytest.raises(bg.BayesGLMError, match="does not bound the coefficients of 'theta'"):
         bg.GLM(["y ~ (1 | g)", "theta ~ f"], data, "negative_binomial").fit()
+
+
+def test_effects_in_a_part_at_its_limit_are_zero():
+    data = DATA.assign(y=DATA["count"] + 1)
+    with pytest.warns(bg.BayesGLMWarning, match="no excess of zeros"):
+        fit = bg.GLM(["y ~ x", "zero ~ z + (1 | g)"], data, "zero_inflated_poisson").fit()
+    assert fit.groups["zero_g"].sd.iloc[0] == 0
+    assert fit.loglik == pytest.approx(bg.GLM("y ~ x", data, "poisson").fit().loglik)
