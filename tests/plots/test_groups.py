@@ -128,7 +128,7 @@ def test_the_report(fit, posterior, tmp_path):
     assert all(part in page for part in ("Restricted maximum likelihood", "firm: 11 levels", '<figure class="groups"'))
     posterior.save(tmp_path / "result.nc")
     page = render(bg.load(tmp_path / "result.nc"))
-    assert all(part in page for part in (*SPREADS, "agree on the levels", '<figure class="groups"'))
+    assert all(part in page for part in (*SPREADS, "agree on the group effects", '<figure class="groups"'))
     assert "IBM" not in page.partition("<figure")[0]
 
 
