@@ -119,7 +119,7 @@ class Profiles:
     def _exchanged(self, i: int, height: float) -> Iterator[Proposal]:
         """Zero may be a maximum for scale i only once the other curves have taken over what it explained."""
         state = self
-        for j in np.delete(np.arange(len(self.scales)), i):
+        for j in (j for j in range(len(self.scales)) if j != i):
             profile = state.along(j)
             state = state._moved(j, profile, best := int(np.argmax(profile.heights)))
             height += profile.heights[best] - profile.heights[profile.present]
