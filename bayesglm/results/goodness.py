@@ -21,6 +21,7 @@ from bayesglm.errors import BayesGLMError, SeparationError
 from bayesglm.families.kinship import inflated_family
 from bayesglm.results.estimates import Estimates
 from bayesglm.results.notes import (
+    as_one,
     count_zeros,
     excess_zeros,
     may_be_overdispersed,
@@ -182,8 +183,7 @@ class Goodness(Estimates):
                 notes += overdispersion(model, self._parameters, self._figure("pearson"))
             if inflated_family(model.family) and (model.data or "zeros" in self._figures):
                 notes += excess_zeros(model, *map(self._figure, ZEROS))
-        # Either fault brings the other's symptom, so they make one note.
-        return ["; also, ".join(notes)] if notes else []
+        return as_one(notes)
 
     def _criterion(self, name: str, penalty: float) -> float:
         require_likelihood(self._why_no_likelihood, name)

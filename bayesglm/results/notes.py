@@ -79,6 +79,11 @@ def excess_zeros(model: Model, seen: float, expected: float, variance: float) ->
     ]
 
 
+def as_one(notes: list[str]) -> list[str]:
+    """Over-dispersion and extra zeros each bring the other's symptom, so they make one note."""
+    return ["; also, ".join(notes)] if notes else []
+
+
 def is_zero(sds: NDArray) -> NDArray:
     """Which of one factor's sds are zero but for rounding."""
     return sds <= SINGULAR * sds.max()

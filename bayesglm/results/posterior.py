@@ -13,13 +13,14 @@ from bayesglm.classical.uncertainty import pearson
 from bayesglm.density.group_names import LOCAL_SCALES, SMOOTH_COEF
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Auxiliary
+from bayesglm.families.kinship import inflated_family
 from bayesglm.results import loo
 from bayesglm.results.base import require_probability
 from bayesglm.results.draws import generator
 from bayesglm.results.full_trace import further_groups
 from bayesglm.results.groups import SampledGroup
 from bayesglm.results.labelling import as_prediction
-from bayesglm.results.notes import may_be_overdispersed, overdispersion
+from bayesglm.results.notes import as_one, count_zeros, excess_zeros, may_be_overdispersed, overdispersion
 from bayesglm.results.sampled import SampledResult
 from bayesglm.results.sampled_smooths import smooth_table
 from bayesglm.results.summary import (
@@ -108,7 +109,19 @@ class BasePosterior(SampledResult):
     @property
     def notes(self) -> list[str]:
         """What the printed result says under ``note:``, such as that the data is over-dispersed."""
-        return overdispersion(self.model, self._points.mean(0), self._pearson)
+        notes = overdispersion(self.model, self._points.mean(0), self._pearson)
+        return as_one(notes + excess_zeros(self.model, *self._zeros) if self._zeros else notes)
+
+    @property
+    def _zeros(self) -> list[float]:
+        """`count_zeros` at the posterior mean. It is empty if no note needs it, or if the rows are gone."""
+        model, known = self.model, self.model.known
+        needed = inflated_family(model.family) and self.diagnostics.method != "prior"
+        if needed and model.data and not known.get("zeros"):
+            mean = self._points.mean(0)
+            rows = conditional_rows(model.data, mean)
+            known["zeros"] = rows.reduce(partial(count_zeros, model.family, mean)).tolist()
+        return known.get("zeros", [])
 
     @property
     def _alerts(self) -> list[str]:

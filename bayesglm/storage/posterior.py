@@ -30,6 +30,8 @@ def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
         "memory_order": netcdf.memory_order(posterior._parameters),
         "sample_stats": list(posterior._statistics),
     }
+    if posterior._zeros:
+        document["zeros"] = posterior._zeros
     if diagnostics.effects_rhat is not None:
         document["effects_rhat"] = number(diagnostics.effects_rhat)
     groups = {
@@ -84,5 +86,6 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
         effects_rhat=effects_rhat,
     )
     model.known["pearson"] = float(saved.get("pearson", np.nan))
+    model.known["zeros"] = saved.get("zeros", [])
     statistics = {name: arrays[f"sample_stats/{name}"] for name in saved["sample_stats"]}
     return kind(model, netcdf.laid_out(parameters, saved["memory_order"]), statistics, diagnostics)

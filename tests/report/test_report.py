@@ -186,3 +186,11 @@ def test_another_note_does_not_hide_the_scatter_and_no_zeros_are_no_finding():
     found = " ".join(finding.text for finding in findings(bg.GLM("y ~ 1 + (1 | g)", tight, "poisson").fit()))
     assert re.search("under 20 levels.*scatters less", found)
     assert "Zeros" not in found
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_a_posterior_notes_extra_zeros(share):
+    rng = np.random.default_rng(0)
+    data = {"y": rng.poisson(4, 400) * (rng.random(400) >= share)}
+    notes = " ".join(bg.GLM("y ~ 1", data, "poisson").approximate(seed=1).notes)
+    assert bool(re.search(f"{(data['y'] == 0).sum()} responses are zero.*zero_inflated_poisson", notes)) == bool(share)
