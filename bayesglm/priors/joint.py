@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayesglm.formula.spec import Scale
 from bayesglm.model.layout import Layout
-from bayesglm.priors.distributions import Conjugate, Fixed, Shape
+from bayesglm.priors.distributions import Conjugate, Shape
 from bayesglm.priors.entry import Entry
 from bayesglm.priors.groups import GroupPrior
 from bayesglm.priors.latent import Latent, Shrinkage
@@ -32,14 +32,6 @@ class JointPrior:
     scales: tuple[Scale, ...] = ()
     is_basis: NDArray | bool = False  # which coefficients are a smooth's
     with_defaults: "Callable[[], JointPrior] | None" = None
-
-    @property
-    def fixed_aux(self) -> Fixed | None:
-        return (
-            Fixed(float(np.exp(self.held[0])))
-            if self.held and self.layout.family.aux.logged.tolist() == [True]
-            else None
-        )
 
     @cached_property
     def of_posterior(self) -> "JointPrior":
