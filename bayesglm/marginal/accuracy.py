@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.marginal import mode, search
+from bayesglm.marginal.joining import Joining
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.limits import to_summit
 from bayesglm.marginal.node_passes import LARGEST
@@ -37,6 +38,11 @@ class Progress(NamedTuple):
     doubt: str = ""
 
 
+def _shape(problem: GroupedProblem) -> tuple[int, int]:
+    """How many effects a level's grid has, and how many levels there are."""
+    return Joining.of(problem.pattern).pattern.shapes[LARGEST]
+
+
 def require_affordable(problem: GroupedProblem, nodes: int) -> None:
     if nodes == 1 or problem.family.quadratic or not problem.order:
         return
@@ -46,15 +52,15 @@ def require_affordable(problem: GroupedProblem, nodes: int) -> None:
             "leave quadrature= out, or use sample()"
         )
     what = f"the number of points in a level of {show(problem.priors[LARGEST].name)}"
-    points = float(nodes) ** problem.pattern.shapes[LARGEST][0]
+    points = float(nodes) ** _shape(problem)[0]
     limits.require_within(nodes, MOST_NODES, "quadrature=", "ask for fewer nodes")
     limits.require_within(points, MOST_POINTS_ASKED, what, "lower quadrature=, or use sample()")
-    if len(problem.pattern.shapes) > 1 and nodes < NODES[0]:
+    if len(Joining.of(problem.pattern).pattern.shapes) > 1 and nodes < NODES[0]:
         raise BayesGLMError(f"with several grouping factors, quadrature= must be 1 or at least {NODES[0]}")
 
 
 def _affordable_points(problem: GroupedProblem) -> float:
-    k, levels = problem.pattern.shapes[LARGEST]
+    k, levels = _shape(problem)
     return max(CHEAP_POINTS, min(MOST_POINTS, MOST_CELLS / problem.rows.n, MOST_VALUES / (k * levels)))
 
 
@@ -62,7 +68,7 @@ def _rule(problem: GroupedProblem, progress: Progress, nodes: int | Nodes) -> Qu
     """It starts from the effects that the present integrator last found."""
     present = progress.marginal.integrator
     assert isinstance(present, Laplace | Quadrature)
-    rule = Nodes.gauss_hermite(nodes, problem.pattern.shapes[LARGEST][0]) if isinstance(nodes, int) else nodes
+    rule = Nodes.gauss_hermite(nodes, _shape(problem)[0]) if isinstance(nodes, int) else nodes
     return Quadrature(problem, rule, present.v)
 
 
@@ -83,7 +89,7 @@ def _tempered(problem: GroupedProblem, progress: Progress, nodes: int) -> Summit
     if sd <= WIDE or not family.discrete or family.link.has_units:
         return summit
     error = abs(_integral(problem, progress, nodes) - _integral(problem, progress, 1))
-    if error < ASTRAY * problem.pattern.shapes[LARGEST][1]:
+    if error < ASTRAY * _shape(problem)[1]:
         return summit
     shrink = np.where(marginal.is_coef | marginal.is_phi, WIDE / sd, 1.0)
     return summit._replace(x=summit.x * shrink, curvature=summit.curvature / shrink / shrink[:, None])
@@ -91,14 +97,14 @@ def _tempered(problem: GroupedProblem, progress: Progress, nodes: int) -> Summit
 
 def _integral(problem: GroupedProblem, progress: Progress, nodes: int) -> float:
     """At the present maximum, with the other factors' effects held."""
-    rule = _rule(problem, progress, nodes)
-    levels = rule.integrate(*progress.marginal.arguments(progress.summit.x), rule.u)
+    rule, (common, roots) = _rule(problem, progress, nodes), progress.marginal.arguments(progress.summit.x)
+    levels = rule.integrate(common, rule.joining.roots(roots), rule.u)
     return np.nan if levels is None else levels.value
 
 
 def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
     """Add nodes until, at the maximum, the next count changes the log-likelihood too little to matter."""
-    k, affordable = problem.pattern.shapes[LARGEST][0], _affordable_points(problem)
+    k, affordable = _shape(problem)[0], _affordable_points(problem)
     while more := [count for count in NODES if count > progress.nodes and count**k <= affordable]:
         needed = _needed(problem, progress, [count for count in more if progress.nodes > 1 or count <= FIRST_NODES])
         if needed == progress.nodes and progress.summit.converged:
@@ -111,7 +117,7 @@ def with_enough_nodes(problem: GroupedProblem, progress: Progress) -> Progress:
 
 def _needed(problem: GroupedProblem, progress: Progress, more: list[int]) -> int:
     """The first count, from the present one on, with which the next agrees."""
-    accuracy = ACCURACY * max(1.0, problem.pattern.shapes[LARGEST][1] / ACCURACY_LEVELS)
+    accuracy = ACCURACY * max(1.0, _shape(problem)[1] / ACCURACY_LEVELS)
     needed, value = progress.nodes, _integral(problem, progress, progress.nodes)
     for count in more:
         previous, value = value, _integral(problem, progress, count)
@@ -126,7 +132,7 @@ def _bias(problem: GroupedProblem, progress: Progress) -> str:
     marginal, summit, nodes, _ = progress
     scattered = min(SCATTERED_POINTS, int(_affordable_points(problem)))
     # Rules with nearly as many nodes make nearly the same error, so the other has about half as many points again.
-    k = problem.pattern.shapes[LARGEST][0]
+    k = _shape(problem)[0]
     other = Nodes.scattered(scattered, k) if nodes == 1 else nodes + max(2, nodes // (2 * k))
     gradient = replace(marginal, integrator=_rule(problem, progress, other)).gradient(summit.x)[1]
     distance = np.linalg.norm(gradient @ search.inverse_root(marginal, summit))
@@ -135,7 +141,7 @@ def _bias(problem: GroupedProblem, progress: Progress) -> str:
 
 def doubt_of_laplace(problem: GroupedProblem, marginal: Marginal, x: NDArray, directions: NDArray) -> str:
     """The same beside penalized coefficients, which are held at their mode. `directions` are the root for all of θ."""
-    laplace, (k, _) = mode.conditioner(problem, marginal), problem.pattern.shapes[LARGEST]
+    laplace, (k, _) = mode.conditioner(problem, marginal), _shape(problem)
     assert isinstance(laplace, Laplace)
     points = min(SCATTERED_POINTS, int(_affordable_points(problem)))
     nodes = Nodes.gauss_hermite(NODES[0], k) if NODES[0] ** k <= points else Nodes.scattered(points, k)

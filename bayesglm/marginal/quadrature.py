@@ -19,6 +19,7 @@ from bayesglm.density import likelihood
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.elimination import cross_product
 from bayesglm.linalg.matrices import Matrix, dense, runs
+from bayesglm.marginal.joining import Joining
 from bayesglm.marginal.laplace import MODE_TOLERANCE, Conditional, Integral, Peak, near_pole
 from bayesglm.marginal.node_passes import LARGEST, NodePasses
 from bayesglm.marginal.nodes import Nodes
@@ -51,7 +52,8 @@ class Quadrature:
     """It remembers the last modes, from which it finds the next in a step or two."""
 
     def __init__(self, problem: GroupedProblem, nodes: Nodes, v: NDArray) -> None:
-        self.problem, self.nodes, pattern = problem, nodes, problem.pattern
+        self.joining, self.nodes = Joining.of(problem.pattern), nodes
+        self.problem, pattern, v = self.joining.problem(problem), self.joining.pattern, v[self.joining.places]
         self.largest, self.rest = pattern.of([LARGEST]), pattern.of(list(pattern.shapes)[1:])
         self.mode, self.u = v[: self.largest.size], v[self.largest.size :]
         self.factor: Cholesky | None = None
@@ -59,7 +61,7 @@ class Quadrature:
 
     @property
     def v(self) -> NDArray:
-        return np.r_[self.mode, self.u]
+        return np.r_[self.mode, self.u][np.argsort(self.joining.places)]
 
     def _pairs(self, f: int) -> NDArray:
         return self.problem.pattern.pairs[LARGEST, f]
@@ -90,7 +92,7 @@ class Quadrature:
         return Levels(conditional, peak, R, v, passes, shares, value, means, deviations)
 
     def __call__(self, common: NDArray, roots: ByFactor) -> Integral | None:
-        found = self._mode_of_rest(common, roots)
+        found = self._mode_of_rest(common, roots := self.joining.roots(roots))
         family, factor = self.problem.family, self.factor
         if found is None or (factor and not family.plain and near_pole(family, self.rest.inverse(factor))):
             self.poles += bool(factor and not family.plain)
@@ -111,7 +113,7 @@ class Quadrature:
         aux = levels.passes.at.aux
         on_aux = self.problem.reduce(partial(likelihood.normalizer, family, aux))[1] if len(aux) else 0.0
         gradient = slopes.common + self.problem.plain.layout.pack(aux=on_aux)
-        return Integral(levels.value - volume, gradient, on_roots)
+        return Integral(levels.value - volume, gradient, self.joining.slopes(on_roots))
 
     def _node_slopes(self, levels: Levels, weights: NDArray, moves: ByFactor, C: Blocks) -> tuple[Slopes, NDArray]:
         slopes, at_nodes = self.problem.reduce(partial(levels.passes.slopes, weights, levels.shares, moves, C))

@@ -114,3 +114,11 @@ def test_the_other_factors_get_laplaces_method_after_the_largest_is_integrated()
     expected = -loss(mode) - np.linalg.slogdet(np.divide(hessian, 4e-6))[1] / 2
     found = quadrature(problem, 41)(coef, {f: np.array([[sd]], float) for f, sd in enumerate(sds)})
     assert found.value == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_gradient_of_one_grid_over_a_factors_effects_in_two_formulas():
+    formulas = ["y ~ x + (1 | j) + (1 | k)", "sigma ~ (1 | j)"]
+    problem = prepared(bg.GLM(formulas, grouped.with_groups("normal")))
+    assert_exact_gradient(
+        problem, Quadrature(problem, Nodes.gauss_hermite(15, 2), np.zeros(problem.pattern.size)), 1e-5
+    )

@@ -79,14 +79,20 @@ def test_one_member_may_reach_its_limit_while_the_other_is_estimated():
     assert [fit.loglik, fit.aux["sigma"]] == pytest.approx([normal.loglik, normal.aux["sigma"]], abs=1e-5)
 
 
-def test_a_pole_of_laplaces_approximation_is_never_an_estimate():
-    """The zeros of a level are explained by either of its two effects, so they have two modes."""
+def test_effects_with_two_modes_defeat_laplace_but_not_a_grid_over_both():
+    """The zeros of a level are explained by either of its two effects."""
     rng, g = np.random.default_rng(0), np.arange(60).repeat(3)
     effects = rng.normal(size=(2, 60))[:, g]
     y = (rng.logistic(size=180) > 3 * effects[0] - 2) * rng.poisson(np.exp(0.5 + 1.2 * effects[1]))
     model = bg.GLM(["y ~ (1 | g)", "zero ~ (1 | g)"], pd.DataFrame({"y": y, "g": g}), "zero_inflated_poisson")
     with pytest.raises(bg.BayesGLMError, match="two modes or a flat one"):
         model.fit(quadrature=1)
+    fit, grid = model.fit(), np.linspace(-6, 6, 81)
+    mean = np.exp(fit.coef["Intercept"] + fit.groups["g"].sd.iloc[0] * grid)[:, None]
+    zero = special.expit(fit.coef["zero_Intercept"] + fit.groups["zero_g"].sd.iloc[0] * grid)
+    rows = zero * (y == 0)[:, None, None] + (1 - zero) * stats.poisson.pmf(y[:, None, None], mean)
+    weights = special.softmax(-(grid**2) / 2)
+    assert fit.loglik == pytest.approx(np.log(rows.reshape(60, 3, 81, 81).prod(1) @ weights @ weights).sum(), abs=5e-3)
 
 
 def test_a_part_that_reaches_its_limit_in_some_rows_is_refused():
