@@ -8,6 +8,11 @@ BEND = 0.15  # of the path to the right, which damps its oscillation; more would
 HALVINGS = 50
 
 
+def _log(z: NDArray) -> NDArray:
+    """Several times faster than the complex logarithm, whose extra care near |z| = 1 an exponent does not need."""
+    return np.log(abs(z)) + 1j * np.angle(z)
+
+
 def upper_tail(value: float, weights: NDArray, df: float = np.inf) -> float:
     """P(Σ wᵢ χ²(1) > value × χ²(df) / df), with small relative error however far out.
 
@@ -16,19 +21,21 @@ def upper_tail(value: float, weights: NDArray, df: float = np.inf) -> float:
     """
     if not value > 0 or not (weights > 0).any():
         return np.nan if np.isnan(value) else 1.0
-    value, weights = value / weights.max(), weights / weights.max()
+    value, (weights, counts) = float(value / weights.max()), np.unique(weights / weights.max(), return_counts=True)
+    terms = list(zip(weights.tolist(), counts.tolist()))
 
     def exponent(s: NDArray) -> NDArray:
-        right = s * value if df == np.inf else df / 2 * np.log(1 + 2 * s * value / df)
-        return -np.log(1 - 2 * np.outer(s, weights)).sum(1) / 2 - right - np.log(s)
+        right = s * value if df == np.inf else df / 2 * _log(1 + 2 * s * value / df)
+        return -counts @ _log(1 - 2 * np.outer(weights, s)) / 2 - right - _log(s)
 
     low, high = 0.0, 0.5
     for _ in range(HALVINGS):
         saddle = (low + high) / 2
-        slopes = weights / (1 - 2 * saddle * weights)
-        rises = slopes.sum() > value / (1 + 2 * saddle * value / df) + 1 / saddle
+        slope = sum(count * weight / (1 - 2 * saddle * weight) for weight, count in terms)
+        rises = slope > value / (1 + 2 * saddle * value / df) + 1 / saddle
         low, high = (low, saddle) if rises else (saddle, high)
-    width, t = (2 * slopes @ slopes + saddle**-2) ** -0.5, np.arange(STEP / 2, REACH, STEP)
+    slopes = weights / (1 - 2 * saddle * weights)
+    width, t = (2 * counts @ slopes**2 + saddle**-2) ** -0.5, np.arange(STEP / 2, REACH, STEP)
     path = saddle + width * (BEND * (np.cosh(t) - 1) + 1j * np.sinh(t))
-    terms = np.exp(exponent(path)) * width * (BEND * np.sinh(t) + 1j * np.cosh(t))
-    return float(np.clip(terms.imag.sum() * STEP / np.pi, 0, 1))
+    along = np.exp(exponent(path)) * width * (BEND * np.sinh(t) + 1j * np.cosh(t))
+    return float(np.clip(along.imag.sum() * STEP / np.pi, 0, 1))

@@ -120,9 +120,8 @@ def _misfit(smooth: Smooth, evaluate: Evaluator, scores: NDArray) -> bool:
     """A bin takes the larger of its two variances, so that neither extra scatter nor rare events raise an alarm."""
     term, bins, saturated = smooth.term, np.zeros(scores.shape[1], int), True
     for factor, margin in zip(term.inputs, term.basis.margins):
-        x, knots = factor.evaluate(evaluate)[:, 0], margin.knots
-        edges = np.interp(np.arange(0, len(knots) - 1, 1 / BINS_PER_GAP[len(term.inputs)]), range(len(knots)), knots)
-        bins = bins * len(edges) + np.searchsorted(edges[1:], x)
+        x, knots, parts = factor.evaluate(evaluate)[:, 0], margin.knots, BINS_PER_GAP[len(term.inputs)]
+        bins = bins * (len(knots) - 1) * parts + margin.intervals(x, parts)
         saturated &= bool(np.isin(x, knots).all())
     if term.by:
         by = term.by.evaluate(evaluate)

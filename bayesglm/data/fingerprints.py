@@ -75,7 +75,8 @@ class SealedFrame:
         kinds = [dtype.char if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else "" for dtype in frame.dtypes]
         runs = [list(run) for _, run in itertools.groupby(range(len(kinds)), lambda j: (j // width, kinds[j] or j))]
         spans = [(run[0], run[-1] + 1) for run in runs if any(self._names[j] not in skipped for j in run)]
-        self._fingerprints = {span: self._take(*span) for span in spans}
+        with single_threaded_blas():  # once, since setting it costs more than a short column's sum
+            self._fingerprints = {span: self._take(*span) for span in spans}
 
     def _take(self, start: int, stop: int) -> int:
         """Objects count by their addresses. Other types, such as Arrow's text, lie in no array of the caller's."""

@@ -52,8 +52,25 @@ def _blank(*numbers: Real) -> Real:
     return Jet(nan, {key: nan for x in numbers for key in partials_of(x)}, order) if order else nan
 
 
-def _select(leaves: Sequence[Real], rows: NDArray) -> list[Real]:
-    return [np.broadcast_to(leaf, rows.shape)[rows] if np.ndim(leaf) else leaf for leaf in leaves]
+def _select(leaves: Sequence[Real], rows: NDArray, shape: tuple[int, ...]) -> list[Real]:
+    """`rows` are flat positions in that shape. A mask would be several times slower, and read again for each leaf."""
+    return [
+        (leaf if leaf.shape == shape else np.broadcast_to(leaf, shape)).take(rows) if getattr(leaf, "ndim", 0) else leaf
+        for leaf in leaves
+    ]
+
+
+def _shape(*leaves: Real) -> tuple[int, ...]:
+    return np.broadcast_shapes(*{getattr(leaf, "shape", ()) for leaf in leaves})
+
+
+def _placed(found: Real, rows: NDArray, shape: tuple[int, ...], otherwise: Real) -> Real:
+    """What was found in some rows, among the others' values."""
+    like = [_blank(found, otherwise)]
+    leaves = [np.full(shape, leaf, float) for leaf in _leaves([otherwise], like)]
+    for leaf, own in zip(leaves, _leaves([found], like)):
+        leaf.reshape(-1)[rows] = own
+    return _rebuilt(leaves, like)[0]
 
 
 def when(condition: Real, function: Callable[..., Real], arguments: Sequence[Real], otherwise: Real) -> Real:
@@ -74,14 +91,13 @@ def when(condition: Real, function: Callable[..., Real], arguments: Sequence[Rea
     elif np.ndim(condition) == 0 or condition.all():
         with np.errstate(**({} if np.any(condition) else {"all": "ignore"})):  # type: ignore[arg-type]
             results.extend(function(*arguments))
+        if np.ndim(condition) and {_shape(value_of(x)) for x in results} == {_shape(condition, *_leaves(otherwise))}:
+            return tuple(results)
     elif condition.any():
-        leaves = _leaves(arguments)
-        rows = np.broadcast_arrays(condition, *leaves)[0]
-        results.extend(function(*_rebuilt(_select(leaves, rows), arguments)))
-        spread = np.zeros((len(leaves := _leaves(results)), *rows.shape))
-        for whole, leaf in zip(spread, leaves):
-            whole[rows] = leaf
-        results = _rebuilt(list(spread), results)
+        shape = _shape(condition, *(leaves := _leaves(arguments)), *_leaves(otherwise))
+        rows = np.flatnonzero(np.broadcast_to(condition, shape))
+        results.extend(function(*_rebuilt(_select(leaves, rows, shape), arguments)))
+        return tuple(_placed(yes, rows, shape, no) for yes, no in zip(results, otherwise, strict=True))
     else:
         return otherwise
     return tuple(np.where(condition, yes, no) for yes, no in zip(results, otherwise, strict=True))
@@ -105,17 +121,19 @@ def iterate(step: Callable[..., Sequence[Real]], state: Sequence[Real], given: S
     leaves, constants = _leaves(state, like), _leaves(given)
     if traced := [leaf for leaf in (*leaves, *constants) if isinstance(leaf, Traced)]:
         return _rebuilt(traced[0].loop(advance, leaves), like)
-    shape = np.broadcast_shapes(*map(np.shape, (*leaves, *constants)))
+    shape = _shape(*leaves, *constants)
     final = np.full((size, int(np.prod(shape))), np.nan)
     rows = np.arange(final.shape[1])
-    leaves, constants = (_select(each, np.ones(shape, bool)) for each in (leaves, constants))
+    leaves, constants = (_select(each, rows, shape) for each in (leaves, constants))
     for _ in range(MOST_STEPS):
         leaves, unfinished = advance(leaves, _rebuilt(constants, given))
         unfinished = np.broadcast_to(unfinished, rows.shape)
         if not unfinished.all():
-            for whole, leaf in zip(final, _select(leaves, ~unfinished)):
-                whole[rows[~unfinished]] = leaf
-            rows, leaves, constants = rows[unfinished], _select(leaves, unfinished), _select(constants, unfinished)
+            done, kept = np.flatnonzero(~unfinished), np.flatnonzero(unfinished)
+            places, *finished = _select([rows, *leaves], done, rows.shape)
+            for whole, leaf in zip(final, finished):
+                whole[places] = leaf
+            (rows, *leaves), constants = (_select(each, kept, rows.shape) for each in ([rows, *leaves], constants))
         if not len(rows):
             break
     return _rebuilt(list(final.reshape(size, *shape)), like)

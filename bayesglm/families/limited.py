@@ -71,7 +71,8 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
         """`rest` holds the tails at the two limits of truncation, and then what `tails` takes."""
         at = tails(where(side > 0, value - step, value), *rest[4:])
         if not any(role.startswith("truncated") for role in held):
-            return where(side > 0, at[1], at[0])
+            is_one_sided = "censored_low" not in held or len(held) == 1
+            return at["censored_low" not in held] if is_one_sided else where(side > 0, at[1], at[0])
         ends = [where(side > 0, above, below) for above, below in zip([*at, *rest[2:4]], [*rest[:2], *at])]
         return log_between((ends[0], ends[1]), (ends[2], ends[3]))
 

@@ -4,13 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from scipy.interpolate import CubicSpline
 
 RUN = 1 << 16  # rows at a time
 
@@ -27,25 +24,41 @@ class Margin:
         return len(self.knots) - self.cyclic
 
     @cached_property
-    def _splines(self) -> "CubicSpline":
-        from scipy.interpolate import CubicSpline
+    def _at_knots(self) -> NDArray:
+        """The splines' values at each knot, and below those the second derivatives that make their slopes continuous."""
+        values, gaps = np.eye(self.size)[np.arange(len(self.knots)) % self.size], np.diff(self.knots)[:, None]
+        free = values if self.cyclic else values[:, 1:-1]  # a natural spline has no second derivative at its ends
+        means, changes = (free[1:] + free[:-1]) / 2, np.diff(free, axis=0)
+        bands = means.T @ (gaps * means) + changes.T @ (gaps * changes) / 12
+        return np.vstack([values, free @ np.linalg.solve(bands, -changes.T @ (np.diff(values, axis=0) / gaps))])
 
-        values = np.eye(self.size)[np.arange(len(self.knots)) % self.size]
-        return CubicSpline(self.knots, values, bc_type="periodic" if self.cyclic else "natural")
+    def __call__(self, x: NDArray, slope: bool = False, transform: NDArray | None = None) -> NDArray:
+        """The values or the slopes (rows, size), times any `transform`. Beyond its knots, a natural spline is straight."""
+        knots, n = self.knots, len(x)
+        x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0]) if self.cyclic else x
+        left = self.intervals(x)
+        gap = np.diff(knots)[left]
+        share = (x - knots[left]) / gap
+        weights, places = np.zeros((2, len(knots) * n)), left * n + np.arange(n)
+        for own, sign, end in ((1 - share, -1, places), (share, 1, places + n)):
+            inside = own.clip(0, 1)
+            square = inside * inside
+            weights[0][end] = sign / gap if slope else own
+            bend = sign / gap * (3 * square - 1) if slope else own * (3 * square - 1) - 2 * square * inside
+            weights[1][end] = bend * (gap * gap / 6)
+        table = self._at_knots if transform is None else self._at_knots @ transform
+        return (table.T @ weights.reshape(len(table), n)).T
 
-    def __call__(self, x: NDArray, slope: bool = False) -> NDArray:
-        """The values or the slopes (rows, size). Beyond its knots, a natural spline goes on straight."""
-        inside = x if self.cyclic else x.clip(self.knots[0], self.knots[-1])
-        values, beyond = self._splines(inside, int(slope)), np.flatnonzero(x != inside)
-        if len(beyond) and not slope:
-            values[beyond] += (x - inside)[beyond, None] * self._splines(inside[beyond], 1)
-        return values
+    def intervals(self, x: NDArray, parts: int = 1) -> NDArray:
+        """Which gap between the knots holds each x, or is nearest, if each gap is cut into equal `parts`."""
+        edges = np.interp(np.arange(1, (len(self.knots) - 1) * parts) / parts, range(len(self.knots)), self.knots)
+        return (x > edges[:, None]).sum(0, np.int16).astype(np.intp)  # a binary search of unsorted rows is slower
 
     def spaces(self, products: NDArray) -> "Spaces":
         """`products` holds the splines' mean products over the rows."""
         gaps = np.diff(self.knots)
         # f″ is linear between the knots, so ∫ f″² is Σ gap × (mean² + difference²/12) of its values at their ends.
-        second = self._splines(self.knots, 2)
+        second = self._at_knots[len(self.knots) :]
         root = np.vstack([(second[1:] + second[:-1]) / 2, np.diff(second, axis=0) / np.sqrt(12)])
         _, sizes, vectors = np.linalg.svd(root * np.sqrt(np.tile(gaps, 2))[:, None], full_matrices=False)
         powers = np.vander((self.knots[: self.size] - self.knots[0]) / gaps.sum(), 2 - self.cyclic, increasing=True)
@@ -117,5 +130,7 @@ class SmoothBasis:
 
     def __call__(self, inputs: Sequence[NDArray], slope_in: int | None = None) -> NDArray:
         """The columns (rows, all sizes), or their slopes in one of the inputs."""
+        if len(inputs) == 1:
+            return self.margins[0](inputs[0], slope_in == 0, self.transform)
         margins = [margin(x, i == slope_in) for i, (margin, x) in enumerate(zip(self.margins, inputs))]
         return (self.transform.T @ _product(margins).T).T
