@@ -108,7 +108,9 @@ def test_shown_output_is_compared_by_words_and_numbers(printed, sampled, expecte
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, ROOT / "examples" / "README.md"], ids=lambda page: str(page.relative_to(ROOT))
+    "page",
+    [*PAGES, ROOT / "examples" / "README.md", ROOT / "benchmarks" / "CALIBRATION.md"],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_links_lead_to_files(page):
     prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
