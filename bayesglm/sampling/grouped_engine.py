@@ -7,10 +7,8 @@ from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.sampling import short_trees
 from bayesglm.sampling.margins import NEAR_BOUNDARY
 from bayesglm.sampling.native_engine import NativeEngine
-from bayesglm.sampling.nuts import Scheme
+from bayesglm.sampling.nuts import AMONG_WALLS, Scheme
 from bayesglm.sampling.rescaling import Rescaling
-
-TARGET_ACCEPT = 0.9  # a level with no events has a wall on one side, at which longer steps diverge
 
 
 class GroupedEngine(NativeEngine):
@@ -18,10 +16,10 @@ class GroupedEngine(NativeEngine):
         with np.errstate(all="ignore"):
             self.problem, self.rescaling = problem.plain, Rescaling(problem)
         self.whitening, self.target, self.size = self.rescaling.whitening, self.rescaling.target, self.rescaling.size
-        self.top, self.noise = self.target(np.zeros(self.size))[0], self.rescaling.require_precision()
+        self.noise = self.rescaling.require_precision()
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
-        ordinary = ordinary._replace(target_accept=TARGET_ACCEPT)
+        ordinary = ordinary._replace(target_accept=AMONG_WALLS)
         if self.size < short_trees.MANY_EFFECTS or self.rescaling.centre.horseshoes:
             return ordinary
         with np.errstate(all="ignore"):

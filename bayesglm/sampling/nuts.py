@@ -30,10 +30,12 @@ class Scheme(NamedTuple):
     target_accept: float
     thin: int = 1
     depth: int = 0  # of short trees
+    warped: bool = True  # whether the engine's warp is used, if it has one
 
 
 ORDINARY = Scheme("ordinary", 100, 0.8)
-CAREFUL = Scheme("careful", 300, 0.99, thin=5)
+AMONG_WALLS = 0.9  # the target acceptance where a level may have no events, since longer steps diverge at its wall
+CAREFUL = Scheme("careful", 300, 0.99, thin=LENGTHENING, warped=False)  # a poor warp can be why chains are slow
 
 
 class Chains(NamedTuple):
@@ -77,17 +79,22 @@ def sample(
         found.statistics["diverging"] &= ~found.statistics.get("at_boundary", np.False_)
         return found.thinned(scheme.thin)
 
+    def attempt(scheme: Scheme) -> tuple[Chains, Diagnostics]:
+        found = run(scheme, draws)
+        diagnostics = diagnose(found, scheme)
+        if diagnostics.problems and not diagnostics.divergences and scheme.thin < LENGTHENING:
+            found = found.followed_by(run(scheme, (LENGTHENING - 1) * draws)).thinned(LENGTHENING)
+            diagnostics = replace(diagnose(found, scheme), lengthened=True)
+        return found, diagnostics
+
     diagnose = partial(_diagnose, layout, _numerous(layout, problem.prior))
     judged = problem.layout.size - sum(len(term.positions) for term in problem.prior.latent)
     scheme = engine.choose(ORDINARY._replace(thin=2) if judged > MANY else ORDINARY, rng)
-    found = run(scheme, draws)
-    diagnostics = diagnose(found, scheme)
-    if diagnostics.problems and not diagnostics.divergences:
-        found = found.followed_by(run(scheme, (LENGTHENING - 1) * draws)).thinned(LENGTHENING)
-        diagnostics = replace(diagnose(found, scheme), lengthened=True)
+    found, diagnostics = attempt(scheme)
     if diagnostics.problems:
-        found = run(CAREFUL, draws)
-        diagnostics = replace(diagnose(found, CAREFUL), rerun=True)
+        has_mixed = not replace(diagnostics, divergences=0).problems
+        found, diagnostics = attempt(CAREFUL._replace(thin=scheme.thin, warped=True) if has_mixed else CAREFUL)
+        diagnostics = replace(diagnostics, rerun=True)
     if problems := diagnostics.problems:
         warn(
             f"the draws may not represent the posterior: even a careful rerun had {' and '.join(problems)}; "

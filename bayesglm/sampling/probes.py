@@ -1,5 +1,6 @@
 """Whitened points at which the density tells what draws cannot: how heavy its tails are, and how rough it is."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ from bayesglm.sampling.whitening import Whitening
 
 DISTANCE = 5.0  # standard deviations, past where any draw falls; a normal's log density drops by 12.5
 PROBED = 20  # coefficients, and rows by each criterion
+WALL = 2.5  # an sd of η from which one row's likelihood, which turns within a unit or so, is a wall
+LOPSIDED = 2.0  # the least ratio of the falls on the two sides of a wall
+WALLS = 100  # the most rows that are probed for being walls
+NOT_YET = np.zeros((2, 0))
 PIECE = 2_000_000  # entries of a design's product with the root that are held at once
 ROUNDING_POINTS, ROUNDING_STEP = 9, 1e-5  # so close that a smooth density's fourth differences vanish
 LARGEST_NOISE = 0.1  # in the log density; with more, no step size reaches the usual acceptance
@@ -31,11 +36,43 @@ def tail_probes(problem: Problem, whitening: Whitening) -> TailProbes:
 
     The rows find what no single coefficient shows, such as a reference level with one event.
     """
+    of_parameters, of_rows, _ = _loosest(problem, whitening)
+    return TailProbes(far_along(of_parameters), far_along(of_rows))
+
+
+class Tails(NamedTuple):
+    """The same probes, as lines through the centre."""
+
+    directions: NDArray  # of unit length
+    nearness: NDArray  # one over the distance at which a row's likelihood becomes a wall, or zero
+    drops: NDArray  # (2, directions): the log density's fall on each side
+
+    @classmethod
+    def of(cls, problem: Problem, whitening: Whitening, values: Callable[[NDArray], NDArray]) -> "Tails":
+        of_parameters, of_rows, curvatures = _loosest(problem, whitening)
+        directions = np.vstack([of_parameters, of_rows])
+        sds = np.linalg.norm(directions, axis=1)
+        # A row that is fitted well has a curvature that grows as exp(η), and it bites where that reaches one.
+        margins = np.r_[np.full(len(of_parameters), np.inf), np.maximum(-np.log(curvatures), 1)]
+        nearness, varies = np.where(sds > WALL, sds / margins, 0), sds > 0
+        return cls(directions[varies] / sds[varies, None], nearness[varies], NOT_YET).measured(values)
+
+    @property
+    def walls(self) -> NDArray:
+        return (self.nearness > 0) & (self.drops.max(0) > LOPSIDED * self.drops.min(0))
+
+    def measured(self, values: Callable[[NDArray], NDArray]) -> "Tails":
+        found = values(np.vstack([np.zeros(self.directions.shape[1]), far_along(self.directions)]))
+        return self._replace(drops=found[0] - found[1:].reshape(2, -1))
+
+
+def _loosest(problem: Problem, whitening: Whitening) -> tuple[NDArray, NDArray, NDArray]:
+    """The whitened loadings of the chosen parameters and of the chosen rows' η, and those rows' curvatures."""
     layout, root = problem.layout, whitening.root
     inflation = (layout.read("coef", root.variances) * problem.squares).ravel()
     chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[:PROBED]], layout.positions("aux")]
     rows = problem.rows.reduce(partial(_loose_rows, layout, whitening), _loosest_of)
-    return TailProbes(far_along(root[chosen].dense()), far_along(root.mapped(rows.loadings).dense()))
+    return root[chosen].dense(), root.mapped(rows.loadings).dense(), np.divide(*rows.criteria)
 
 
 def far_along(directions: NDArray) -> NDArray:
@@ -54,8 +91,8 @@ class _Candidates(NamedTuple):
 def _largest(criteria: NDArray) -> NDArray:
     """The candidates with the largest distinct positive values of each criterion, since equal rows need one probe."""
     chosen = []
-    for line in np.nan_to_num(criteria):
-        high = np.flatnonzero((line >= np.unique(line)[-PROBED:].min(initial=np.inf)) & (line > 0))
+    for line, count in zip(np.nan_to_num(criteria), (PROBED, np.clip(np.sum(criteria[1] > WALL**2), PROBED, WALLS))):
+        high = np.flatnonzero((line >= np.unique(line)[-count:].min(initial=np.inf)) & (line > 0))
         chosen.append(high[np.unique(line[high], return_index=True)[1]])
     return np.unique(np.concatenate(chosen))
 

@@ -15,8 +15,7 @@ from bayesglm.sampling.kernel.kernel import Native
 from bayesglm.sampling.nuts import Engine, Scheme
 from bayesglm.sampling.target import Density
 
-WORTHWHILE_FROM = 15_000  # rows times (parameters + 10); smaller models spend their time outside the gradient
-TUNE, TRIAL_CHAINS, TRIAL_DRAWS = 15, 2, 20
+TUNE, TRIAL_CHAINS, TRIAL_DRAWS = 15, 2, 40
 
 
 class Requirement(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block, Rows, add
 from bayesglm.density.objective import Objective
-from bayesglm.sampling.kernel.kernel import Kernel, row_loop
+from bayesglm.sampling.kernel.kernel import Kernel, Native, row_loop
 from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import in_parallel, quietly
@@ -52,3 +52,8 @@ def _interpreted(objective: Objective, whitening: Whitening) -> Density:
         return (value, gradient @ root) if np.isfinite(value + gradient.sum()) else (-np.inf, np.zeros_like(u))
 
     return density
+
+
+def values_at(density: Density, points: NDArray) -> NDArray:
+    values = density.values(points) if isinstance(density, Native) else np.array([density(u)[0] for u in points])
+    return np.where(np.isfinite(values), values, -np.inf)

@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import bayesglm as bg
 from bayesglm.priors import Cauchy, HalfNormal, Normal
-from bayesglm.sampling import diagnostics, nuts, progress, short_trees
+from bayesglm.sampling import diagnostics, native_engine, progress, short_trees
 from bayesglm.sampling.native_engine import NativeEngine
 
 PROBS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
@@ -45,8 +45,10 @@ def test_linear_model_equals_student_t(n):
     assert_uniform(stats.chi2.sf(exact.ssr / draws(posterior, "sigma") ** 2, n - 3), posterior)
 
 
-@pytest.mark.parametrize(("events", "short"), [(1, False), (5, False), (60, True), (2000, True)])
-def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short):
+@pytest.mark.parametrize(("events", "short"), [(1, False), (1, True), (5, True), (60, True), (2000, True)])
+def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short, monkeypatch):
+    if not short:
+        monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
     y = np.r_[events, np.random.default_rng(0).poisson(3, 2000)]
     rare = np.arange(len(y)) == 0
     posterior = bg.GLM.from_arrays(np.c_[rare, ~rare], y, "poisson").sample(10_000, seed=1)
@@ -62,7 +64,7 @@ def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short):
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_short_trees_keep_a_skewed_posterior_exact(depth, monkeypatch):
-    monkeypatch.setattr(short_trees, "WORTHWHILE_FROM", 0)
+    monkeypatch.setattr(native_engine, "fit_warp", lambda *_: None)
     monkeypatch.setattr(short_trees, "REQUIREMENTS", {depth: short_trees.Requirement(0, 0)})
     monkeypatch.setattr(diagnostics, "SMALLEST_ESS_SHARE", 0)
     posterior = bg.GLM("y ~ 1", {"y": [1] * 12 + [0] * 200}, "bernoulli").sample(20_000, seed=1)
@@ -78,11 +80,14 @@ def test_the_far_tail_has_its_share_over_many_runs():
     assert np.mean([draws(run, "x0") < quantile for run in runs]) == pytest.approx(0.001, rel=0.25)
 
 
-def test_a_rare_reference_level_rules_out_short_trees():
+def test_a_rare_reference_level_rules_out_short_trees_unless_it_is_warped(monkeypatch):
     g = np.r_[0, 1 + np.arange(3000) % 30]
     y = np.r_[3, np.random.default_rng(0).poisson(3, 3000)]
     data = {"g": g, "y": y, "x": np.random.default_rng(1).standard_normal(3001)}
-    assert bg.GLM("y ~ x + C(g)", data, "poisson").sample(seed=1).diagnostics.scheme == "ordinary"
+    model = bg.GLM("y ~ x + C(g)", data, "poisson")
+    assert model.sample(seed=1).diagnostics.scheme == "short trees"
+    monkeypatch.setattr(native_engine, "fit_warp", lambda *_: None)
+    assert model.sample(seed=1).diagnostics.scheme == "ordinary"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -193,14 +198,15 @@ def spoil(monkeypatch, schemes):
 
     def spoiled(engine, scheme, *sizes):
         chains = run(engine, scheme, *sizes)
-        chains.statistics["diverging"][0, 1] |= scheme in schemes
+        chains.statistics["diverging"][0, 1] |= scheme.name in schemes
         return chains
 
+    monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
     monkeypatch.setattr(NativeEngine, "run", spoiled)
 
 
 def test_a_divergent_run_is_repeated_with_care(monkeypatch):
-    spoil(monkeypatch, [nuts.ORDINARY])
+    spoil(monkeypatch, ["ordinary"])
     found = samples.model("poisson").sample(seed=1).diagnostics
     assert (found.scheme, found.rerun, found.draws, found.divergences) == ("careful", True, 4000, 0)
 
@@ -213,6 +219,7 @@ def test_a_slow_run_is_lengthened_and_keeps_its_draws(monkeypatch, tmp_path):
         runs[-1].parameters[:] = runs[-1].parameters[:, ::5].repeat(5, axis=1)
         return runs[-1]
 
+    monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
     monkeypatch.setattr(NativeEngine, "run", slow)
     posterior = samples.model("poisson", terms="1").sample(seed=1)
     found = posterior.diagnostics
@@ -223,7 +230,8 @@ def test_a_slow_run_is_lengthened_and_keeps_its_draws(monkeypatch, tmp_path):
 
 
 def test_a_run_that_stays_poor_warns_even_of_a_thinned_draw(monkeypatch):
-    spoil(monkeypatch, [nuts.ORDINARY, nuts.CAREFUL])
+    spoil(monkeypatch, ["ordinary", "careful"])
+    monkeypatch.setattr(diagnostics, "SMALLEST_ESS_SHARE", 2)  # a slow first run makes the careful one thin its draws
     with pytest.warns(bg.ConvergenceWarning, match="1 divergent"):
         samples.model("poisson").sample(seed=1)
 

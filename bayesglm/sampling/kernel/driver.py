@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 BLOCK = 256  # rows; a block of the design stays in the first-level cache between its two products
 CACHE_LINE = 64  # bytes
 TINY_SLOPE = 1e-100  # stands for zero, which rounding can give, and at which nutpie's warm-up panics
+KNOT_SPACING = 0.5  # of a warp's splines, in standard deviations
 DENSE, CSR, INDEXED = range(3)  # the forms of a term; the last has one entry in each row, as a group's effect does
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 
@@ -137,6 +138,17 @@ def call(typing: Any, loop: Any, rows: Any, stride: Any, columns: Any, work: Any
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
 
     return float64(int64, int64, int64, columns, work, aux, aux_score), generate
+
+
+@intrinsic
+def call_density(typing: Any, address: Any, size: Any, u: Any, gradient: Any, result: Any, record: Any) -> Any:
+    """Run a function that has the contract of `log_density`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [arg.type for arg in args[1:]])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return int64(int64, int64, u, gradient, result, int64), generate
 
 
 @step
@@ -335,11 +347,72 @@ def log_density(size: int, u: Doubles, gradient: Doubles, result: Doubles, recor
     posterior = record[0]
     doubles = size + 2 * posterior.linear_map.size + (posterior.aux.size + 1) + 2  # `Workspace`, up to η
     scratch = np.zeros(doubles + (posterior.likelihood.predictors * BLOCK * 4 + CACHE_LINE) // 8)
-    check = result[0] = evaluate(posterior, size, u, gradient, scratch)
+    result[0] = evaluate(posterior, size, u, gradient, scratch)
+    return hand_over(size, gradient, result[0], posterior.gradient_scale)
+
+
+@step
+def hand_over(size: int, gradient: Doubles, check: float, gradient_scale: float) -> int:
     for j in range(size):
-        gradient[j] = gradient[j] * posterior.gradient_scale or TINY_SLOPE
+        gradient[j] = gradient[j] * gradient_scale or TINY_SLOPE
         check += 1e-100 * gradient[j]  # scaled so that only a slope that is not finite can spoil the sum
     return 0 if math.isfinite(check) else 1
+
+
+class Warped(NamedTuple):
+    """`warping.Warp`, in front of another density."""
+
+    density: int  # its address
+    record: int
+    count: int
+    directions: Doubles  # (count, size)
+    duals: Doubles
+    pieces: int
+    cubics: Doubles  # (count, pieces, 4), in the share of its piece that z has covered
+    gradient_scale: float = 1.0
+
+
+@step
+def dot(size: int, a: Doubles, b: Doubles) -> float:
+    total = 0.0
+    for j in range(size):
+        total += a[j] * b[j]
+    return total
+
+
+@step
+def add_multiple(size: int, factor: float, a: Doubles, total: Doubles) -> None:
+    for j in range(size):
+        total[j] += factor * a[j]
+
+
+@step
+def evaluate_warped(warp: Warped, size: int, v: Doubles, gradient: Doubles, result: Doubles, scratch: NDArray) -> float:
+    u = pointer_to(float64, int64(scratch.ctypes.data))
+    slopes, bends, log_jacobian = after(u, size), after(u, size + warp.count), 0.0
+    for j in range(size):
+        u[j] = v[j]
+    for k in range(warp.count):
+        z = dot(size, after(warp.directions, k * size), v)
+        place = z / KNOT_SPACING + warp.pieces / 2
+        piece = int(min(place, warp.pieces - 1)) if place > 0 else 0
+        c, t = after(warp.cubics, 4 * (k * warp.pieces + piece)), place - piece
+        add_multiple(size, c[0] + t * (c[1] + t * (c[2] + t * c[3])) - z, after(warp.duals, k * size), u)
+        slopes[k] = (c[1] + t * (2 * c[2] + 3 * t * c[3])) / KNOT_SPACING
+        bends[k] = (2 * c[2] + 6 * t * c[3]) / KNOT_SPACING**2
+        log_jacobian += math.log(slopes[k])
+    if call_density(warp.density, size, u, gradient, result, warp.record):
+        return -math.inf
+    for k in range(warp.count):  # each dual is orthogonal to the other directions, so these updates do not interact
+        along = dot(size, after(warp.duals, k * size), gradient)
+        add_multiple(size, along * (slopes[k] - 1) + bends[k] / slopes[k], after(warp.directions, k * size), gradient)
+    return result[0] + log_jacobian
+
+
+def warped_density(size: int, v: Doubles, gradient: Doubles, result: Doubles, record: list[Warped]) -> int:
+    warp = record[0]
+    result[0] = evaluate_warped(warp, size, v, gradient, result, np.empty(size + 2 * warp.count))
+    return hand_over(size, gradient, result[0], warp.gradient_scale)
 
 
 def store_draw(size: int, expanded: int, u: Doubles, out: Doubles, unused: Doubles) -> int:

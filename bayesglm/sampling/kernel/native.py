@@ -60,11 +60,12 @@ class Struct:
 
 class Compiled(NamedTuple):
     log_density: CFunc
+    warped_density: CFunc
     store_draw: CFunc
 
 
 def compiled() -> Compiled:
-    return Compiled(compile_function(driver.log_density), compile_function(driver.store_draw))
+    return Compiled(*map(compile_function, (driver.log_density, driver.warped_density, driver.store_draw)))
 
 
 def compile_function(function: Callable[..., int]) -> CFunc:

@@ -14,12 +14,10 @@ watches this file alone, so it takes nothing from the driver but the means to po
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import float64, int64
-from numba.extending import intrinsic
 
 from bayesglm.sampling.kernel.driver import (
     NOTHING,
@@ -29,6 +27,7 @@ from bayesglm.sampling.kernel.driver import (
     Integers,
     after,
     call,
+    call_density,
     pointer_to,
     step,
 )
@@ -127,15 +126,6 @@ class Sweep(NamedTuple):
     inner: int  # the address of a log density of w,
     inner_record: int  # and its last argument
     gradient_scale: float = 1.0  # for short trees
-
-
-@intrinsic
-def call_density(typing: Any, address: Any, size: Any, w: Any, gradient: Any, value: Any, record: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [arg.type for arg in args[1:]])
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-
-    return int64(int64, int64, w, gradient, value, int64), generate
 
 
 @step
