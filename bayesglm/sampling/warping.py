@@ -25,9 +25,9 @@ KNOTS = KNOT_SPACING * np.arange(-9, 10)  # the splines are straight beyond them
 REACH = np.r_[-(4.0 ** np.arange(5, -2, -1)), 0, 4.0 ** np.arange(-1, 6)]  # where a profile is first evaluated
 # Then it is evaluated at the quantiles found so far. A chord underrates the tail at a wall, so they are first those of
 # the density flattened by a temperature.
-ROUNDS = (KNOTS[3:-3:2], 30.0), (KNOTS[3:-3:2], 10.0), (KNOTS[::2], 3.0), (KNOTS, 1.0)
+ROUNDS = (KNOTS[::3], 4.0), (KNOTS[::2], 2.0), (KNOTS, 1.0)
 VANISHED = 25.0  # a fall of the log density; a tail that falls less within reach is too heavy to tabulate
-FLOOR = 100.0  # any greater fall counts as this
+FLOOR = 30.0  # any greater fall counts as this
 APART = 0.25  # the least sine of a wall's angle with those before it
 NEARLY_NORMAL = 10.8  # a fall at a probe that leaves nothing to gain
 MOSTLY = 0.7  # the cosine within which two directions stand for the same skew
@@ -117,7 +117,7 @@ def _skews(density: Density, tails: Tails, basis: NDArray) -> NDArray:
 def _quantiles(x: NDArray, values: NDArray, scores: NDArray, temperature: float = 1.0) -> NDArray:
     """At normal `scores`, for each row's density, whose logarithm is taken as linear between the points."""
     line, order = np.arange(len(x))[:, None], np.argsort(x)
-    x, values = x[line, order], np.fmax(values - values.max(1, keepdims=True), -FLOOR)[line, order] / temperature
+    x, values = x[line, order], np.fmax((values - values.max(1, keepdims=True)) / temperature, -FLOOR)[line, order]
     widths, rises = np.diff(x), np.diff(values)
     rises[rises == 0] = 1e-12
     masses = widths * np.exp(values[:, :-1]) * special.exprel(rises)
