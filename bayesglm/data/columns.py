@@ -137,10 +137,10 @@ def plain_labels(labels: Iterable[Any]) -> tuple[Any, ...]:
 def as_labels(column: Column) -> Labels:
     if isinstance(column, Labels):
         return column
-    if column.dtype.kind in "biu" and len(column) and column.min() >= 0 and (top := int(column.max())) < 1024:
+    is_small = column.dtype.kind in "biuf" and len(column) and column.min() >= 0 and column.max() < 1024
+    if is_small and ((codes := column.astype(np.intp, copy=False)) == column).all():
         # Counting finds small codes several times faster than hashing does.
-        codes = column.astype(np.intp, copy=False)
-        present = np.bincount(codes, minlength=top + 1) > 0
+        present = np.bincount(codes) > 0
         levels = np.flatnonzero(present).astype(column.dtype)
         return Labels(codes if present.all() else (np.cumsum(present) - 1)[codes], tuple(levels.tolist()), "declared")
     codes, levels = pd.factorize(column, sort=True)

@@ -57,12 +57,13 @@ def gradient(family: Family, parameters: NDArray, block: Block) -> tuple[float, 
     return block.total(value) + shared[0].sum(), pull_back(family, block, score, shared[1])
 
 
-def expansion(family: Family, parameters: NDArray, block: Block) -> tuple[float, NDArray, Matrix]:
-    """The value, the gradient and minus the Hessian."""
+def expansion(family: Family, parameters: NDArray, block: Block, trial: bool = False) -> tuple[float, NDArray, Real]:
+    """The value, the gradient and minus the Hessian. A `trial` that has left the link's domain needs only the first."""
     eta, aux = _at(family, parameters, block)
     (value, score, curvature), shared = family.expand(block.y, eta, aux), normalizer(family, aux, block)
-    hessian = assemble(family, block, curvature, -shared[2])
-    return block.total(value) + shared[0].sum(), pull_back(family, block, score, shared[1]), hessian
+    if np.isnan(total := block.total(value) + shared[0].sum()) and trial:
+        return total, np.full(len(parameters), np.nan), np.float64(0)
+    return total, pull_back(family, block, score, shared[1]), assemble(family, block, curvature, -shared[2])
 
 
 def information(family: Family, parameters: NDArray, block: Block) -> Matrix:

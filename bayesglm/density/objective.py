@@ -146,7 +146,7 @@ class Objective:
         reach = partial(self.reach, parameters)
         if not self.explicit:
             return Point(parameters, *self.gradient(parameters), partial(self._operator, parameters), reach=reach)
-        value, gradient, hessian = self.rows.reduce(partial(likelihood.expansion, self.family, parameters))
+        value, gradient, hessian = self.rows.reduce(partial(likelihood.expansion, self.family, parameters, trial=True))
         prior = self.prior.expand(parameters)
         value = value + prior.value if np.isfinite(hessian.sum()) else np.nan
         gradient = (gradient + prior.gradient) * self.free

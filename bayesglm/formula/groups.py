@@ -94,7 +94,7 @@ def labels_of(variable: Expression, evaluate: Evaluator) -> Labels:
 
 
 def _positions(known: pd.Index, labels: Labels) -> NDArray:
-    codes, used = pd.factorize(labels.codes)
+    used, positions = pd.unique(labels.codes), np.empty(len(labels.levels), np.intp)
     given = pd.Index([labels.levels[code] for code in used.tolist()])
     found = known.get_indexer(given)
     if (found == UNSEEN).any():  # a file can turn 7 or 7.0 into "7", and a date into its midnight, or back
@@ -102,7 +102,8 @@ def _positions(known: pd.Index, labels: Labels) -> NDArray:
         known, given = known.astype(str), given.astype(str)
         for spelling in (given, given + suffix, given.str.removesuffix(suffix)):
             found = np.where(found == UNSEEN, known.get_indexer_for(spelling), found)
-    return found[codes]
+    positions[used] = found
+    return positions[labels.codes]
 
 
 def by_factor(groups: Sequence[GroupTerm]) -> list[list[GroupTerm]]:
@@ -122,9 +123,7 @@ def learn_grouping(
         part.predictors.check(rows)
     labels = tuple(_learn_labels(variable, evaluate, orders) for variable in by)
     codes = [_positions(pd.Index(list(own)), labels_of(variable, evaluate)) for variable, own in zip(by, labels)]
-    distinct = pd.MultiIndex.from_arrays(codes).unique().sort_values()
-    combinations = np.array([distinct.get_level_values(i) for i in range(len(by))])
-    grouping = Grouping(by, parts, labels, combinations, terms[0].part, predictor)
+    grouping = Grouping(by, parts, labels, _combinations(codes), terms[0].part, predictor)
     what = f"the number of effects in each level of {show(name)}"
     limits.require_within(len(grouping.columns), limits.GROUP_TERMS, what, f"nest a factor, as in (1 | {name}/f)")
     ((commonest, count),) = Counter(grouping.columns).most_common(1)
@@ -134,6 +133,16 @@ def learn_grouping(
             "(0 + x | g)"
         )
     return grouping
+
+
+def _combinations(codes: Sequence[NDArray]) -> NDArray:
+    """The distinct ones (variables, levels), in sorted order."""
+    found, level = np.zeros((0, 1), np.intp), np.zeros(len(codes[0]), np.intp)
+    for own in codes:
+        count = own.max() + 1
+        level, keys = pd.factorize(level * count + own, sort=True)
+        found = np.vstack([found[:, keys // count], keys % count])
+    return found
 
 
 def _learn_labels(variable: Expression, evaluate: Evaluator, orders: Orders) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ class Margin:
 
     @cached_property
     def _at_knots(self) -> NDArray:
-        """The splines' values at each knot, and below those the second derivatives that make their slopes continuous."""
+        """The splines' values at each knot, and then the second derivatives that make their slopes continuous."""
         values, gaps = np.eye(self.size)[np.arange(len(self.knots)) % self.size], np.diff(self.knots)[:, None]
         free = values if self.cyclic else values[:, 1:-1]  # a natural spline has no second derivative at its ends
         means, changes = (free[1:] + free[:-1]) / 2, np.diff(free, axis=0)
@@ -33,7 +33,7 @@ class Margin:
         return np.vstack([values, free @ np.linalg.solve(bands, -changes.T @ (np.diff(values, axis=0) / gaps))])
 
     def __call__(self, x: NDArray, slope: bool = False, transform: NDArray | None = None) -> NDArray:
-        """The values or the slopes (rows, size), times any `transform`. Beyond its knots, a natural spline is straight."""
+        """The values or the slopes (rows, size), times any `transform`. Past its knots, a natural spline is a line."""
         knots, n = self.knots, len(x)
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0]) if self.cyclic else x
         left = self.intervals(x)

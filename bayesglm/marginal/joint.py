@@ -131,6 +131,7 @@ class Joint:
         self.poles = 0  # as in `Laplace`
         self.peak: JointPeak | None = None
         self.solution: Solution | None = None
+        self._given: list[bytes] = []  # what the peak was found for
 
     def holding(self, positions: slice) -> "Joint":
         other = copy(self)
@@ -157,6 +158,9 @@ class Joint:
 
     def _find(self, integrand: Integrand, common: NDArray) -> JointPeak | None:
         p, size = len(integrand.sds), self.problem.pattern.size
+        given = [own.tobytes() for own in (integrand.origin, *integrand.roots.values())]
+        if self.peak is not None and given == self._given:
+            return self.peak
 
         def limits(z: NDArray) -> dict[Member, str]:
             if not self.problem.family.parts:
@@ -168,7 +172,7 @@ class Joint:
             ascent = maximize(integrand, start, tolerance=MODE_TOLERANCE, give_up=lambda z: bool(limits(z)))
             if ascent.converged and isinstance(peak := ascent.point, JointPeak):
                 v, score = peak.parameters[:size], peak.on_common[:p]
-                self.peak = peak
+                self.peak, self._given = peak, given
                 self.solution = Solution(peak.common[:p], v, peak.precision, score, peak.loglik, self.degrees)
                 return peak
         if found := limits(ascent.parameters):

@@ -22,6 +22,7 @@ from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.profiles import Profiles, scale_curvature
 from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.marginal.search import Summit
+from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.mode import nearest_mode
 
 Conditioner = Linear | Laplace  # what finds the effects' mode, given all the other parameters
@@ -218,7 +219,8 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
         summit = search.climb(marginal, refreshed(problem, marginal, summit), ROUGH**2 / 100)
         if not summit.converged and not marginal.poles:  # any point in the posterior's bulk will do
             require_resolved(problem, marginal, summit)
-            raise not_converged(problem)
+            reason = runaway(problem.plain, problem.outer.objective(True), marginal.split(summit.x)[0], failed=True)
+            raise BayesGLMError(reason) if reason else not_converged(problem)
         summit = refreshed(problem, marginal, summit)
         marginal = settled(problem, marginal, summit.x)
         return marginal, summit, effects_given(problem, conditioner(problem, marginal), *marginal.arguments(summit.x))

@@ -86,4 +86,3 @@ class Observations:
             found = read(self.source.frame, rest)
             columns |= (found if used is None else found[used]).columns
         return columns
-

@@ -17,7 +17,8 @@ SMALLEST = 1e-300  # stands for a positive draw that underflows
 def improper(prior: JointPrior) -> list[str]:
     """The names of the parameters that have no proper prior."""
     names = [*prior.names, *(own.name for own, _ in prior.layout.family.aux.each() for _ in range(own.size))]
-    flat = [names[j] for j in np.flatnonzero(~prior.proper)]
+    curves = set(np.flatnonzero(prior.is_basis).tolist())  # a column of one is named after the whole
+    flat = [names[j].rpartition("[")[0] if j in curves else names[j] for j in np.flatnonzero(~prior.proper)]
     flat += [term.name for term in prior.latent if isinstance(term, Shrinkage) and term.sd == Flat()]
     return list(dict.fromkeys(flat + [f"sd_{own.name}" for own in prior.groups if Flat() in own.sds]))
 
