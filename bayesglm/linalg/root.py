@@ -1,13 +1,19 @@
 """A covariance matrix, held as a square root."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesglm.linalg.matrices import Matrix, row_products, scale_rows
+
+
+@lru_cache
+def _no_columns(rows: int) -> sparse.csr_array:
+    """Shared, since SciPy takes longer to build one than a small model's products take."""
+    return sparse.csr_array((rows, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +29,7 @@ class Root:
 
     @classmethod
     def of(cls, panel: NDArray) -> "Root":
-        return cls(panel, sparse.csr_array((len(panel), 0)))
+        return cls(panel, _no_columns(len(panel)))
 
     @classmethod
     def diagonal(cls, sds: NDArray) -> "Root":

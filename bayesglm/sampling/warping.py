@@ -29,7 +29,7 @@ ROUNDS = (KNOTS[::3], 4.0), (KNOTS[::2], 2.0), (KNOTS, 1.0)
 VANISHED = 25.0  # a fall of the log density; a tail that falls less within reach is too heavy to tabulate
 FLOOR = 30.0  # any greater fall counts as this
 APART = 0.25  # the least sine of a wall's angle with those before it
-NEARLY_NORMAL = 10.8  # a fall at a probe that leaves nothing to gain
+NEARLY_NORMAL = 11.3  # a fall at a probe that leaves nothing to gain
 MOSTLY = 0.7  # the cosine within which two directions stand for the same skew
 MOST_SKEWS = 40
 TURNS, TURN_AT = 2, 2.0  # steps towards the greatest skew, and the distance at which it is measured
@@ -130,9 +130,11 @@ def _quantiles(x: NDArray, values: NDArray, scores: NDArray, temperature: float 
 
 def _cubics(quantiles: NDArray) -> NDArray:
     """A B-spline increases if its coefficients do. Those added at each end make its outer pieces straight."""
-    steps = np.arange(1, 3)
-    low, high = quantiles[:, :1], quantiles[:, -1:]
-    padded = np.hstack(
-        [low - steps[::-1] * (quantiles[:, 1:2] - low), quantiles, high + steps * (high - quantiles[:, -2:-1])]
-    )
-    return np.lib.stride_tricks.sliding_window_view(padded, 4, axis=1) @ POWERS
+    c, steps = quantiles.copy(), np.diff(quantiles)
+    # At a knot it is off by a sixth of their second difference, which is undone as far as keeps their order.
+    room = np.minimum(steps[:, :-1], steps[:, 1:]) / 3
+    c[:, 1:-1] -= np.clip(np.diff(steps) / 6, -room, room)
+    below, above = c[:, :1] - [2, 1] * np.diff(c[:, :2]), c[:, -1:] + [1, 2] * np.diff(c[:, -2:])
+    cubics = np.lib.stride_tricks.sliding_window_view(np.hstack([below, c, above]), 4, axis=1) @ POWERS
+    cubics[:, [0, -1], 2:] = 0  # where rounding left anything, since these pieces go on for ever
+    return cubics

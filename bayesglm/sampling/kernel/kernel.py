@@ -149,23 +149,37 @@ class _Outputs:
     """The linear map from w to x, to which each step adds the rows that it reads."""
 
     def __init__(self, columns: int) -> None:
-        self.columns = columns
-        self.parts: list[sparse.csr_array] = []
+        self.columns, self.size = columns, 0
+        self.parts: list[tuple[NDArray, NDArray, NDArray]] = []  # rows, columns and entries, in the order of the rows
 
     def add(self, matrix: Matrix) -> int:
         """Where these rows begin in x. The matrix may leave out the last columns."""
-        first = sum(part.shape[0] for part in self.parts)
-        rows = sparse.csr_array(matrix)
-        self.parts.append(sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], self.columns)))
+        if isinstance(matrix, np.ndarray):  # for a small model, SciPy's checks would outlast the rest of the set-up
+            rows, columns = matrix.nonzero()
+            entries = matrix[rows, columns]
+        else:
+            cells = sparse.csr_array(matrix).sorted_indices().tocoo()
+            rows, columns, entries = cells.row, cells.col, cells.data
+        first, self.size = self.size, self.size + matrix.shape[0]
+        self.parts.append((first + rows, columns, entries))
+        return first
+
+    def add_identity(self, start: int, stop: int) -> int:
+        """Rows that copy that stretch of w."""
+        first, self.size = self.size, self.size + stop - start
+        self.parts.append((np.arange(first, self.size), np.arange(start, stop), np.ones(stop - start)))
         return first
 
     def linear_map(self) -> driver.LinearMap:
-        matrix = sparse.vstack(self.parts, format="csr").sorted_indices()
-        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        starts = np.flatnonzero((np.diff(matrix.indices, prepend=-2) != 1) | (np.diff(rows, prepend=-1) != 0))
+        rows, columns, entries = map(np.concatenate, zip(*self.parts))
+        starts = np.flatnonzero((np.diff(columns, prepend=-2) != 1) | (np.diff(rows, prepend=-1) != 0))
         return driver.LinearMap(
-            matrix.shape[0], len(starts), rows[starts], matrix.indices[starts], np.r_[starts, matrix.nnz], matrix.data
+            self.size, len(starts), rows[starts], columns[starts], np.r_[starts, len(rows)], entries
         )
+
+
+def _matrix(root: Root) -> Matrix:
+    return root.panel if root.is_dense else root.as_sparse()
 
 
 def _likelihood(
@@ -181,7 +195,7 @@ def _likelihood(
         term, maps = _design(X, roots, unit, is_whole=len(designs) == len(roots) == 1)
         terms += [term._replace(predictor=len(terms) + k, first=outputs.add(own)) for k, own in enumerate(maps)]
     known, padding = whitening.root.size, (0, -len(block) % BLOCK)
-    first = outputs.add(sparse.eye_array(outputs.columns - known, outputs.columns, k=known))
+    first = outputs.add_identity(known, outputs.columns)
     for predictor, indices, values in indexed:
         entries = np.pad(values / unit, padding)
         terms.append(
@@ -205,7 +219,7 @@ def _aux(layout: Layout, block: Block, whitening: Whitening, prior: PriorTerms |
         columns = _padded(keys[None], counts, multiple=WIDTH)
         loop = compile_loop(_normalizer_row(family.normalizer), 1, 0, 1, False)
         normalizer = driver.Table(loop.address, columns.shape[1], columns)
-    first = outputs.add(whitening.root[layout.aux].as_sparse())
+    first = outputs.add(_matrix(whitening.root[layout.aux]))
     slope = np.zeros(family.aux.size) if prior is None else prior.slope
     return driver.Aux(first, family.aux.size, whitening.centre[layout.aux], family.aux.logged, slope, normalizer)
 
@@ -218,8 +232,8 @@ def prior_table(shapes: NDArray, centres: NDArray) -> driver.Table:
 
 def _prior(prior: PriorTerms, whitening: Whitening, outputs: _Outputs) -> driver.Prior:
     table = prior_table(prior.shapes, prior.linear @ whitening.centre)
-    first, padding = outputs.add(whitening.root.mapped(prior.linear).as_sparse()), table.rows - len(prior)
-    outputs.add(sparse.csr_array((padding, whitening.root.size)))
+    first, padding = outputs.add(_matrix(whitening.root.mapped(prior.linear))), table.rows - len(prior)
+    outputs.add(np.zeros((padding, 0)))
     exponentials = prior.exponential.shape[1] if prior.exponential.any() else 0
     return driver.Prior(first, table, exponentials, np.pad(prior.exponential, ((0, padding), (0, 0))))
 
@@ -241,7 +255,7 @@ def _design(X: Matrix, roots: list[Root], unit: float, is_whole: bool) -> _Desig
         scales = np.sqrt(root.variances)
         Z, maps = X * (scales / unit), [each.scaled(1 / scales).as_sparse() for each in roots]
     elif is_whole:
-        Z, maps = X @ (root.panel / unit), [sparse.eye_array(root.size)]
+        Z, maps = X @ (root.panel / unit), [np.eye(root.size)]
     else:  # the predictors that share the design whiten it by the sum of their normalized covariances
         R = triangle(*(each.panel.T / np.linalg.norm(each.panel) for each in roots)).T * np.linalg.norm(root.panel)
         Z, maps = X @ (R / unit), [np.linalg.solve(R, each.panel) for each in roots]
