@@ -14,7 +14,7 @@ from bayesglm.api.results import Fit, Posterior
 from bayesglm.cli.arguments import LIMITS, ROLES
 from bayesglm.cli.cells import typed_levels
 from bayesglm.cli.destinations import check_destinations, unwinding_on_sigterm, write_text
-from bayesglm.cli.formats import as_csv, as_json, as_section, as_table, with_groups
+from bayesglm.cli.formats import as_csv, as_json, as_section, as_table, with_groups, with_parameters
 from bayesglm.cli.priors import parse_priors
 from bayesglm.cli.tables import read_table
 from bayesglm.cli.terminal import emit
@@ -116,5 +116,5 @@ def _formatted(result: Fit | Posterior, form: str, style: dict[str, Any], furthe
     if form == "csv" and further:
         return as_csv(*further.values())
     if form == "csv":
-        return as_csv(with_groups(result, summary, style["prob"]).reset_index(names="term"))
+        return as_csv(with_parameters(result, with_groups(result, summary, style["prob"])).reset_index(names="term"))
     return as_json(result, summary, style["prob"], style["exponentiate"], further)

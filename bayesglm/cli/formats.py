@@ -51,6 +51,19 @@ def with_groups(result: Fit | Posterior, summary: pd.DataFrame, prob: float) -> 
     return table.astype({"levels": "Int64"})
 
 
+def with_parameters(result: Fit | Posterior, table: pd.DataFrame) -> pd.DataFrame:
+    """The table with a row for each smooth and, unless the model is a plain GLM, for a fit's constant parameters."""
+    model, pieces = result.model, [table]
+    if model.spec.smooths:
+        pieces.append(result.smooths)
+    if isinstance(result, Fit) and (model.spec.smooths or not model.family.plain):
+        errors = result.aux_se
+        for name, value in result.aux.items():
+            labels = [f"{name}[{label}]" for label in value.index] if isinstance(value, pd.Series) else [name]
+            pieces.append(pd.DataFrame({"estimate": np.ravel(value), "se": np.ravel(errors[name])}, labels))
+    return pd.concat(pieces)
+
+
 def as_json(
     result: Fit | Posterior, summary: pd.DataFrame, prob: float, exponentiated: bool, further: dict[str, pd.DataFrame]
 ) -> str:

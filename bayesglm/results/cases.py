@@ -189,7 +189,8 @@ class Cases:
         if model.family.bounded:
             causes.append(f"outside the domain of the {model.family.link.name} link")
         if model.null is not None:
-            causes.append("not estimable, because of collinear columns")
+            cause = "the rows left out for separation" if model.dropped.rows else "collinear columns"
+            causes.append(f"not estimable, because of {cause}")
         of_eta = f"η is {' or '.join(causes) or 'too large'}"
         if self.is_new.any() and (why := self.target.why_no_average):
             of_eta = f"{of_eta}, or {why}"

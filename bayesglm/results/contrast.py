@@ -37,10 +37,11 @@ def contrast_weights(combination: Combination, model: Trained) -> NDArray:
         return weights
     by_outcome, null = weights.reshape(model.layout.shapes["coef"]), _without_rounding(model, model.null.vectors)
     if (abs(by_outcome @ null) > NEGLIGIBLE * abs(by_outcome) @ abs(null)).any():
-        warn(
-            "the contrast is not estimable, so it is NaN: its value depends on which collinear columns are left out "
+        cause = model.dropped.note or (
+            "its value depends on which collinear columns are left out "
             f"(here {listing(model.columns[j] for j in model.aliased)}), as when it involves a cell with no rows"
         )
+        warn(f"the contrast is not estimable, so it is NaN: {cause}")
         return weights * np.nan
     return weights
 

@@ -70,6 +70,11 @@ def read_rows(
             f"the new data has no column {show(absent[0])}, which gives each row's level; add it, or pass "
             "groups='average' or groups='zero'"
         )
+    if plan.parts and (absent := [name for name in needed if name not in column_names(frame)]):
+        raise BayesGLMError(
+            f"the new data has no column {show(absent[0])}; add it, since new rows need the columns of every formula, "
+            "though any value will do in a column on which the prediction does not depend"
+        )
     return read(frame, dict.fromkeys([*needed, *more]))
 
 

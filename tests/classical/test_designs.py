@@ -151,6 +151,16 @@ def test_dropping_separated_rows_gives_the_fit_to_the_others(empty):
         assert fit.predict(data[~kept]).isna().all()
 
 
+def test_what_separation_hides_is_not_blamed_on_collinearity():
+    data = DATA.assign(count=DATA["count"] * (DATA["region"] != 3))
+    with silenced():
+        fit = bg.GLM("count ~ x + C(region)", data, "poisson").fit(separation="drop")
+    with pytest.warns(bg.BayesGLMWarning, match="24 of the rows give NaN.*left out for separation"):
+        assert fit.predict(data).isna().tolist() == (data["region"] == 3).tolist()
+    with pytest.warns(bg.BayesGLMWarning, match="not estimable.*predicted perfectly"):
+        assert fit.contrast("C(region)[T.3]")["estimate"].isna().all()
+
+
 def test_separated_rows_may_take_whole_groups_with_them():
     data = DATA.assign(count=DATA["count"] * (DATA["region"] != 3), empty=DATA["region"] == 3)
     with pytest.warns(bg.BayesGLMWarning, match="predicted perfectly"):

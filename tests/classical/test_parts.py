@@ -250,3 +250,10 @@ def test_nothing_is_inferred_of_a_part_at_its_limit():
             method(part="zero")
     with pytest.warns(bg.BayesGLMWarning, match="no test of 'zero_x'.*at a limit"):
         clustered.anova()
+
+
+def test_new_rows_are_told_that_they_need_the_columns_of_every_formula():
+    fit = bg.GLM(["count ~ x", "zero ~ g"], DATA, "hurdle_poisson").fit()
+    with pytest.raises(bg.BayesGLMError, match=r"no column 'x'.*every formula"):
+        fit.predict(DATA[["g"]], part="zero")
+    assert_allclose(fit.predict(DATA[["g"]].assign(x=0), part="zero"), fit.predict(part="zero"))

@@ -93,3 +93,24 @@ def test_adjusted_effects_on_a_part_within_groups(command):
     found = command("fit", "data.csv", *formulas, "--effects", "g", "--by", "seen", *options, "--format", "csv").csv
     expected = bg.GLM(formulas, DATA).fit().effects("g", by="seen", **asked)
     assert found["upper"].tolist() == pytest.approx(expected["upper"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "added"),
+    [
+        ("y ~ x", "normal", []),
+        ("y ~ s(x)", "normal", ["s(x)", "sigma"]),
+        ("time ~ x", "weibull", ["shape"]),
+        ("I(1.0 * (y > 0) + (y > 1)) ~ s(x)", "ordinal", ["s(x)", "cutpoints[0.0|1.0]", "cutpoints[1.0|2.0]"]),
+    ],
+)
+def test_csv_holds_smooths_and_constant_parameters(command, formula, family, added):
+    model = ("fit", "data.csv", formula, "--family", family, "--format")
+    table, found = command(*model, "csv").csv.set_index("term"), command(*model, "json").json
+    assert table.index.tolist() == [*found["summary"], *added]
+    for name, smooth in found.get("smooths", {}).items():
+        assert table.loc[name, list(smooth)].to_dict() == pytest.approx(smooth)
+    for name in found["aux"].keys() & added:
+        assert table.loc[name, ["estimate", "se"]].tolist() == pytest.approx(
+            [found["aux"][name], found["aux_se"][name]]
+        )
