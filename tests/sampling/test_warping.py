@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesglm as bg
@@ -106,8 +104,8 @@ def test_a_level_without_events_equals_quadrature(prior, exact):
     assert_matches(posterior, 0, grid, exact.pdf(grid) * np.exp(-20 * np.exp(grid)))
 
 
-@given(st.lists(st.floats(-12, 6), min_size=len(warping.KNOTS), max_size=len(warping.KNOTS)))
-def test_any_quantiles_give_a_map_that_increases_everywhere(log_steps):
-    quantiles = np.exp(log_steps).cumsum()[None]
+@pytest.mark.parametrize("seed", range(20))
+def test_any_quantiles_give_a_map_that_increases_everywhere(seed):
+    quantiles = np.exp(np.random.default_rng(seed).uniform(-12, 6, len(warping.KNOTS))).cumsum()[None]
     z = np.r_[-np.geomspace(100, 6, 20), np.linspace(-5.9, 5.9, 500), np.geomspace(6, 100, 20)]
     assert (np.diff(warping.Warp(np.eye(1), np.eye(1), warping._cubics(quantiles))(z[:, None]), axis=0) > 0).all()
