@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 
 from bayesglm.cli.arguments import parse
 from bayesglm.cli.terminal import tell
@@ -20,8 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = parse(argv)
         with warnings.catch_warnings():
-            warnings.simplefilter("once", BayesGLMWarning)
-            warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
+            tell_once = cache(tell)  # the filter "once" forgets whenever a library changes the filters
+            warnings.simplefilter("always", BayesGLMWarning)
+            warnings.showwarning = lambda message, *where, **more: tell_once(f"warning: {message}")
             importlib.import_module(f"bayesglm.cli.{options.command}").run(options)
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,6 +1,7 @@
 """The command line's grammar and its help."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -47,6 +48,7 @@ PREDICT_EXAMPLES = """examples:
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)  # else -1e3 is taken for an option
 
     def error(self, message: str) -> NoReturn:
         raise BayesGLMError(f"{message}; see '{self.prog} --help'")

@@ -60,6 +60,7 @@ def with_parameters(result: Fit | Posterior, table: pd.DataFrame) -> pd.DataFram
         errors = result.aux_se
         for name, value in result.aux.items():
             labels = [f"{name}[{label}]" for label in value.index] if isinstance(value, pd.Series) else [name]
+            labels = [f"aux[{label}]" if label in table.index else label for label in labels]
             pieces.append(pd.DataFrame({"estimate": np.ravel(value), "se": np.ravel(errors[name])}, labels))
     return pd.concat(pieces)
 

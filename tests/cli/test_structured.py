@@ -114,3 +114,21 @@ def test_csv_holds_smooths_and_constant_parameters(command, formula, family, add
         assert table.loc[name, ["estimate", "se"]].tolist() == pytest.approx(
             [found["aux"][name], found["aux_se"][name]]
         )
+
+
+@pytest.mark.parametrize(("written", "low"), [("-1e-1", -0.1), ("-Inf", None)])
+def test_a_negative_limit_is_no_option(command, written, low):
+    found = command("fit", "data.csv", "y ~ x", "--censored", written, "2", "--format", "json").json
+    assert found["loglik"] == pytest.approx(bg.GLM("y ~ x", DATA, censored=(low, 2)).fit().loglik)
+
+
+def test_a_column_named_as_a_parameter_keeps_its_own_row(run):
+    DATA.assign(shape=DATA["x"]).to_csv("named.csv", index=False)
+    table = run("fit", "named.csv", "time ~ shape", "--family", "weibull", "--format", "csv").csv
+    assert table["term"].tolist() == ["Intercept", "shape", "aux[shape]"]
+
+
+def test_a_warning_that_is_a_note_too_is_told_once(run):
+    pd.DataFrame({"k": [1, 2, 3, 2, 4, 3]}).to_csv("counts.csv", index=False)
+    told = run("fit", "counts.csv", "k ~ 1", "--family", "zero_inflated_poisson", "--format", "csv").err
+    assert told.count("no excess of zeros") == 1
