@@ -1,5 +1,6 @@
 """Families that state a row's log density alone, and get its derivatives from jets."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.families.base import Expansion, Family, RowFunction
-from bayesglm.families.jets import lift, order_of, partials_of, value_of, variables
+from bayesglm.families.jets import Jet, lift, order_of, partials_of, value_of, variables
 from bayesglm.families.special import Real
 
 Density = Callable[[Real, Real, Sequence[Real]], Real]  # (y, η, aux) ↦ `row`'s value, for plain numbers or jets
@@ -28,6 +29,26 @@ def row_of(density: Density, logged: tuple[bool, ...]) -> RowFunction:
         return value_of(jet)
 
     return row
+
+
+def remembered(term: Callable[..., Real]) -> Callable[..., Real]:
+    """For a costly `term(y, *aux)` that η does not enter. A search for the effects' mode moves η alone, many times.
+
+    The last result for each block of statistics is kept for as long as that block lives.
+    """
+    last: dict[int, tuple[list[Real], Real]] = {}
+
+    def of_rows(y: Real, *aux: Real) -> Real:
+        if not isinstance(y, np.ndarray) or not all(isinstance(x, Jet) and np.isscalar(x.value) for x in aux):
+            return term(y, *aux)
+        given, known = [(x.value, x.partials, x.order) for x in aux], last.get(id(y))
+        if known is None:
+            weakref.finalize(y, last.pop, id(y), None)
+        if known is None or known[0] != given:
+            known = last[id(y)] = given, term(y, *aux)
+        return known[1]
+
+    return of_rows
 
 
 def row_jet(family: Family, y: Real, eta: Real, aux: Sequence[Real]) -> Real:

@@ -16,7 +16,7 @@ from bayesglm.data.cells import Cells
 from bayesglm.families.auxiliary import Positive, Proportion, Several
 from bayesglm.families.base import Constraint, Freedom
 from bayesglm.families.control import iterate, when
-from bayesglm.families.differentiated import Differentiated
+from bayesglm.families.differentiated import Differentiated, remembered
 from bayesglm.families.jets import softplus, stirling_remainder
 from bayesglm.families.links import unchanged
 from bayesglm.families.special import HALF_LOG_2PI, Real
@@ -49,6 +49,13 @@ def _log_count(log_mean: Real, log_dispersion: Real, t: Real) -> Real:
     """The log of the expected number of amounts. t is the logit of p − 1."""
     log_rest = -softplus(t)
     return exp(log_rest) * log_mean - (log_dispersion + log_rest)
+
+
+@remembered
+def _at_own_mean(y: Real, dispersion: Real, t: Real) -> tuple[Real, Real]:
+    """The expected number of amounts where μ = y, and the series."""
+    count = exp(_log_count(y[LOG_Y], log(dispersion) - log(y[SIZE]), t))
+    return count, log_series(count, exp(-t), y[0] > 0)
 
 
 def _draw(rng: np.random.Generator, mean: NDArray, dispersion: Real, t: Real) -> NDArray:
@@ -88,11 +95,11 @@ class Tweedie(Differentiated):
     @staticmethod
     def density(y: Real, eta: Real, aux: Sequence[Real]) -> Real:
         (dispersion, t), positive, ratio = aux, y[0] > 0, eta - y[LOG_Y]
-        count, alpha, rest = exp(_log_count(y[LOG_Y], log(dispersion) - log(y[SIZE]), t)), exp(-t), exp(-softplus(t))
+        (count, series), alpha, rest = _at_own_mean(y, dispersion, t), exp(-t), exp(-softplus(t))
         # Half the deviance for each amount that is expected at μ = y, in a form that stays exact as p tends to 2
         fall = expm1(rest * ratio) + alpha * expm1(-exp(-softplus(-t)) * where(positive, ratio, 0.0))
         fall = where(positive, fall, exp(rest * ratio))
-        return (log_series(count, alpha, positive) - count * fall) / y[SIZE]
+        return (series - count * fall) / y[SIZE]
 
     def statistics(self, response: Sequence[Cells], size: Cells | None) -> tuple[NDArray, NDArray | None]:
         (y,) = response

@@ -31,6 +31,19 @@ def diagonal_blocks(matrix: sparse.csr_array, count: int, k: int) -> NDArray:
     return blocks
 
 
+def _diagonalized(blocks: NDArray) -> tuple[NDArray, NDArray]:
+    """d and V with Vᵀ B V = diag(d). Eliminating in all blocks at once is far faster than LAPACK is in each."""
+    k = blocks.shape[1]
+    rest, V = blocks.transpose(1, 2, 0).copy(), np.eye(k)[..., None].repeat(len(blocks), 2)
+    for j in range(k):
+        if not (rest[j, j] > 0).all():
+            return np.linalg.eigh(blocks)
+        ratios = rest[j, j + 1 :] / rest[j, j]
+        V[: j + 1, j + 1 :] -= V[: j + 1, j, None] * ratios
+        rest[j + 1 :, j + 1 :] -= rest[j + 1 :, j, None] * ratios
+    return rest.diagonal(), np.ascontiguousarray(V.transpose(2, 0, 1))
+
+
 class BlockRoots(NamedTuple):
     roots: NDArray  # R for each block B, with R Rᵀ = B⁻¹
     log_determinant: float
@@ -39,7 +52,7 @@ class BlockRoots(NamedTuple):
     @classmethod
     def of(cls, blocks: NDArray) -> "BlockRoots":
         """An eigenvalue that is not positive is replaced by its size."""
-        values, vectors = (blocks[:, 0], 1.0) if blocks.shape[1] == 1 else np.linalg.eigh(blocks)
+        values, vectors = (blocks[:, 0], 1.0) if blocks.shape[1] == 1 else _diagonalized(blocks)
         sizes = np.maximum(abs(values), SMALLEST_PIVOT)
         return cls(vectors / np.sqrt(sizes)[:, None], np.log(sizes).sum(), bool((values > 0).all()))
 

@@ -8,7 +8,8 @@ from scipy import special
 
 from bayesglm.families import jets
 from bayesglm.families.control import iterate, when
-from bayesglm.families.differentiated import row_of
+from bayesglm.families.differentiated import remembered, row_of
+from bayesglm.families.jets import Jet
 from bayesglm.sampling.kernel.loop import compile_loop
 
 
@@ -91,3 +92,14 @@ def test_no_power_of_a_huge_value_overflows():
     np.testing.assert_allclose(
         [jet.value, jet.partials[0,], jet.partials[1,], jet.partials[1, 1]], [2, 1, 0, 0], atol=1e-14
     )
+
+
+def test_a_remembered_term_follows_its_rows_and_its_parameters():
+    calls = []
+    term = remembered(lambda y, scale: calls.append(1) or y * scale)
+    rows = [np.arange(3.0), np.ones(3)]
+    for y, scale, total in [(rows[0], 2.0, 1), (rows[1], 2.0, 2), (rows[0], 2.0, 2), (rows[0], 3.0, 3)]:
+        assert (term(y, Jet(scale, {(0,): 1.0}, 2)).value == y * scale).all()
+        assert len(calls) == total
+    for size in range(1, 20):  # a new array often takes the address of one that has gone
+        assert len(term(np.ones(size), Jet(2.0, {(0,): 1.0}, 2)).value) == size
