@@ -230,8 +230,8 @@ def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]
     """The maximum in Λ's own entries, under the priors of a fit."""
     logarithmic, summit = approach(problem, reml, sampling=False)
     penalties = problem.penalties
-    # A climb takes many steps to reach a straight line. If that is a saddle after all, the curvature will show it.
-    straight = _profiles(problem, logarithmic, summit.x).fall_to_zero() & ~penalties.prior.stated if penalties else []
+    # A climb takes many steps to near a straight line. If that is a saddle after all, the curvature will show it.
+    peaks = _profiles(problem, logarithmic, summit.x).nearest_peaks() if penalties else np.zeros(0)
     if penalties and problem.family.parts:
         prior, logarithmic = problem.outer.prior_terms(), settled(problem, logarithmic, summit.x)
         logarithmic = replace(logarithmic, integrator=Joint(problem, reml, prior), prior=prior)
@@ -239,7 +239,7 @@ def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]
     marginal = replace(logarithmic, coordinates=coordinates, base=np.concatenate([common, coordinates.of(roots)]))
     x, stretch = marginal.base[marginal.free], np.ones(len(summit.x))
     stretch[marginal.is_phi] = coordinates.sizes(x[marginal.is_phi])
-    x[len(x) - len(straight) :][straight] = 0
+    np.copyto(x[len(x) - len(peaks) :], peaks, where=~penalties.prior.stated)
     start = refreshed(problem, marginal, Summit(x, np.nan, x, summit.curvature / stretch / stretch[:, None], False))
     best = to_summit(problem, marginal, start)
     for _ in range(ROUNDS if penalties and best[1].converged else 0):

@@ -91,10 +91,15 @@ class Profiles:
             curvatures[i], stretch = profile.curvatures[best], profile.stretches[best]
         return Proposal(self.scales, stretch), curvatures
 
-    def fall_to_zero(self) -> NDArray:
-        """For each scale, whether the criterion rises all the way from it to zero."""
-        profiles = map(self.along, range(len(self.scales)))
-        return np.array([(np.diff(own.heights[: own.present + 1]) < 0).all() for own in profiles])
+    def nearest_peaks(self) -> NDArray:
+        """For each scale, where the criterion stops rising if that one alone moves. It is often zero."""
+        peaks = np.zeros(len(self.scales))
+        for i, own in enumerate(map(self.along, range(len(peaks)))):
+            rises = np.diff(own.heights) >= 0
+            below, above = np.append(True, rises[: own.present]), np.append(rises[own.present :], False)
+            point = np.flatnonzero(below)[-1]
+            peaks[i] = own.scales[point + np.argmin(above) * (point == own.present)]
+        return peaks
 
     def rivals(self) -> Iterator[Proposal]:
         """The other maxima along each scale that are nearly as high as the present one, or higher."""
