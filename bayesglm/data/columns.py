@@ -20,6 +20,7 @@ from bayesglm.errors import BayesGLMError, show
 # A bound such as "<5" is no number: a column of them names ranges.
 ROUNDING = 1e-15  # a few units in a float's last place
 NUMBER_AS_TEXT = re.compile(r"[\s(=~$€£¥₹+\-−]*+(\d[\d\s.,'’]*+|[.,]\d+)([eE][-+]?\d+)?[\s)%$€£¥₹]*+")
+TRAILING_MINUS = re.compile(r"\s*+\d[\d.,]*+[-−]\s*+")
 DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T]\d\d?:\d\d.*|\s*)")
 DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period, pd.DateOffset)
 INSPECTED_LEVELS = 2000  # enough to tell what a column mostly holds
@@ -200,6 +201,8 @@ def require_clean_labels(name: str, labels: Labels, rows: Sequence[Any]) -> None
     used = np.flatnonzero(counts)
     sample = used[:: len(used) // INSPECTED_LEVELS + 1]
     numeric = [code for code in sample.tolist() if NUMBER_AS_TEXT.fullmatch(labels.levels[code])]
+    if numeric:  # beside plain numbers, a final minus is a sign, as accounts print it; alone, it may open a band
+        numeric += [code for code in sample.tolist() if TRAILING_MINUS.fullmatch(labels.levels[code])]
     if numeric and (2 * counts[numeric].sum() > counts[sample].sum() or 2 * len(numeric) > len(sample)):
         raise BayesGLMError(
             f"column {show(name)} is text but looks like numbers: {_first_non_number(labels, rows)}; "

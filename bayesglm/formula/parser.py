@@ -52,8 +52,13 @@ def term_name(term: Term) -> str:
     return ":".join(factor.name for factor in term) if term else "Intercept"
 
 
-def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> Formula:
-    """Parse a formula. In it, `.` stands for the `columns` that are neither in the response nor `reserved`."""
+def parse_formula(
+    text: str, columns: Sequence[str], reserved: Collection[str] = (), mean: Formula | None = None
+) -> Formula:
+    """Parse a formula. In it, `.` stands for the `columns` that are neither in the response nor `reserved`.
+
+    After the `mean`'s, a formula has a parameter on its left, and no column.
+    """
     if not isinstance(text, str):
         raise BayesGLMError(
             f"the formula must be text such as 'y ~ x', not {type(text).__name__}; for arrays use GLM.from_arrays"
@@ -66,7 +71,8 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
         raise BayesGLMError(f"a formula has a response, one '~' and predictors, as in 'y ~ x + g', not {show(text)}")
     split = tokens.index("~")
     response, paired = _response(tokens[:split])
-    taken = {*reserved, *(name for y in response for name in y.columns)}
+    observed = mean.response if mean else response
+    taken = {*reserved, *(name for y in observed for name in y.columns)}
     taken |= {
         name for token in tokens if isinstance(token, Expression) and _stands_alone(token) for name in token.columns
     }
@@ -81,7 +87,7 @@ def parse_formula(text: str, columns: Sequence[str], reserved: Collection[str] =
     offsets = tuple(_offset(term) for term in terms if any(map(_is_offset, term)))
     smooths = tuple(_smooth(term) for term in terms if any(map(_is_smooth, term)))
     kept = sorted((term for term in terms if not any(map(_stands_alone, term))), key=len)
-    for y in response:
+    for y in observed:
         is_smoothed = any(y in smooth.variables for smooth in smooths)
         if (y,) in kept or is_smoothed or any((y,) in group.terms or y in group.by for group in groups):
             raise BayesGLMError(f"{show(y.name)} is the response, so it cannot be a predictor too")

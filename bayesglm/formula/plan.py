@@ -140,13 +140,12 @@ def _parts(
     texts: Sequence[str], header: Sequence[str], mean: Formula, keywords: Mapping[str, str]
 ) -> dict[str, Formula]:
     parts: dict[str, Formula] = {}
-    reserved = [*keywords.values(), *(name for y in mean.response for name in y.columns)]
     for text in texts:
-        own = parse_formula(text, header, reserved)
+        own = parse_formula(text, header, list(keywords.values()), mean)
         name = " + ".join(y.name for y in own.response)
+        if name in header and not set(header).issuperset(column for y in mean.response for column in y.columns):
+            raise BayesGLMError(f"the response's formula comes first, so put {show(text)} before {show(mean.text)}")
         if name in parts:
             raise BayesGLMError(f"{show(name)} has two formulas; join their terms in one")
-        for y in set(mean.response).intersection(Plan((), {}, own).factors):
-            raise BayesGLMError(f"{show(y.name)} is the response, so it cannot be a predictor of {show(name)}")
         parts[name] = replace(own, groups=tuple(group._replace(part=name) for group in own.groups))
     return parts

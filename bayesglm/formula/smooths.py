@@ -160,6 +160,6 @@ def _margin(call: SmoothCall, x: Expression, distinct: NDArray, knots: int) -> M
             raise BayesGLMError(f"{name} runs from {distinct[0]:g} to {distinct[-1]:g}, past its cycle; widen cyclic=")
         distinct = np.union1d(distinct, call.period)
     if len(distinct) < FEWEST_KNOTS + call.cyclic:
-        raise BayesGLMError(f"{name} has only {len(distinct)} distinct values, too few for a curve; leave out the s()")
+        raise BayesGLMError(f"{name} has too few distinct values for a curve ({len(distinct)}); leave out the s()")
     places = np.linspace(0, len(distinct) - 1, min(knots, len(distinct)))
     return Margin(np.interp(places, np.arange(len(distinct)), distinct), call.cyclic)

@@ -88,6 +88,11 @@ def undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) ->
                 names[problem.variances[f].name or problem.penalties.names[row]] = True
     if not names:
         return ""
+    if names.keys() <= set(problem.penalties.names):
+        return (
+            f"the data does not determine {listing(names)}: other scales fit as well, as when a curve's level has only "
+            "one or two distinct values; merge such levels"
+        )
     return (
         f"the data does not determine the variances of {listing(names)}: others fit as well as those shown, as when a "
         "factor is a fixed term too, two factors are the same, or a slope's column is constant within each level; "

@@ -144,10 +144,12 @@ def refuse_separation(problem: Problem, sampling: bool, held: NDArray = NOWHERE)
         return
     if columns := diverging(problem, np.array([bool(entry.linear) for entry in prior.entries], bool), held):
         firth = "" if sampling or not problem.family.plain else ', or priors="jeffreys" for Firth\'s estimate'
+        cause = "some outcome is predicted perfectly, or never occurs in a group"
+        if not problem.family.plain:
+            cause = "in a group of rows, or in all, the responses are all zero, never zero, or all censored"
         raise SeparationError(
             f"separation: the data does not bound {listing(columns)}, so the likelihood has no maximum and flat priors "
-            f"give no posterior (some outcome is predicted perfectly, or never occurs in a group); "
-            f'use priors="weak"{firth}',
+            f'give no posterior ({cause}); use priors="weak"{firth}',
             columns,
         )
 

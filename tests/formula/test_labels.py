@@ -64,3 +64,10 @@ def test_an_unordered_dictionary_is_sorted(column):
 def test_an_arrow_table_keeps_the_order_of_a_pandas_categorical():
     data = pa.Table.from_pandas(pd.DataFrame(CLEAN | {"g": pd.Categorical(CLEAN["g"], ["yes", "no"])}))
     assert bg.GLM("y ~ g", data).fit().coef.to_dict() == pytest.approx({"Intercept": 7, "g[T.no]": 7})
+
+
+def test_a_final_minus_is_a_sign_beside_numbers_and_a_label_alone():
+    with pytest.raises(bg.BayesGLMError, match="looks like numbers"):
+        bg.GLM("y ~ g", {"y": [1, 2, 4, 3], "g": ["1.54-", "0.35-", "2.1-", "0.619"]})
+    bands = bg.GLM("y ~ g", {"y": [1, 2, 4, 3], "g": ["15-", "15-", "20-", "20-"]}).fit()
+    assert bands.coef.to_dict() == pytest.approx({"Intercept": 1.5, "g[T.20-]": 2})

@@ -38,6 +38,13 @@ def test_a_dot_in_a_further_formula_leaves_out_the_response():
     assert names.tolist() == ["Intercept", "x", "sigma_Intercept", "sigma_x", "sigma_z"]
 
 
+def test_a_column_may_have_its_parameters_name():
+    data = DATA[["y", "x"]].assign(sigma=DATA.z)
+    expected = bg.GLM(["y ~ x", "sigma ~ x + z"], DATA).fit().coef.tolist()
+    for formula in ("sigma ~ .", "sigma ~ x + sigma"):
+        assert bg.GLM(["y ~ x", formula], data).fit().coef.tolist() == pytest.approx(expected)
+
+
 def test_a_column_of_limits_may_be_infinite_where_there_is_none():
     data = DATA.assign(top=np.where(DATA.g == "a", 1.0, np.inf))
     data["y"] = np.minimum(data.y, data.top)
@@ -59,6 +66,7 @@ def test_a_column_of_limits_may_be_infinite_where_there_is_none():
         (["y ~ (1 | sigma_g)", "sigma ~ (1 | g)"], {}, "two grouping factors would be named 'sigma_g'"),
         (["y ~ x", "sigma ~ x"], {"priors": {"sigma": bg.priors.HalfNormal(1)}}, "'sigma_Intercept'"),
         (["y ~ x", "sigma ~ x"], {"priors": "jeffreys"}, "several formulas"),
+        (["sigma ~ x", "y ~ x"], {}, "comes first"),
         ([], {}, "must be text"),
         ("y ~ x", {"censored": 0}, "a lower and an upper limit"),
         ("y ~ x", {"censored": (np.nan, None)}, "a number, a column or None"),

@@ -87,7 +87,7 @@ def test_a_dot_leaves_out_what_is_smoothed():
     ("formula", "cause"),
     [
         ("y ~ s(g)", "'g' must be one column of numbers"),
-        ("y ~ s(I(x > 0.5))", "only 2 distinct values"),
+        ("y ~ s(I(x > 0.5))", "too few distinct values"),
         ("y ~ s(x, bs='re')", r"write \(1 \| g\)"),
         ("y ~ s(x, 5)", "one or two columns"),
         ("y ~ s(x, k=2)", "at least 3"),
