@@ -1,63 +1,105 @@
-"""Run bayesglm beside its peers, check that the answers agree, and print the ratios as Markdown.
+"""Time bayesglm beside its peers, check that the answers agree, and judge each target.
 
-The exit status is 1 if answers differ or bayesglm gives none. A missed speed target only shows in the tables.
+The figures go to a JSON file after every workload, and from there to the tables and the chart.
 """
 
 import argparse
+import json
+import os
+import platform
 import signal
 import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
 
-from benchmarks.bench import Bench
-from benchmarks.contestants import PEERS
-from benchmarks.suites import SUITES
-from benchmarks.tables import Races
+from benchmarks import chart, tables
+from benchmarks.answers import Record
+from benchmarks.contestants import MODULES
+from benchmarks.data import frame
+from benchmarks.worker import Worker
+from benchmarks.workloads import OURS, OWN_TENTH, SUITES, Workload
+
+HERE = Path(__file__).parent
+PUBLISHED = HERE / "results.json", HERE / "RESULTS.md", HERE.parent / "docs" / "images" / "speed.png"
+PACKAGES = ("bayesglm", "bambi", "pymc", "nutpie", "arviz", "statsmodels", "scikit-learn", "gpboost")
+OWN_LIMIT = 150
 
 
 def arguments() -> argparse.Namespace:
-    workloads = {workload.name: workload for suite in SUITES.values() for workload in suite.WORKLOADS}
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)} (default: all)")
-    add("--workloads", nargs="+", choices=workloads, metavar="NAME", help="any of %(choices)s")
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, metavar="NAME", help="any of %(choices)s")
-    add("--long", action="store_true", help="also sample the workloads that peers need many minutes for")
-    add("--held-out", action="store_true", help="add the workloads that are kept out of tuning")
-    add("--limit", type=float, default=300, metavar="SECONDS", help="for each process, set-up included (default: 300)")
-    add("--output", type=Path, default=Path(__file__).with_name("measurements.jsonl"), help="to append to and resume")
-    add("--only-bayesglm", action="store_true", help="measure bayesglm again, against the stored peers")
-    add("--chart", type=Path, metavar="FILE.png", help="draw the ratios")
+    add("--workloads", nargs="+", metavar="NAME", help="only these, as the tables name them")
+    add("--tuning", action="store_true", help="leave out the held-out workloads")
+    add("--peers-from", type=Path, metavar="JSON", help="measure only bayesglm, against this earlier run's peers")
+    add("--output", type=Path, metavar="JSON", help="write here, with the tables and the chart beside it")
+    add("--update", action="store_true", help="keep the output's figures for the workloads that are not run")
+    add("--redraw", action="store_true", help="measure nothing, and write the output's tables and chart again")
+    add("--limit", type=float, default=60, metavar="SECONDS", help="for a peer's call (default: 60)")
+    add("--minutes", type=float, default=20, help="start no peer after this long (default: 20)")
+    add("--draws", type=int, help="in each chain, for a quick trial")
     args = parser.parse_args()
-    if unknown := [name for name in args.suites if name not in SUITES]:
-        parser.error(f"unknown suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
-    if not args.held_out and (held := [name for name in args.workloads or () if workloads[name].held_out]):
-        parser.error(f"{held[0]!r} is held out; add --held-out")
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    args.chosen = [
+        (suite, replace(workload, draws=args.draws or workload.draws))
+        for suite in args.suites or SUITES
+        for workload in SUITES[suite]
+        if workload.name in (args.workloads or [workload.name]) and not (args.tuning and workload.held_out)
+    ]
+    if unknown := set(args.workloads or ()) - {workload.name for _, workload in args.chosen}:
+        parser.error(f"{unknown.pop()!r} is in none of these suites, or is held out")
+    partial = args.suites or args.workloads or args.tuning or args.peers_from
+    if not args.output and (args.draws or (partial and not args.update)):
+        parser.error("a partial run would replace the published figures; add --output or --update")
     return args
 
 
-def main() -> int:
-    args = arguments()
-    # A measurement has its own process group, and would outlive this process if a signal ended it without unwinding.
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    bench = Bench(args.output, args.limit, args.workloads, args.peers, args.long, args.held_out, args.only_bayesglm)
-    tables = []
-    for name in args.suites or SUITES:
-        for table in SUITES[name].run(bench):
-            if table.rows:
-                print(table, flush=True)
-                tables.append(table)
-    if not tables:
-        sys.exit("these suites have none of these workloads")
-    if args.chart:
-        from benchmarks.chart import draw
+def measure(args: argparse.Namespace, results: Record, path: Path) -> None:
+    earlier = json.loads(args.peers_from.read_text())["suites"] if args.peers_from else None
+    start = monotonic()
 
-        if not (races := [table for table in tables if isinstance(table, Races)]):
-            sys.exit("there are no ratios to draw")
-        draw(races, args.chart)
-    return int(not all(row.sound for table in tables for row in table.rows))
+    def record(contestant: str, suite: str, workload: Workload) -> Record:
+        worker, own = workers[MODULES[contestant]], MODULES[contestant] == OURS
+        if not own and earlier is not None:
+            return earlier.get(suite, {}).get(workload.name, {}).get(contestant, {"status": "not run"})
+        if not own and monotonic() - start > 60 * args.minutes:
+            return {"status": "not run"}
+        rows = frame(replace(workload, rows=workload.rows // 10)) if contestant == OWN_TENTH else data
+        return worker.measure(contestant, workload, rows, OWN_LIMIT if own else args.limit) | {"rows": len(rows)}
+
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        workers = {module: Worker(module, folder) for module in MODULES.values()}
+        for worker in workers.values():
+            stack.callback(worker.stop)
+        for suite, workload in args.chosen:
+            data = frame(workload)
+            records = {contestant: record(contestant, suite, workload) for contestant in (OURS, *workload.peers)}
+            results["suites"].setdefault(suite, {})[workload.name] = records
+            path.write_text(json.dumps(results, indent=1) + "\n")
+            figures = "; ".join(f"{name} {tables.figure(record)}" for name, record in records.items())
+            print(f"[{monotonic() - start:4.0f} s] {suite} {workload.name}: {figures}", file=sys.stderr)
+
+
+def main() -> None:
+    args = arguments()
+    # Workers have their own process groups, and would outlive this process if a signal ended it without unwinding.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    raw, text, image = [args.output.with_suffix(end) for end in (".json", ".md", ".png")] if args.output else PUBLISHED
+    versions = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+    machine = f"{os.cpu_count()} {platform.machine()} cores, with Python {platform.python_version()}, {versions}"
+    results = json.loads(raw.read_text()) if args.update or args.redraw else {"machine": machine, "suites": {}}
+    if not args.redraw:
+        measure(args, results, raw)
+    races = tables.races(results)
+    text.write_text(tables.page(results["machine"], races))
+    chart.draw(races, image)
+    print(tables.summary(races))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,45 +1,79 @@
-"""One measurement in a process of its own, so that no contestant inherits another's threads, memory or imports."""
+"""A warm process for each contestant, so that none inherits another's threads, memory or imports."""
 
-import json
 import os
-import pickle
 import signal
-import subprocess
-import sys
-from collections.abc import Callable
+import tempfile
+import warnings
 from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-Record = dict[str, Any]
+import pandas as pd
+
+from benchmarks.answers import Record
+from benchmarks.data import other_rows
+from benchmarks.workloads import Workload
+
+WARM_UP_DRAWS, WARM_UP_SECONDS = 50, 120
+# A peer is stopped this long after its limit, since its draws are diagnosed after its clock has stopped.
+GRACE_SECONDS = 3
 
 
-def isolate(task: Callable[[], Record], limit: float) -> Record:
-    """Run a picklable task. The record's status is ok, not converged, failed or skipped."""
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "task").write_bytes(pickle.dumps(task))
-        # A killed task cannot clean up, so its temporary files go where this process will.
-        environment = os.environ | {"TMPDIR": name}
-        with (folder / "log").open("w") as log:
-            command = [sys.executable, "-m", "benchmarks.worker", name]
-            child = subprocess.Popen(command, stdout=log, stderr=log, env=environment, start_new_session=True)
-        try:
-            code = child.wait(limit)
-        except subprocess.TimeoutExpired:
-            return {"status": "skipped", "limit": limit}
-        finally:
+def serve(name: str, pipe: Connection, folder: str) -> None:
+    os.setsid()
+    tempfile.tempdir = os.environ["TMPDIR"] = folder
+    module = import_module(f"benchmarks.contestants.{name}")
+
+    def attempt(contestant: str, workload: Workload, data: pd.DataFrame) -> Record:
+        with warnings.catch_warnings(record=True) as caught, tempfile.TemporaryDirectory() as files:
+            try:
+                record = module.run(contestant, workload, data, Path(files))
+            except Exception as error:
+                return {"status": "failed", "note": f"{type(error).__name__}: {error}"}
+        if name == "bayesglm" and caught:
+            return record | {"status": "warned", "note": str(caught[0].message)}
+        return record | {"status": "ok" if record.pop("converged", True) else "not converged"}
+
+    while True:
+        contestant, workload, data = pipe.recv()
+        # PyTensor's cache is keyed by shapes, so Bambi warms up on all the rows, reversed.
+        rows = data[::-1].reset_index(drop=True) if name == "bambi" else other_rows(workload, data)
+        pipe.send(attempt(contestant, replace(workload, draws=WARM_UP_DRAWS), rows))
+        pipe.send(attempt(contestant, workload, data))
+
+
+class Worker:
+    """Runs one module of `contestants`. It starts when it is needed, and again after it has been stopped."""
+
+    def __init__(self, module: str, folder: str) -> None:
+        self.module, self.folder, self.process = module, folder, None
+
+    def measure(self, contestant: str, workload: Workload, data: pd.DataFrame, limit: float) -> Record:
+        if self.process is None:
+            context = get_context("spawn")
+            self.pipe, theirs = context.Pipe()
+            self.process = context.Process(target=serve, args=(self.module, theirs, self.folder))
+            self.process.start()
+            theirs.close()
+        record = {"status": "failed", "note": "its process ended, or did not warm up in time"}
+        with suppress(EOFError, ConnectionError):
+            self.pipe.send((contestant, workload, data))
+            if self.pipe.poll(WARM_UP_SECONDS):
+                warm_up = self.pipe.recv()
+                if self.pipe.poll(limit + GRACE_SECONDS):
+                    return self.pipe.recv() | ({"cold": warm_up["note"]} if warm_up["status"] == "failed" else {})
+                record = {"status": "over the limit", "limit": limit}
+        self.stop()
+        return record
+
+    def stop(self) -> None:
+        if self.process is not None:
+            # The group holds what the worker has started, such as R and its chains.
             with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-        if code:
-            return {"status": "failed", "error": f"{(folder / 'log').read_text()[-2000:]}exit status {code}"}
-        record = json.loads((folder / "record").read_text())
-        return {"status": "ok" if record.pop("converged", True) else "not converged", **record}
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    record = pickle.loads((folder / "task").read_bytes())()
-    (folder / "record").write_text(json.dumps(record, default=lambda value: value.item()))
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
+            self.process.join()
+            self.process = None

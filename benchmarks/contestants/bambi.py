@@ -1,80 +1,63 @@
-"""Bambi, with its default sampler."""
+"""Bambi, sampled by nutpie with a diagonal or a low-rank mass matrix, under bayesglm's priors."""
 
-from collections.abc import Callable
+import logging
+import re
 from pathlib import Path
-from typing import Any
 
-import arviz as az
 import bambi as bmb
-import numpy as np
 import pandas as pd
-import xarray as xr
-from pymc.distributions.transforms import ordered
+from scipy.special import logit
 
-from benchmarks.answers import Draws
-from benchmarks.contestants.pymc import LOW_RANK, settings, time_sampler
-from benchmarks.workloads import CLASSES, SOFTMAX, Workload
+from benchmarks.answers import CHAINS, CORES, SEED, Record, posterior, timed
+from benchmarks.data import formulas, terms
+from benchmarks.workloads import Workload
 
-FAMILIES = {
-    "normal": "gaussian",
-    "negative_binomial": "negativebinomial",
-    "inverse_gaussian": "wald",
-    "ordinal": "cumulative",
-}
-# Bambi's reference class is the first, and bayesglm's the last.
-REFERENCE_FIRST = [CLASSES[-1], *CLASSES[:-1]]
-RESPONSES = {"binomial": "p(y, trials)", "multinomial": f"c({', '.join(REFERENCE_FIRST)})"}
+logging.disable(logging.WARNING)
+FAMILIES = {"normal": "gaussian", "negative_binomial": "negativebinomial"}
+FLAT = {"Intercept": bmb.Prior("Flat"), "common": bmb.Prior("Flat")}
 
 
-def priors(workload: Workload, data: pd.DataFrame) -> dict[str, bmb.Prior]:
-    """Bambi's defaults pull some estimates by several standard errors, which would hide a wrong answer."""
-    wide = {"common": bmb.Prior("Normal", mu=0, sigma=10)}
-    if workload.family != "ordinal":
-        return wide
-    centres = np.linspace(-2, 2, data["y"].nunique() - 1)
-    return wide | {"threshold": bmb.Prior("Normal", mu=centres, sigma=10, transform=ordered)}
+def weak(data: pd.DataFrame, right: str, scale: float, share: float) -> dict[str, bmb.Prior]:
+    """The weak prior of a logit whose events have this share of the rows."""
+
+    def change(column: pd.Series) -> float:
+        if column.dtype == "category":
+            return 1
+        return column.max() - column.min() if column.nunique() == 2 else 2 * column.std()
+
+    slopes = {name: bmb.Prior("StudentT", nu=7, mu=0, sigma=scale / change(data[name])) for name in right.split(" + ")}
+    return slopes | {"Intercept": bmb.Prior("StudentT", nu=7, mu=logit(share), sigma=scale)}
 
 
 def model(workload: Workload, data: pd.DataFrame) -> bmb.Model:
-    if workload.family == "categorical":
-        data = data.assign(y=data["y"].cat.reorder_categories(REFERENCE_FIRST, ordered=True))
-    family = FAMILIES.get(workload.family, workload.family)
-    formula = workload.formula(RESPONSES.get(workload.family))
-    built = bmb.Model(formula, data, family=family, link=workload.link, priors=priors(workload, data))
-    if workload.family == "multinomial":
-        # Dimensions are named after the response, and nutpie splits their names at commas.
-        built.set_alias({RESPONSES["multinomial"]: "y"})
-    return built
+    right, y = terms(workload, data), data["y"]
+    priors = weak(data, right["y"], 5, y.mean()) if workload.priors == "weak" else dict(FLAT)
+    if "|" in right["y"]:
+        sd = bmb.Prior("HalfStudentT", nu=3, sigma=2.5 * (y.std() if workload.family == "normal" else 1))
+        priors["group_specific"] = bmb.Prior("Normal", mu=0, sigma=sd)
+    if "sigma" in right:
+        priors["sigma"] = dict(FLAT)
+    if "zero" in right:
+        priors["psi"] = weak(data, right["zero"], 2.5, (y > 0).mean())
+    formula = bmb.Formula(*(formula.replace("zero ~", "psi ~") for formula in formulas(workload, data)))
+    return bmb.Model(formula, data, FAMILIES.get(workload.family, workload.family), priors, workload.link)
 
 
-def sample(workload: Workload, data: pd.DataFrame, **options: Any) -> tuple[float, Draws]:
-    seconds, trace = time_sampler(lambda draws: model(workload, data).fit(**settings(draws), **options))
-    variables = dict(trace.posterior.data_vars)
-    terms, blocks = [], []
-    for name in ["Intercept"] * (workload.family != "ordinal") + workload.predictors:
-        values = variables.pop(name)
-        terms += [f"g[{level}]" for level in values[values.dims[2]].values] if name == "g" else [name]
-        blocks.append(
-            values.values.reshape(*values.shape[:2], -1, len(CLASSES) - 1 if workload.family in SOFTMAX else 1)
-        )
-    return seconds, Draws(terms, np.concatenate(blocks, axis=2), [values.values for values in variables.values()])
-
-
-def operations(workload: Workload, data: pd.DataFrame, path: Path, draws: int) -> dict[str, Callable[[], Any]]:
-    fitted = model(workload, data)
-    trace = fitted.fit(**settings(draws), inference_method="nutpie", nuts=LOW_RANK)
-
-    def expected() -> np.ndarray:
-        predicted = fitted.predict(trace, data=data, inplace=False)
-        group = predicted["predictions" if "predictions" in predicted else "posterior"]
-        return group[fitted.family.likelihood.parent].values
-
-    return {
-        "predict": lambda: expected().mean((0, 1)),
-        "interval": lambda: np.quantile(expected(), [0.025, 0.975], axis=(0, 1)).T,
-        "effects": lambda: bmb.interpret.slopes(fitted, trace, "x0", average_by="all"),
-        "loo": lambda: az.loo(fitted.compute_log_likelihood(trace, inplace=False)),
-        "summary": lambda: az.summary(trace),
-        "save": lambda: trace.to_netcdf(path, engine="h5netcdf"),
-        "load": lambda: xr.load_datatree(path, engine="h5netcdf"),
-    }
+def run(contestant: str, workload: Workload, data: pd.DataFrame, folder: Path) -> Record:
+    options = {"chains": CHAINS, "cores": CORES, "random_seed": SEED, "progressbar": False}
+    options |= {"nuts": {"adaptation": "low_rank"}} if contestant == "bambi-low-rank" else {}
+    # Bambi would pass on PyMC's 1,000 tuning draws, where nutpie's own default is shorter.
+    options |= {"tune": min(workload.draws, 400), "compute_convergence_checks": False}
+    seconds, trace = timed(lambda: model(workload, data).fit(workload.draws, inference_method="nutpie", **options))
+    variables, compared = trace.posterior.data_vars, {}
+    for name, draws in variables.items():
+        if sd := re.fullmatch(r"(\w+)\|(\w+)_sigma", name):
+            compared[f"sd {sd[2]} {'Intercept' if sd[1] == '1' else sd[1]}"] = draws.values
+        elif "|" not in name and name not in ("sigma", "alpha"):
+            # psi is the chance of no zero.
+            label, values = name.replace("psi_", "zero_"), draws.values * (-1 if name.startswith("psi_") else 1)
+            if draws.ndim == 2:
+                compared[label] = values
+            else:
+                compared |= {f"{label}{level}": values[..., k] for k, level in enumerate(draws[draws.dims[2]].values)}
+    return {"seconds": seconds, **posterior(compared, [draws.values for draws in variables.values()])}
