@@ -20,11 +20,13 @@ class GroupedEngine(NativeEngine):
 
     def choose(self, ordinary: Scheme, rng: np.random.Generator) -> Scheme:
         ordinary = ordinary._replace(target_accept=AMONG_WALLS)
-        if self.size < short_trees.MANY_EFFECTS or self.rescaling.centre.horseshoes:
+        if self.rescaling.centre.horseshoes:
             return ordinary
         with np.errstate(all="ignore"):
             drop = np.concatenate(self.rescaling.tail_drops()).min()
-        return short_trees.choose(self, short_trees.AMONG_EFFECTS, drop, rng) or ordinary
+        are_many = self.size >= short_trees.MANY_EFFECTS
+        requirements = short_trees.AMONG_EFFECTS if are_many else short_trees.AMONG_FEW_EFFECTS
+        return short_trees.choose(self, requirements, drop, rng) or ordinary
 
     def _parameters(self, u: NDArray) -> NDArray:
         return self.rescaling.parameters(u)
