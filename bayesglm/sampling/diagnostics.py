@@ -110,7 +110,7 @@ def chain_statistics(draws: NDArray) -> NDArray:
 
 
 def _statistics(draws: NDArray) -> NDArray:
-    half, whole = draws.shape[1] // 2, np.moveaxis(draws, 2, 0)
+    half, whole = draws.shape[1] // 2, np.ascontiguousarray(np.moveaxis(draws, 2, 0))
     split = np.concatenate([whole[..., :half], whole[..., -half:]], axis=1)
     flat = split.reshape(len(split), -1)
     scores, ordered = _normal_scores(flat)

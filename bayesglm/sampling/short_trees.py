@@ -29,9 +29,10 @@ class Requirement(NamedTuple):
 REQUIREMENTS = {1: Requirement(0.82, 10.3), 2: Requirement(0.9, 9.2), 3: Requirement(0.93, 8.5)}
 # Among many effects NUTS's own trees are deep, and the energy's error is spread over them all, so less acceptance
 # hides no one direction's. The tail of a log sd keeps its share of the draws even at a drop of 4.
-AMONG_FEW_EFFECTS = {1: Requirement(0.88, 10.3), 2: Requirement(0.9, 7.0), 3: Requirement(0.96, 7.0)}
 AMONG_EFFECTS = {2: Requirement(0.8, 5.0), 3: Requirement(0.9, 5.0)}
 MANY_EFFECTS = 200
+# With fewer, NUTS's own trees are shallow enough that a poor fit at depth 3 saves nothing.
+AMONG_FEW_EFFECTS = {1: Requirement(0.88, 10.3), 2: Requirement(0.9, 7.0), 3: Requirement(0.96, 7.0)}
 
 
 def choose(

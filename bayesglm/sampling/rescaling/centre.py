@@ -25,6 +25,7 @@ from bayesglm.sampling.rescaling.horseshoe import Approximation, Placed, StandIn
 WIDEST = 1.5  # the largest sd that is assumed for an element of θ that is a logarithm or a logit
 ROUNDS, SETTLED = 5, 0.15  # of the search for stand-ins, and the change in a shrinkage that ends it
 SKEW_DISTANCE, MOST_SKEW = 2.0, 0.6  # the logarithm of a half-normal needs a skew of 0.5
+SHARP = 0.04  # the skew of a log sd is about its own sd, and below this does not repay two passes over the levels
 TAIL_DISTANCE, MOST_GROWTH = 6.0, 0.8
 ON_BOUNDARY, INWARDS = 0.01, 0.2  # shares: of the rows' mean margin, and of the way from a response to the mean
 
@@ -153,6 +154,8 @@ def _falls(marginal: Marginal, summit: Summit, step: NDArray) -> NDArray:
 
 def _skewed(marginal: Marginal, summit: Summit, axis: NDArray) -> tuple[float, float]:
     """The warp that evens out the marginal's falls on the two sides of its mode."""
+    if abs(axis[~marginal.is_coef]).max() < SHARP:
+        return 0.0, 0.0
     up, down = _falls(marginal, summit, SKEW_DISTANCE * axis)
     skew = float(np.clip(np.nan_to_num(np.log(up / down) / (2 * SKEW_DISTANCE)), -MOST_SKEW, MOST_SKEW))
     return abs(skew), skew
