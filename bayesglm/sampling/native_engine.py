@@ -42,9 +42,13 @@ class NativeEngine:
             self.warp = None if self.problem.family.bounded else fit_warp(self.target, tails)
             if tails.walls.any():
                 ordinary = ordinary._replace(target_accept=AMONG_WALLS)
-            if self.warp:
-                tails = tails.measured(partial(values_at, self.warp.before(self.target)))
-        return short_trees.choose(self, short_trees.REQUIREMENTS, tails.drops.min(), rng) or ordinary
+            if self.warp:  # further probes stand for the directions that it leaves as they were
+                warped = partial(values_at, self.warp.before(self.target))
+                tails = probes.Tails.of(self.problem, self.whitening, warped, more=len(self.warp.directions))
+        requirements = short_trees.REQUIREMENTS
+        if self.problem.rows.n * (self.size + 10) < short_trees.COSTLY_FROM:
+            requirements = requirements | {1: short_trees.WHERE_CHEAP}
+        return short_trees.choose(self, requirements, tails.drops.min(), rng) or ordinary
 
     def run(self, scheme: Scheme, chains: int, draws: int, seed: int) -> Chains:
         warp = self.warp if scheme.warped else None
@@ -52,11 +56,14 @@ class NativeEngine:
         tune = scheme.tune * (DIAGONAL_TUNING if self.whitening.is_diagonal else 1)
         if scheme.depth:
             turn = short_trees.QuarterTurn(target, scheme.depth)
-            density, settings, adjust = turn.density, turn.settings(tune + draws), turn.start
+            density, settings, start = (
+                turn.density,
+                turn.settings(tune + draws),
+                partial(self._start, target, turn.start),
+            )
         else:
-            density, adjust = target, np.asarray
+            density, start = target, partial(self._start, target, np.asarray)
             settings = {"num_tune": tune, "num_draws": draws, "target_accept": scheme.target_accept}
-        start = partial(self._start, target, adjust)
         start(seed)  # a refusal that is raised inside nutpie loses its type
         at_boundary = self._near_boundary if self.problem.family.bounded else None
         u, statistics = run_nuts(density, start, settings, self.size, chains, draws, seed, at_boundary)

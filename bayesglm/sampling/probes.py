@@ -20,7 +20,6 @@ PROBED = 20  # coefficients, and rows by each criterion
 WALL = 2.5  # an sd of η from which one row's likelihood, which turns within a unit or so, is a wall
 LOPSIDED = 2.0  # the least ratio of the falls on the two sides of a wall
 WALLS = 100  # the most rows that are probed for being walls
-NOT_YET = np.zeros((2, 0))
 PIECE = 2_000_000  # entries of a design's product with the root that are held at once
 ROUNDING_POINTS, ROUNDING_STEP = 9, 1e-5  # so close that a smooth density's fourth differences vanish
 LARGEST_NOISE = 0.1  # in the log density; with more, no step size reaches the usual acceptance
@@ -48,30 +47,28 @@ class Tails(NamedTuple):
     drops: NDArray  # (2, directions): the log density's fall on each side
 
     @classmethod
-    def of(cls, problem: Problem, whitening: Whitening, values: Callable[[NDArray], NDArray]) -> "Tails":
-        of_parameters, of_rows, curvatures = _loosest(problem, whitening)
+    def of(cls, problem: Problem, whitening: Whitening, values: Callable[[NDArray], NDArray], more: int = 0) -> "Tails":
+        """`values` gives the log density at points, and `more` adds to the number that each criterion chooses."""
+        of_parameters, of_rows, curvatures = _loosest(problem, whitening, more)
         directions = np.vstack([of_parameters, of_rows])
         sds = np.linalg.norm(directions, axis=1)
         # A row that is fitted well has a curvature that grows as exp(η), and it bites where that reaches one.
         margins = np.r_[np.full(len(of_parameters), np.inf), np.maximum(-np.log(curvatures), 1)]
-        nearness, varies = np.where(sds > WALL, sds / margins, 0), sds > 0
-        return cls(directions[varies] / sds[varies, None], nearness[varies], NOT_YET).measured(values)
+        nearness, varies = np.where(sds > WALL, sds / margins, 0), directions.any(1)
+        found = values(np.vstack([np.zeros(whitening.root.size), far_along(directions)]))
+        return cls(directions[varies] / sds[varies, None], nearness[varies], found[0] - found[1:].reshape(2, -1))
 
     @property
     def walls(self) -> NDArray:
         return (self.nearness > 0) & (self.drops.max(0) > LOPSIDED * self.drops.min(0))
 
-    def measured(self, values: Callable[[NDArray], NDArray]) -> "Tails":
-        found = values(np.vstack([np.zeros(self.directions.shape[1]), far_along(self.directions)]))
-        return self._replace(drops=found[0] - found[1:].reshape(2, -1))
 
-
-def _loosest(problem: Problem, whitening: Whitening) -> tuple[NDArray, NDArray, NDArray]:
+def _loosest(problem: Problem, whitening: Whitening, more: int = 0) -> tuple[NDArray, NDArray, NDArray]:
     """The whitened loadings of the chosen parameters and of the chosen rows' η, and those rows' curvatures."""
     layout, root = problem.layout, whitening.root
     inflation = (layout.read("coef", root.variances) * problem.squares).ravel()
-    chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[:PROBED]], layout.positions("aux")]
-    rows = problem.rows.reduce(partial(_loose_rows, layout, whitening), _loosest_of)
+    chosen = np.r_[layout.positions("coef").ravel()[np.argsort(-inflation)[: PROBED + more]], layout.positions("aux")]
+    rows = problem.rows.reduce(partial(_loose_rows, layout, whitening, more), partial(_loosest_of, more))
     return root[chosen].dense(), root.mapped(rows.loadings).dense(), np.divide(*rows.criteria)
 
 
@@ -88,22 +85,22 @@ class _Candidates(NamedTuple):
     loadings: NDArray  # (candidates, parameters), whose product with the parameters is η
 
 
-def _largest(criteria: NDArray) -> NDArray:
+def _largest(criteria: NDArray, more: int) -> NDArray:
     """The candidates with the largest distinct positive values of each criterion, since equal rows need one probe."""
     chosen = []
     for line, count in zip(np.nan_to_num(criteria), (PROBED, np.clip(np.sum(criteria[1] > WALL**2), PROBED, WALLS))):
-        high = np.flatnonzero((line >= np.unique(line)[-count:].min(initial=np.inf)) & (line > 0))
+        high = np.flatnonzero((line >= np.unique(line)[-count - more :].min(initial=np.inf)) & (line > 0))
         chosen.append(high[np.unique(line[high], return_index=True)[1]])
     return np.unique(np.concatenate(chosen))
 
 
-def _loosest_of(*parts: _Candidates) -> _Candidates:
+def _loosest_of(more: int, *parts: _Candidates) -> _Candidates:
     criteria = np.hstack([part.criteria for part in parts])
-    kept = _largest(criteria)
+    kept = _largest(criteria, more)
     return _Candidates(criteria[:, kept], np.vstack([part.loadings for part in parts])[kept])
 
 
-def _loose_rows(layout: Layout, whitening: Whitening, block: Block) -> _Candidates:
+def _loose_rows(layout: Layout, whitening: Whitening, more: int, block: Block) -> _Candidates:
     family, (coef, aux) = layout.family, layout.split(whitening.centre)
 
     def of_piece(piece: Block) -> _Candidates:
@@ -111,7 +108,7 @@ def _loose_rows(layout: Layout, whitening: Whitening, block: Block) -> _Candidat
         curvature = family.expand(piece.y, piece.eta(coef), aux).curvature
         leverage = [abs(piece.weigh(curvature[k][k])) * variance for k, variance in enumerate(variances)]
         criteria = np.stack([np.ravel(leverage), variances.ravel()])
-        kept = _largest(criteria)
+        kept = _largest(criteria, more)
         predictors, rows = np.divmod(kept, len(piece))
         loadings, lines = np.zeros((len(kept), layout.size)), dense(piece.X[rows])
         for k, columns in enumerate(piece.spans or [slice(None)] * family.width):
@@ -120,7 +117,9 @@ def _loose_rows(layout: Layout, whitening: Whitening, block: Block) -> _Candidat
         return _Candidates(criteria[:, kept], loadings)
 
     step = PIECE // (whitening.root.panel.shape[1] + family.width**2) + 1
-    return reduce(_loosest_of, (of_piece(block.take(slice(i, i + step))) for i in range(0, len(block), step)))
+    return reduce(
+        partial(_loosest_of, more), (of_piece(block.take(slice(i, i + step))) for i in range(0, len(block), step))
+    )
 
 
 def rounding_probes(size: int) -> NDArray:

@@ -27,6 +27,9 @@ class Requirement(NamedTuple):
 
 # By depth. The logarithm of a Poisson rate reaches these drops with 70, 25 and 15 events.
 REQUIREMENTS = {1: Requirement(0.82, 10.3), 2: Requirement(0.9, 9.2), 3: Requirement(0.93, 8.5)}
+# Below this many rows times (parameters + 10), a draw costs mostly what lies outside its gradients, and the ESS that
+# longer trees add is worth more than the gradients.
+COSTLY_FROM, WHERE_CHEAP = 30_000, Requirement(0.92, 10.3)
 # Among many effects NUTS's own trees are deep, and the energy's error is spread over them all, so less acceptance
 # hides no one direction's. The tail of a log sd keeps its share of the draws even at a drop of 4.
 AMONG_EFFECTS = {2: Requirement(0.8, 5.0), 3: Requirement(0.9, 5.0)}

@@ -48,7 +48,7 @@ def test_linear_model_equals_student_t(n):
 @pytest.mark.parametrize(("events", "short"), [(1, False), (1, True), (5, True), (60, True), (2000, True)])
 def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short, monkeypatch):
     if not short:
-        monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
+        monkeypatch.setattr(short_trees, "choose", lambda *_: None)
     y = np.r_[events, np.random.default_rng(0).poisson(3, 2000)]
     rare = np.arange(len(y)) == 0
     posterior = bg.GLM.from_arrays(np.c_[rare, ~rare], y, "poisson").sample(10_000, seed=1)
@@ -65,6 +65,7 @@ def test_poisson_rates_equal_gamma_with_trees_of_either_kind(events, short, monk
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_short_trees_keep_a_skewed_posterior_exact(depth, monkeypatch):
     monkeypatch.setattr(native_engine, "fit_warp", lambda *_: None)
+    monkeypatch.setattr(short_trees, "COSTLY_FROM", 0)
     monkeypatch.setattr(short_trees, "REQUIREMENTS", {depth: short_trees.Requirement(0, 0)})
     monkeypatch.setattr(diagnostics, "SMALLEST_ESS_SHARE", 0)
     posterior = bg.GLM("y ~ 1", {"y": [1] * 12 + [0] * 200}, "bernoulli").sample(20_000, seed=1)
@@ -88,6 +89,13 @@ def test_a_rare_reference_level_rules_out_short_trees_unless_it_is_warped(monkey
     assert model.sample(seed=1).diagnostics.scheme == "short trees"
     monkeypatch.setattr(native_engine, "fit_warp", lambda *_: None)
     assert model.sample(seed=1).diagnostics.scheme == "ordinary"
+
+
+def test_more_rare_levels_than_are_warped_rule_out_short_trees():
+    g = np.arange(1000) % 100
+    y = 1 * (np.arange(1000) < 600)  # six events in each level
+    X = 1.0 * (g[:, None] == np.arange(100))
+    assert bg.GLM.from_arrays(X, y, "poisson").sample(seed=1).diagnostics.scheme == "ordinary"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -201,7 +209,7 @@ def spoil(monkeypatch, schemes):
         chains.statistics["diverging"][0, 1] |= scheme.name in schemes
         return chains
 
-    monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
+    monkeypatch.setattr(short_trees, "choose", lambda *_: None)
     monkeypatch.setattr(NativeEngine, "run", spoiled)
 
 
@@ -209,6 +217,17 @@ def test_a_divergent_run_is_repeated_with_care(monkeypatch):
     spoil(monkeypatch, ["ordinary"])
     found = samples.model("poisson").sample(seed=1).diagnostics
     assert (found.scheme, found.rerun, found.draws, found.divergences) == ("careful", True, 4000, 0)
+
+
+@pytest.mark.parametrize(("share", "thin", "warped"), [(0.25, 1, True), (2, 5, False)])
+@pytest.mark.filterwarnings("ignore::bayesglm.ConvergenceWarning")
+def test_only_a_slow_run_is_repeated_thinned_and_without_its_warp(share, thin, warped, monkeypatch):
+    spoil(monkeypatch, ["ordinary"])
+    run, schemes = NativeEngine.run, []
+    monkeypatch.setattr(NativeEngine, "run", lambda engine, *rest: schemes.append(rest[0]) or run(engine, *rest))
+    monkeypatch.setattr(diagnostics, "SMALLEST_ESS_SHARE", share)
+    samples.model("poisson").sample(seed=1)
+    assert [scheme[2:] for scheme in schemes[1:]] == [(0.99, thin, 0, warped)]
 
 
 def test_a_slow_run_is_lengthened_and_keeps_its_draws(monkeypatch, tmp_path):
@@ -219,7 +238,7 @@ def test_a_slow_run_is_lengthened_and_keeps_its_draws(monkeypatch, tmp_path):
         runs[-1].parameters[:] = runs[-1].parameters[:, ::5].repeat(5, axis=1)
         return runs[-1]
 
-    monkeypatch.setattr(short_trees, "REQUIREMENTS", {})
+    monkeypatch.setattr(short_trees, "choose", lambda *_: None)
     monkeypatch.setattr(NativeEngine, "run", slow)
     posterior = samples.model("poisson", terms="1").sample(seed=1)
     found = posterior.diagnostics

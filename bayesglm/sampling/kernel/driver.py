@@ -364,11 +364,11 @@ class Warped(NamedTuple):
 
     density: int  # its address
     record: int
-    count: int
-    directions: Doubles  # (count, size)
+    splines: int
+    directions: Doubles  # (splines, size)
     duals: Doubles
     pieces: int
-    cubics: Doubles  # (count, pieces, 4), in the share of its piece that z has covered
+    cubics: Doubles  # (splines, pieces, 4), in the share of its piece that z has covered
     gradient_scale: float = 1.0
 
 
@@ -389,10 +389,10 @@ def add_multiple(size: int, factor: float, a: Doubles, total: Doubles) -> None:
 @step
 def evaluate_warped(warp: Warped, size: int, v: Doubles, gradient: Doubles, result: Doubles, scratch: NDArray) -> float:
     u = pointer_to(float64, int64(scratch.ctypes.data))
-    slopes, bends, log_jacobian = after(u, size), after(u, size + warp.count), 0.0
+    slopes, bends, log_jacobian = after(u, size), after(u, size + warp.splines), 0.0
     for j in range(size):
         u[j] = v[j]
-    for k in range(warp.count):
+    for k in range(warp.splines):
         z = dot(size, after(warp.directions, k * size), v)
         place = z / KNOT_SPACING + warp.pieces / 2
         piece = int(min(place, warp.pieces - 1)) if place > 0 else 0
@@ -403,7 +403,7 @@ def evaluate_warped(warp: Warped, size: int, v: Doubles, gradient: Doubles, resu
         log_jacobian += math.log(slopes[k])
     if call_density(warp.density, size, u, gradient, result, warp.record):
         return -math.inf
-    for k in range(warp.count):  # each dual is orthogonal to the other directions, so these updates do not interact
+    for k in range(warp.splines):  # each dual is orthogonal to the other directions, so these updates do not interact
         along = dot(size, after(warp.duals, k * size), gradient)
         add_multiple(size, along * (slopes[k] - 1) + bends[k] / slopes[k], after(warp.directions, k * size), gradient)
     return result[0] + log_jacobian
@@ -411,7 +411,7 @@ def evaluate_warped(warp: Warped, size: int, v: Doubles, gradient: Doubles, resu
 
 def warped_density(size: int, v: Doubles, gradient: Doubles, result: Doubles, record: list[Warped]) -> int:
     warp = record[0]
-    result[0] = evaluate_warped(warp, size, v, gradient, result, np.empty(size + 2 * warp.count))
+    result[0] = evaluate_warped(warp, size, v, gradient, result, np.empty(size + 2 * warp.splines))
     return hand_over(size, gradient, result[0], warp.gradient_scale)
 
 

@@ -65,7 +65,7 @@ class Compiled(NamedTuple):
 
 
 def compiled() -> Compiled:
-    return Compiled(*map(compile_function, (driver.log_density, driver.warped_density, driver.store_draw)))
+    return Compiled(*(compile_function(getattr(driver, name)) for name in Compiled._fields))
 
 
 def compile_function(function: Callable[..., int]) -> CFunc:
