@@ -18,3 +18,9 @@ print(coef(summary(fit)), digits = 7)
 print(VarCorr(fit), digits = 7)
 print(logLik(fit), digits = 9)
 print(predict(fit, data.frame(firm = "IBM", decade = 1), type = "response"), digits = 7)
+
+# After structured.table().to_csv("structured.csv") in Python:
+data <- read.csv("structured.csv", stringsAsFactors = TRUE)
+fit <- mgcv::gam(y ~ f + s(x, by = f, k = 6, bs = "cr"), data = data, method = "REML")
+print(predict(fit, data.frame(x = c(-1, 0.5, 3), f = c("p", "q", "p"))))
+print(summary(fit)$edf)

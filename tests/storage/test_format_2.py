@@ -1,6 +1,6 @@
 """Files of format 2 must open for ever. The fixtures were written once, and are never written again.
 
-Each test's docstring has the call that made its result. The figures of lme4 come from format_2.R.
+Each test's docstring has the call that made its result. The figures of lme4 and mgcv come from format_2.R.
 """
 
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 import samples
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import structured
 import xarray
 from scipy import stats
 
@@ -90,3 +91,29 @@ def test_a_posterior_with_correlated_effects():
     with xarray.open_dataset(path, group="posterior") as stored:
         for name in ("sd_firm", "corr_firm", "coef_firm"):
             np.testing.assert_allclose(posterior.trace.posterior[name], stored[name], 1e-12)
+
+
+def test_smooths():
+    """GLM("y ~ f + s(x, by=f, k=6)", structured.table()).fit()"""
+    fit = bg.load(FIXTURES / "format-2-smooths.nc")
+    predicted = fit.predict({"x": [-1, 0.5, 3], "f": ["p", "q", "p"]})
+    assert predicted.tolist() == pytest.approx([-1.2045156, 0.2580255, -0.7200623], abs=1e-4)
+    assert fit.smooths["edf"].tolist() == pytest.approx([3.372111, 3.074615], abs=1e-3)
+
+
+def test_lifetimes_with_their_rows():
+    """GLM("time ~ x + f", structured.table(), "weibull", event="seen", truncated=("entry", None)).fit()"""
+    fit, data = bg.load(FIXTURES / "format-2-lifetimes-with-data.nc"), structured.table()
+    law = stats.weibull_min(fit.aux["shape"], scale=np.exp(fit.predict(scale="link")))
+    rows = np.where(data.seen, law.logpdf(data.time), law.logsf(data.time)) - law.logsf(data.entry)
+    assert fit.loglik == pytest.approx(rows.sum())
+    assert fit.survival(data, [3])["estimate"].tolist() == pytest.approx(np.minimum(law.sf(3) / law.sf(data.entry), 1))
+
+
+def test_a_posterior_in_parts():
+    """GLM(["k ~ s(x, k=4)", "zero ~ z"], structured.table(), "hurdle_poisson").sample(300, chains=2, seed=1)"""
+    posterior, data = bg.load(FIXTURES / "format-2-hurdle-posterior.nc"), structured.table()
+    theirs = smf.logit("I(1 * (k == 0)) ~ z", data).fit(disp=False)
+    assert (abs(posterior.coef[["zero_Intercept", "zero_z"]].to_numpy() - theirs.params) < 0.25 * theirs.bse).all()
+    assert posterior.predict(data).mean() == pytest.approx(data.k.mean(), rel=0.05)
+    assert posterior.smooths.index.tolist() == ["s(x)"]
