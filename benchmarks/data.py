@@ -14,7 +14,7 @@ from benchmarks.workloads import SYNTHETIC, Workload
 INTERCEPT, SLOPES = 0.3, np.random.default_rng(0).normal(0, 0.1, 19)
 PREDICTORS = [f"x{j}" for j in range(len(SLOPES))]
 ROWS_IN_A_LEVEL = 10
-WARM_UP_ROWS, WARM_UP_COLUMNS = 3000, 6
+WARM_UP_ROWS, WARM_UP_COLUMNS = 3000, 8
 
 
 def simulate(rows: int, seed: int = 1) -> pd.DataFrame:
@@ -68,7 +68,8 @@ def frame(workload: Workload) -> pd.DataFrame:
 
 def other_rows(workload: Workload, data: pd.DataFrame) -> pd.DataFrame:
     """The data of a smaller model of the same kind, to warm a process on."""
-    rows = data.sample(min(WARM_UP_ROWS, len(data) * 9 // 10), random_state=0, ignore_index=True)
+    size = min(max(WARM_UP_ROWS, len(data) // 10), len(data) * 9 // 10)
+    rows = data.sample(size, random_state=0, ignore_index=True)
     rows = rows.assign(**{name: rows[name].cat.remove_unused_categories() for name in rows.select_dtypes("category")})
     return rows.iloc[:, :WARM_UP_COLUMNS] if workload.formula.endswith(".") else rows
 

@@ -67,7 +67,8 @@ run_fit <- function(job) {
       c(cond, prefixed("zero", zi), prefixed("sd", group_sds(glmmTMB::VarCorr(model)$cond)))
     }),
     survreg = coef(model),
-    c(coef(model)[1:model$nsdf], by_row(fitted(model), job))
+    # bam centres a smooth in its own way, which moves the intercept alone.
+    c(coef(model)[1:model$nsdf][-1], by_row(fitted(model), job))
   )
   converged <- switch(job$peer,
     lme4 = model@optinfo$conv$opt == 0,
