@@ -115,5 +115,7 @@ def test_a_posterior_in_parts():
     posterior, data = bg.load(FIXTURES / "format-2-hurdle-posterior.nc"), structured.table()
     theirs = smf.logit("I(1 * (k == 0)) ~ z", data).fit(disp=False)
     assert (abs(posterior.coef[["zero_Intercept", "zero_z"]].to_numpy() - theirs.params) < 0.25 * theirs.bse).all()
-    assert posterior.predict(data).mean() == pytest.approx(data.k.mean(), rel=0.05)
+    # The intercept's score is zero where the positive counts have their own mean.
+    beyond = (posterior.predict(data) / (1 - posterior.predict(data, part="zero")))[data.k > 0]
+    assert beyond.mean() == pytest.approx(data.k[data.k > 0].mean(), rel=0.01)
     assert posterior.smooths.index.tolist() == ["s(x)"]
