@@ -16,7 +16,7 @@ Restored = TypeVar("Restored", bound=BasePosterior)
 
 def describe(posterior: BasePosterior) -> tuple[Document, dict[str, Variables]]:
     diagnostics = posterior.diagnostics
-    document = {
+    document: Document = {
         "method": diagnostics.method,
         "ess": number(diagnostics.ess),
         "rhat": number(diagnostics.rhat),
