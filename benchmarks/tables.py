@@ -21,7 +21,7 @@ class Race(NamedTuple):
 Races = dict[Target, list[Race]]
 
 
-def judge(target: Target, workload: Workload, ours: Record, peers: dict[str, Record]) -> Race:
+def judge(target: Target, workload: Workload, ours: Record, peers: dict[str, Record], others: Iterable[Record]) -> Race:
     records, ratios, bounds, notes = {OURS: ours, **peers}, [], [], []
     for name, record in records.items():
         notes += [f"{name}: {record['note']}"] if "note" in record else []
@@ -42,7 +42,8 @@ def judge(target: Target, workload: Workload, ours: Record, peers: dict[str, Rec
     if too_few := ours.get("ess", 0) < target.least_ess:
         notes.append(f"the ESS is only {ours['ess']:.0f}")
     # A disagreement is held against bayesglm unless another peer takes its side.
-    loss = ours["status"] != "ok" or too_few or (disagrees and not ratios)
+    is_backed = any(other["status"] == "ok" and not difference(ours, other, target.tolerance) for other in others)
+    loss = ours["status"] != "ok" or too_few or (disagrees and not is_backed)
     ratio = min(ratios) ** (-1 if target.cost else 1) if ratios else None
     return Race(workload, records, ratio, min(bounds) if bounds and not ratios else None, loss, notes)
 
@@ -53,7 +54,8 @@ def races(results: Record) -> Races:
         for workload in SUITES[target.suite]:
             records = results["suites"].get(target.suite, {}).get(workload.name, {})
             if peers := {name: records[name] for name in target.peers if name in records}:
-                found.setdefault(target, []).append(judge(target, workload, records[OURS], peers))
+                others = [record for name, record in records.items() if name != OURS]
+                found.setdefault(target, []).append(judge(target, workload, records[OURS], peers, others))
     return found
 
 

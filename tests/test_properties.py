@@ -145,6 +145,7 @@ def awkward_frame(rng, plain):
     numbers, text = ["float64", "Float64", "double[pyarrow]", "object"], ["str", "string", "object", "category"]
     dtypes = {name: rng.choice(text if name in "gh" else numbers) for name in plain}
     frame = plain.astype(dtypes | {"k": rng.choice(["Int8", "float32", "uint8[pyarrow]"]), "b": "boolean"})
+    frame = frame.mask(plain.isna())  # pandas 2 writes a missing "str" as "nan"
     index = [plain.index, np.zeros(len(plain)), plain["g"], pd.MultiIndex.from_frame(plain[["h", "k"]])][
         rng.integers(4)
     ]

@@ -45,7 +45,10 @@ class InverseGaussian(Dispersed):
         return 0.5 * np.log(size) - 1.5 * np.log(y[0]) - HALF_LOG_2PI
 
     def draw(self, rng: np.random.Generator, mean: NDArray, aux: NDArray, size: Real) -> NDArray:
-        return rng.wald(mean, aux[0] * size)
+        # Michael, Schucany and Haas (1976). NumPy 2.0's own cancels to a negative draw where μ is far above λ.
+        half = mean * rng.standard_normal(mean.shape) ** 2 / (2 * aux[0] * size)
+        ratio = 1 + half + np.sqrt(half) * np.sqrt(half + 2)
+        return np.where(rng.random(mean.shape) * (1 + ratio) < ratio, mean / ratio, mean * ratio)
 
     @anywhere
     def log_tails(self, value: Real, eta: Real, aux: Real, size: Real) -> Tails:

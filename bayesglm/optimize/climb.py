@@ -1,11 +1,14 @@
 """One climb to a mode, under any prior, with each auxiliary parameter held at its limit if that is where it heads."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesglm.data.rows import Rows
+from bayesglm.density.merging import merge_roughly
 from bayesglm.density.objective import Objective, Point
 from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
@@ -13,8 +16,10 @@ from bayesglm.linalg.root import Root
 from bayesglm.optimize import limits
 from bayesglm.optimize.jeffreys import maximize_penalized
 from bayesglm.optimize.newton import Ascent, maximize
-from bayesglm.optimize.problem import Problem
+from bayesglm.optimize.problem import Pilot, Problem
 from bayesglm.optimize.secant import hessian_cost, secant_steps
+
+REPEATING = 0.25  # the share of distinct rows in a sample, under which merging all the rows pays
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +68,21 @@ def _ascend(problem: Problem, objective: Objective, start: NDArray, give_up: Cal
     if hessian_cost(objective) == 1:
         return maximize(objective, start, give_up=give_up)
     if start is problem.start and problem.pilot and not objective.held.any():
-        start = secant_steps(objective, start, problem.pilot.solve)
+        start = _from_sample_to_all(problem, problem.pilot, objective, give_up)
     return maximize(
         objective, start, give_up=give_up, shortcut=lambda at: secant_steps(objective, at, at.curvature.solve)
     )
+
+
+def _from_sample_to_all(
+    problem: Problem, pilot: Pilot, objective: Objective, give_up: Callable[[NDArray], bool]
+) -> NDArray:
+    """Where the rows mostly repeat, as with factors alone, one pass merges them, and their mode costs no more."""
+    merge = partial(merge_roughly, problem.family, problem.squares / problem.rows.n)
+    if len(merge(pilot.rows.gather())) > REPEATING * pilot.rows.n:
+        return secant_steps(objective, problem.start, pilot.solve)
+    merged = Rows.of(problem.rows.transform(merge).gather())
+    return maximize(replace(objective, rows=merged), problem.start, give_up=give_up).parameters
 
 
 def not_converged(problem: Problem) -> BayesGLMError:

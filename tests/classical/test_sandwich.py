@@ -71,7 +71,7 @@ def test_the_other_coefficients_keep_their_errors(tmp_path):
     fit.save(tmp_path / "fit.nc")
     for result in (fit, bg.load(tmp_path / "fit.nc")):
         assert result.se.dropna().to_dict() == {"x": pytest.approx(expected)}
-        assert result.cov.notna().sum(axis=None) == 1
+        assert result.cov.notna().to_numpy().sum() == 1
         assert result.effects("x", data=data)["se"][0] == pytest.approx(expected, rel=1e-5)
         assert np.isfinite(result.interval(data, kind="observation")).all(axis=None)
         assert "note: no standard error" in repr(result)
