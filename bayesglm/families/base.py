@@ -54,9 +54,10 @@ class Family(ABC):
     resolution: ClassVar[float] = 0.0  # the relative residual under which a fit is exact; 0 if it never is
     improper_links: ClassVar[tuple[str, ...]] = ()  # under which flat priors leave the posterior improper
     profile_holds_aux: ClassVar[bool] = False  # whether R profiles a coefficient with `aux` held at its estimate
-    overdispersion_remedy: ClassVar[str] = ""
+    truncated_remedy: ClassVar[str] = ""  # the `overdispersion_remedy` under truncation
     plain: ClassVar[bool] = True  # whether the mean is the inverse link of η, and R's conventions for a GLM hold
 
+    overdispersion_remedy = ""
     levels_off = False  # whether the likelihood can stay positive as η and `aux` leave together, so all need priors
     parts: tuple[str, ...] = ()  # the auxiliary parameters that have a linear predictor of their own
     roles: tuple[str, ...] = ()  # the limits that are columns, which `statistics` gets after the response
@@ -121,6 +122,11 @@ class Family(ABC):
     @property
     def canonical(self) -> bool:
         """Whether η is the natural parameter of a family with no `aux`, so that y holds the mean of T."""
+        return False
+
+    @property
+    def crowds(self) -> bool:
+        """Whether, under an upper limit, a count that is k short of it becomes rare as exp(−kη)."""
         return False
 
     @property

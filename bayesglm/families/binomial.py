@@ -35,7 +35,7 @@ class Binomial(Canonical):
     size_keyword: ClassVar[str | None] = "trials"
     bounds = (0.0, 1.0)
     discrete = True
-    overdispersion_remedy: ClassVar[str] = 'use family="beta_binomial", or fit(se="quasi")'
+    overdispersion_remedy = 'use family="beta_binomial", or fit(se="quasi")'
 
     @classmethod
     def variant(cls, has_trials: bool) -> type[Family]:

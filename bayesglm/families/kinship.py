@@ -6,7 +6,7 @@ from bayesglm.families.binomial import Binomial
 from bayesglm.families.limited import Limited
 from bayesglm.families.negative_binomial import NegativeBinomial
 from bayesglm.families.normal import Normal
-from bayesglm.families.parts import Distributional
+from bayesglm.families.parts import without_parts
 from bayesglm.families.poisson import Poisson
 from bayesglm.families.student_t import StudentT
 from bayesglm.families.zeros import (
@@ -30,19 +30,15 @@ LIMITS: tuple[tuple[type[Family], str, type[Family]], ...] = (
 )
 
 
-def _without_parts(family: Family) -> Family:
-    return family.base if isinstance(family, Distributional) else family
-
-
 def _kind(family: Family) -> type[Family]:
     """What family= named."""
-    family = _without_parts(family)
+    family = without_parts(family)
     return type(family.base if isinstance(family, Limited) else family)
 
 
 def inflated_family(family: Family) -> str:
     """The name of the family that adds zeros to this one, if there is one. None takes censoring or truncation."""
-    own = type(_without_parts(family))
+    own = type(without_parts(family))
     return next((wide.name for wide, member, narrow in LIMITS if narrow is own and member == "zero"), "")
 
 

@@ -33,6 +33,7 @@ ABSENT = {
     "truncated_low": -np.inf,
     "truncated_high": np.inf,
 }
+TRUNCATING = {"truncated_low", "truncated_high"}  # the others censor
 SIDE = -2  # the statistic that is −1 in a row censored from the left, 1 from the right, and otherwise 0
 
 
@@ -70,7 +71,7 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
     def censored(value: Real, side: Real, *rest: Real) -> Real:
         """`rest` holds the tails at the two limits of truncation, and then what `tails` takes."""
         at = tails(where(side > 0, value - step, value), *rest[4:])
-        if not any(role.startswith("truncated") for role in held):
+        if TRUNCATING.isdisjoint(held):
             is_one_sided = "censored_low" not in held or len(held) == 1
             return at["censored_low" not in held] if is_one_sided else where(side > 0, at[1], at[0])
         ends = [where(side > 0, above, below) for above, below in zip([*at, *rest[2:4]], [*rest[:2], *at])]
@@ -87,32 +88,29 @@ def _density(kind: type[Family], link: str, held: tuple[str, ...]) -> Density:
         low = tails(limits["truncated_low"] - step, *given) if "truncated_low" in held else CERTAINLY_ABOVE
         high = tails(limits["truncated_high"], *given) if "truncated_high" in held else CERTAINLY_BELOW
         value = -high[0] if low is CERTAINLY_ABOVE else -low[1] if high is CERTAINLY_BELOW else -log_between(low, high)
-        if not all(role.startswith("truncated") for role in held):
+        if not TRUNCATING.issuperset(held):
             value = value + when(y[SIDE] != 0, censored, [y[0], y[SIDE], *low, *high, *given], 0.0)
         value = value / y[SIZE] if base.size_keyword else value
         return value + when(y[SIDE] == 0, seen, [eta, *aux, *y[:first]], 0.0)
 
-    return with_capped_mean if base.name == "poisson" and "truncated_high" in held else density
+    return with_capped_mean if base.crowds and "truncated_high" in held else density
 
 
 class Limited(Wrapper, Differentiated):
     """`limits` holds a number or an array for each limit, or None until `given` has its column."""
 
     def __init__(self, base: Family, limits: Mapping[str, Real]) -> None:
-        super().__init__(base)
+        super().__init__(base, where_keyed(base.normalizer))
         self.limits = {role: limits[role] for role in ABSENT if role in limits}
         self.roles = tuple(role for role, limit in self.limits.items() if limit is None)
         self.weights = limits.get("variance_weights", 1.0)  # on which a truncated mean depends
         self.added = len(self.limits) + 2
-        self.is_truncated = "truncated_low" in limits or "truncated_high" in limits
-        self.is_censored = not all(role.startswith("truncated") for role in self.limits)
-        self.__dict__ |= {"name": base.name, "normalizer": where_keyed(base.normalizer)}
+        self.is_truncated, self.is_censored = bool(TRUNCATING & set(limits)), bool(set(self.limits) - TRUNCATING)
         if self.is_truncated:
             # As the bulk of a distribution leaves the window, its tail there can keep one shape, such as Pareto's.
             is_thin = base.discrete and not (base.aux.size and "truncated_high" in limits)
             self.aux, self.levels_off = base.truncated_aux(), not is_thin
-        if base.name == "poisson" and not self.is_censored:
-            self.__dict__["overdispersion_remedy"] = 'use family="negative_binomial"'
+        self.overdispersion_remedy = "" if self.is_censored else base.truncated_remedy
         self.density = _density(type(base), base.link.name, tuple(self.limits))
         self.row = row_of(self.density, tuple(self.aux.logged))
 
@@ -121,7 +119,7 @@ class Limited(Wrapper, Differentiated):
 
     @property
     def uncensored(self) -> Family:
-        kept = {role: limit for role, limit in self.limits.items() if role.startswith("truncated")}
+        kept = {role: limit for role, limit in self.limits.items() if role in TRUNCATING}
         return Limited(self.base, {**kept, "variance_weights": self.weights}) if kept else self.base
 
     def given(self, limits: Mapping[str, NDArray]) -> "Limited":
@@ -234,7 +232,7 @@ class Limited(Wrapper, Differentiated):
 
     def likelihood(self, pm: Any, name: str, eta: Any, aux: Any, size: Any, **options: Any) -> Any:
         """It draws responses as `censor` would record them. Columns that were not given censor nothing."""
-        known = {role: limit for role, limit in self.limits.items() if limit is not None or "truncated" in role}
+        known = {role: limit for role, limit in self.limits.items() if limit is not None or role in TRUNCATING}
         limits = SymbolicLimits(pm, self.base, *map(Limited(self.base, known)._limit, ABSENT))
         parameters = [eta, *as_tuple(self, aux)]
         return wrapped(pm, name, self.base, parameters, size, limits.draw, limits.log_density, **options)

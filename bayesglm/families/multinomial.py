@@ -37,7 +37,7 @@ class Multinomial(Softmax):
     response: ClassVar[Literal["number", "labels", "columns"]] = "columns"
     size_keyword: ClassVar[str | None] = "trials"
     discrete = True
-    overdispersion_remedy: ClassVar[str] = 'fit(se="quasi") widens the errors to match'
+    overdispersion_remedy = 'fit(se="quasi") widens the errors to match'
     row = staticmethod(row)
 
     @property

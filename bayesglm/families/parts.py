@@ -63,14 +63,13 @@ class Distributional(Wrapper):
                 rest = f"only {listing(able)} can have one" if able else "only its mean can have one"
                 raise BayesGLMError(f"family={base.name!r} takes no formula for {show(part)}; {rest}")
         names = [member.name for member in members]
-        super().__init__(base)
+        super().__init__(base, base.normalizer)
         self.parts = tuple(parts)
         self.members = tuple(members[names.index(part)] for part in parts)
         self.aux = joined(*(member for member in members if member.name not in parts))
         self.order = tuple(map(names.index, [*parts, *self.aux.components]))  # the place of ours in the base's `aux`
         self.logged = tuple(bool(member.logged[0]) for member in self.members)
-        self.__dict__ |= {"name": base.name, "normalizer": base.normalizer}
-        self.__dict__["overdispersion_remedy"] = base.overdispersion_remedy
+        self.overdispersion_remedy = base.overdispersion_remedy
         self.row = _compose(base.row, base.normalizer, self.order, self.logged, bool(base.size_keyword))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,11 +127,8 @@ class Distributional(Wrapper):
         curvature = [[lower[max(i, j)][min(i, j)] for j in places[: row + 1]] for row, i in enumerate(places)]
         for k in np.flatnonzero(self.logged).tolist():
             level, slope, second = _own_normalizer(self.normalizer, y, values[self.order[k]], bool(self.size_keyword))
-            value, score[1 + k], curvature[1 + k][-1] = (
-                value + level,
-                score[1 + k] + slope,
-                curvature[1 + k][-1] - second,
-            )
+            value, score[1 + k] = value + level, score[1 + k] + slope
+            curvature[1 + k][-1] = curvature[1 + k][-1] - second
         return Expansion(value, score, curvature)
 
     def start_aux(self, residual_cov: NDArray, centre: NDArray) -> NDArray:
@@ -169,3 +165,8 @@ class Distributional(Wrapper):
         ours = [*parts, *as_tuple(self, aux)]
         natural = as_argument([ours[self.order.index(k)] for k in range(len(ours))])
         return self.base.likelihood(pm, name, eta[:, 0], natural, size, **options)
+
+
+def without_parts(family: Family) -> Family:
+    """The family in which every auxiliary parameter is a constant."""
+    return family.base if isinstance(family, Distributional) else family

@@ -40,6 +40,11 @@ class Poisson(Canonical):
     bounds = (0.0, np.inf)
     discrete = True
     overdispersion_remedy = 'use family="negative_binomial", or fit(se="quasi")'
+    truncated_remedy = 'use family="negative_binomial"'
+
+    @property
+    def crowds(self) -> bool:
+        return self.link.name == "log"
 
     @staticmethod
     def cumulants(eta: Real) -> tuple[Real, Real, Real]:

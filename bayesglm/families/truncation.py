@@ -25,8 +25,7 @@ class Window(NamedTuple):
 
     def capped(self, eta: Real) -> Real:
         """η, but no larger than makes a difference. Past that, a Poisson's log probabilities are lost in rounding."""
-        is_poisson = self.family.name == "poisson" and self.family.link.name == "log"
-        return np.minimum(eta, np.log1p(np.minimum(self.high, FAR)) + CROWDED) if is_poisson else eta
+        return np.minimum(eta, np.log1p(np.minimum(self.high, FAR)) + CROWDED) if self.family.crowds else eta
 
     def ends(self, eta: Real, aux: Real, size: Real) -> tuple[Tails, Tails]:
         return self.family.log_tails(self.low, eta, aux, size), self.family.log_tails(self.high, eta, aux, size)

@@ -28,10 +28,13 @@ class Wrapper(Family):
     plain = False
     mergeable = False
     added = 1
+    prefix = ""  # of the base family's name
 
-    def __init__(self, base: Family) -> None:
+    def __init__(self, base: Family, normalizer: Normalizer) -> None:
         self.base = base
+        # Other families state these for their class, but a wrapper's depend on its base.
         self.__dict__ |= {name: getattr(base, name) for name in DESCRIBED}
+        self.__dict__ |= {"name": self.prefix + base.name, "normalizer": normalizer}
 
     def inner(self, y: NDArray) -> NDArray:
         """The base family's statistics."""

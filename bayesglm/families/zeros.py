@@ -57,7 +57,6 @@ class Zeros(Wrapper, Differentiated):
     """`aux` is the base family's, and then the logit of `zero`."""
 
     kind: ClassVar[type[Family]]  # of the base family
-    prefix: ClassVar[str]
     zero: ClassVar[Zero]
     start_weight: ClassVar[float]  # of a zero, in the least squares that start a fit
 
@@ -71,11 +70,11 @@ class Zeros(Wrapper, Differentiated):
 
     def __init__(self, link: str | None = None, outcomes: Sequence[Any] = ()) -> None:
         Family.__init__(self, link, outcomes)
-        super().__init__(self.kind(self.link.name))
+        base = self.kind(self.link.name)
+        super().__init__(base, base.normalizer if base.discrete else where_keyed(base.normalizer))
         self.aux = joined(self._base_aux(), self.zero)
         self.density = _density(type(self), self.link.name)
         self.row = row_of(self.density, tuple(self.aux.logged))
-        self.__dict__["normalizer"] = self.base.normalizer if self.discrete else where_keyed(self.base.normalizer)
 
     @classmethod
     def variant(cls, has_trials: bool) -> type[Family]:

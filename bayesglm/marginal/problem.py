@@ -15,6 +15,7 @@ from bayesglm.data.rows import Block, Rows, concatenate
 from bayesglm.density.conditioning import Basis
 from bayesglm.errors import BayesGLMError, listing, show
 from bayesglm.families import Family
+from bayesglm.families.parts import without_parts
 from bayesglm.linalg.matrices import dense
 from bayesglm.marginal.columns import Columns
 from bayesglm.marginal.pattern import ByFactor, Pair, Pattern
@@ -23,7 +24,6 @@ from bayesglm.marginal.rows import GroupedBlock
 from bayesglm.model.layout import GroupShape, Layout
 from bayesglm.model.observations import Observations
 from bayesglm.optimize.problem import INFINITE_LOG, Problem
-from bayesglm.optimize.start import without_parts
 from bayesglm.priors.groups import GroupPrior
 
 T = TypeVar("T")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block
 from bayesglm.density.objective import Objective
+from bayesglm.families.parts import without_parts
 from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.matrices import dense
 from bayesglm.optimize.climb import Mode, climb
@@ -19,7 +20,6 @@ from bayesglm.optimize.newton import Ascent, maximize
 from bayesglm.optimize.plateau import levelled_off
 from bayesglm.optimize.problem import NEWTON_LIMIT, Problem, sample_of
 from bayesglm.optimize.resistant import resistant_fit
-from bayesglm.optimize.start import without_parts
 
 SAME_HEIGHT = 1e-6  # of two maxima of the log density
 BY_CHANCE = 2.0  # a gain in the log density that one spare coefficient often brings

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from bayesglm.data.rows import Block, Rows
 from bayesglm.density.objective import Objective
 from bayesglm.families.auxiliary import Auxiliary
+from bayesglm.families.parts import without_parts
 from bayesglm.model.layout import Layout
 from bayesglm.optimize.newton import maximize
-from bayesglm.optimize.start import NormalEquations, without_parts
+from bayesglm.optimize.start import NormalEquations
 
 SETTLED, SETTLING_STEPS = 3.0, 12  # the Newton decrement that is near enough for a start, and the most steps to it
 

@@ -7,26 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from bayesglm.data.rows import Block, Rows
-from bayesglm.density.conditioning import Basis, Design, disjoint_columns, find_basis
+from bayesglm.density.conditioning import Basis, disjoint_columns
 from bayesglm.density.objective import Objective, PriorTerms
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.families import Family
-from bayesglm.linalg.cholesky import Cholesky, Penalty
+from bayesglm.families.parts import without_parts
+from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.iterative import Operator
-from bayesglm.linalg.matrices import NOWHERE, Matrix, dense
+from bayesglm.linalg.matrices import NOWHERE, dense
 from bayesglm.model.layout import Layout, layout_of
 from bayesglm.model.observations import Observations
+from bayesglm.optimize.conditioned import conditioned, latent_columns
 from bayesglm.optimize.members import Member, settled, starting_point
 from bayesglm.optimize.newton import maximize
-from bayesglm.optimize.start import WELL_CONDITIONED, NormalEquations, Regression, WorkingData, without_parts
+from bayesglm.optimize.start import NormalEquations, Regression, WorkingData
 from bayesglm.priors.joint import JointPrior
 
-NEWTON_LIMIT = (
-    1500  # parameters outside a large factor; past this, conjugate gradients are faster if priors steady them
-)
+NEWTON_LIMIT = 1500  # parameters outside a large factor; past this, conjugate gradients win if priors steady them
 ROOT_LIMIT = 100_000_000  # entries in the dense columns of the covariance's root; past this, it is never formed
 PILOT_ROWS, PILOT_ROWS_PER_PARAMETER = 3000, 60  # a sample of this size gives a start within a few Newton steps
 PILOT_STEPS = 4, 64  # a pilot takes every k-th row: a denser one saves nothing, and a sparser one starts too far out
@@ -34,7 +33,6 @@ PILOT_MOST_ROWS = 200_000
 PILOT_TOLERANCE, PILOT_ITERATIONS = 0.3, 12  # it is no nearer to the mode than its own sampling error
 DENSE_PRIOR = 200  # parameters; for fewer, sparse products cost more than they save
 SINGULAR_INFLATION = 1e12  # of a response's residual variance, given the other responses
-RECOVERED = 1e-4  # the error with which least squares must find known coefficients, at full rank
 NO_SPREAD = 1e-24  # of a mean square; a variance under this is rounding error
 INFINITE_LOG = 230.0  # stands for the logarithm of an infinite precision
 
@@ -94,7 +92,7 @@ class Problem:
     @property
     def interpolates(self) -> bool:
         """Whether the columns are so many that they can leave no residual."""
-        return bool(without_parts(self.family).resolution) and self.rows.n <= self.rank
+        return bool(self.family.resolution) and self.rows.n <= self.rank
 
     def internal(self, positions: NDArray) -> NDArray:
         """Where some latent coefficients lie among the internal ones, which they equal."""
@@ -182,7 +180,7 @@ def _from_pilot(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDA
 
 
 def _dispersion(family: Family, spread: NDArray) -> float:
-    return spread[0, 0] if without_parts(family).resolution else 1.0
+    return spread[0, 0] if family.resolution else 1.0
 
 
 def _solve(curvature: Cholesky | Operator, share: float, gradient: NDArray) -> NDArray:
@@ -191,40 +189,29 @@ def _solve(curvature: Cholesky | Operator, share: float, gradient: NDArray) -> N
 
 def _from_least_squares(data: Observations, rows: Rows, prior: JointPrior, diagonal: NDArray) -> Problem:
     family, is_sparse = data.family, data.spec.predictors.is_sparse
-    equations, basis, diagonal = _conditioned(data, WorkingData.of(family, rows, data.spec.spans), prior, diagonal)
-    regression, working, whole = equations.regress(), equations.data, without_parts(family)
+    # One outcome's normal equations serve all, so they can be factored where the Hessian is too large.
+    explicit = prior.layout.columns - len(diagonal) <= NEWTON_LIMIT or _is_explicit(prior.layout, diagonal, prior)
+    equations, basis, diagonal = conditioned(data, rows, prior, diagonal, explicit)
+    regression, working = equations.regress(), equations.data
     rows, squares, determined = working.rows, equations.squares, equations.determined
-    crowded = bool(whole.resolution) and rows.n <= len(squares)
-    exact, spread = (
-        bool(regression.exact.all()) or (crowded and not determined),
-        regression.residual_products / data.nobs,
-    )
-    if exact and (not family.plain or (crowded and _latent(prior).any())):
+    crowded = bool(family.resolution) and rows.n <= len(squares)
+    exact = bool(regression.exact.all()) or (crowded and not determined)
+    spread = regression.residual_products / data.nobs
+    if exact and (not family.plain or (crowded and latent_columns(prior).any())):
         # The scale may still be bounded: by censoring, by another part, or once latent coefficients are integrated out.
         exact, spread = False, _null_spread(equations, data.nobs)
     if exact:
         coef, aux = regression.coef, np.where(family.aux.logged, INFINITE_LOG / family.aux.power, 0.0)
     else:
         _require_residual_spread(family, regression._replace(residual_products=spread))
-        coef, aux = equations.coefficients(regression), whole.start_aux(spread, working.centre)
+        coef, aux = equations.coefficients(regression), without_parts(family).start_aux(spread, working.centre)
         if family.quadratic and determined and not (is_sparse or crowded):
             rows = _sufficient_rows(equations, regression, data.nobs)
     start, members = starting_point(layout_of(family, len(squares)), equations, coef, aux)
     return Problem(
-        *(
-            family,
-            rows,
-            prior,
-            data.nobs,
-            is_sparse,
-            basis,
-            diagonal,
-            start,
-            working.centre,
-            squares,
-            exact,
-            determined,
-        ),
+        *(family, rows, prior, data.nobs, is_sparse, basis, diagonal, start, working.centre, squares),
+        exact=exact,
+        determined=determined,
         spans=working.spans,
         members=members,
         dispersion=_dispersion(family, spread),
@@ -236,67 +223,6 @@ def _null_spread(equations: NormalEquations, nobs: float) -> NDArray:
     typical, ones = equations.level()
     variances = np.diag(equations.data.residual_products(typical * ones)) / nobs
     return np.diag(np.where(variances > NO_SPREAD * np.diag(equations.totals) / nobs, variances, 1.0))
-
-
-def _latent(prior: JointPrior) -> NDArray:
-    """Which columns have a coefficient whose prior has a scale to be learned."""
-    latent = prior.layout.pack()
-    latent[[entry.parameter for entry in prior.entries if entry.latent]] = 1
-    return prior.layout.read("coef", latent).any(0)
-
-
-def _conditioned(
-    data: Observations, working: WorkingData, prior: JointPrior, diagonal: NDArray
-) -> tuple[NormalEquations, Basis, NDArray]:
-    """The normal equations in a basis in which they are well conditioned, and its disjoint columns."""
-    family, predictors = data.family, data.spec.predictors
-    flat = ~prior.layout.read("coef", prior.proper).all(0)
-    # One outcome's normal equations serve all, so they can be factored where the Hessian is too large.
-    explicit = len(flat) - len(diagonal) <= NEWTON_LIMIT or _is_explicit(prior.layout, diagonal, prior)
-    equations = NormalEquations(working, diagonal, explicit)
-    if not explicit:
-        _require_full_rank(equations, flat, predictors.names)
-    if not explicit or equations.inflation < WELL_CONDITIONED:
-        return equations, Basis(), diagonal
-    ridge = _ridge(equations, prior, data.nobs)
-    prior_rows = ridge.J if predictors.is_sparse else dense(ridge.J)
-    design = Design(_constants(data), flat, _latent(prior), prior_rows, diagonal, predictors.is_sparse)
-    basis = find_basis(working.rows, family, design, working.spans)
-    kept = np.delete(np.arange(len(flat)), basis.aliased)
-    if not equations.weight:
-        raise BayesGLMError(f"no row tells anything of the mean for the {family}, since every response is zero")
-    if not len(kept) and not family.aux.is_location:
-        raise BayesGLMError(f"every column of the design is zero: {listing(predictors.names)}")
-    assert basis.matrix is not None
-    rows = working.rows.transform(basis.recode).held(predictors.bytes_per_row)
-    diagonal = np.flatnonzero(np.isin(kept, diagonal))
-    internal = None if flat.all() else ridge._replace(J=prior_rows @ basis.matrix[: len(flat), : len(kept)])
-    return NormalEquations(replace(working, rows=rows, spans=basis.spans), diagonal, True, internal), basis, diagonal
-
-
-def _constants(data: Observations) -> NDArray:
-    constant = data.spec.predictors.constant
-    constants = np.zeros(len(data.spec.predictors.names)) if constant is None else constant.copy()
-    for span, own in zip(data.spec.spans[1:], data.spec.linear_predictors[1:]):
-        if own.fixed.constant is not None:
-            constants[span][: len(own.fixed.constant)] = own.fixed.constant
-    return constants
-
-
-def _ridge(equations: NormalEquations, prior: JointPrior, nobs: float) -> Penalty:
-    """The priors on the first outcome's coefficients as rows of the design, of about the weight that they carry."""
-    data, p = equations.data, prior.layout.columns
-    chosen = [i for i, entry in enumerate(prior.entries) if entry.parameter < p]
-    if not chosen:
-        return Penalty(np.zeros((0, p)), np.zeros(0))
-    information = weight = equations.weight / data.rows.reduce(lambda block: block.total(1.0))
-    if without_parts(data.family).resolution:
-        information *= nobs / max(data.residual_products(np.zeros((data.family.mean_width, p)))[0, 0], 1e-300)
-    # A row gives a part about one unit of information.
-    of_mean = np.isin([prior.entries[i].parameter for i in chosen], np.arange(p)[data.of_mean])
-    scales = prior.shapes[1, chosen] * np.sqrt(np.where(of_mean, information, 1.0))
-    rows: Matrix = prior.linear[chosen][:, :p] * (1 / scales[:, None])
-    return Penalty(sparse.csr_array(rows), np.where(of_mean, weight, 1.0))
 
 
 def _require_residual_spread(family: Family, regression: Regression) -> None:
@@ -318,19 +244,3 @@ def _sufficient_rows(equations: NormalEquations, regression: Regression, nobs: f
     return Rows.of(
         Block(X, np.hstack([regression.coef @ R.T, residuals]), None, None, None, (np.ones(1), np.array([nobs])))
     )
-
-
-def _require_full_rank(equations: NormalEquations, flat: NDArray, names: list[str]) -> None:
-    """A design too wide to factor has full rank if least squares recovers random coefficients from its products."""
-    if not flat.any():
-        return
-    scale = np.sqrt(np.where(equations.squares > 0, equations.squares, 1.0))
-    probe = flat * np.random.default_rng(0).standard_normal(len(flat)) / scale
-    operator = Operator(lambda direction: flat * equations.data.product(flat * direction), scale**2)
-    lost = abs(operator.solve(operator.product(probe), RECOVERED**3 / 10) - probe) * scale > RECOVERED
-    if lost.any():
-        verdict = "collinear or empty" if operator.definite else "too weakly linked to be told apart"
-        raise BayesGLMError(
-            f"the columns {listing(np.array(names)[lost], 6)} are {verdict}, and the design is too wide to choose "
-            'among them; leave them out, or use priors="weak"'
-        )

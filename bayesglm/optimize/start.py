@@ -13,7 +13,6 @@ from scipy.linalg import block_diag
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError
 from bayesglm.families import Family
-from bayesglm.families.parts import Distributional
 from bayesglm.families.special import Real
 from bayesglm.linalg.cholesky import Cholesky, Penalty
 from bayesglm.linalg.iterative import Operator
@@ -25,11 +24,6 @@ CANCELLATION = 1e-3  # a residual sum of squares under this share of the total i
 SETTLED = 0.01  # of the residual sum of squares, that a refinement may still explain
 SHRINKAGE = 1e-3  # a ridge that lets conjugate gradients finish soon; a start needs no more
 FEASIBILITY_ROWS = 50_000
-
-
-def without_parts(family: Family) -> Family:
-    """The family in which every auxiliary parameter is a constant."""
-    return family.base if isinstance(family, Distributional) else family
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,13 +139,13 @@ class NormalEquations:
 
     def regress(self) -> Regression:
         """Solve and, unless that has kept twelve digits, refine from the true residuals."""
-        coef, family = self.solve(self.right.T).T, without_parts(self.data.family)
+        coef, family = self.solve(self.right.T).T, self.data.family
         if not family.resolution:
-            return Regression(coef, np.eye(family.width), np.zeros(family.width, bool))
-        if self.data.family.quadratic and self.inflation < ORTHOGONAL:
+            return Regression(coef, np.eye(len(coef)), np.zeros(len(coef), bool))
+        if family.quadratic and self.inflation < ORTHOGONAL:
             remainder = self.totals - coef @ self.right.T
             if np.linalg.eigvalsh(remainder - CANCELLATION * np.diag(np.diag(self.totals)))[0] > 0:
-                return Regression(coef, (remainder + remainder.T) / 2, np.zeros(family.width, bool))
+                return Regression(coef, (remainder + remainder.T) / 2, np.zeros(len(coef), bool))
         for _ in range(2):
             products, right, size = self.data.rows.reduce(partial(self.data.residual_sums, coef))
             correction = self.solve(right.T).T if self.determined else np.zeros_like(coef)

@@ -62,6 +62,7 @@ class Regularized:
 
 
 Latent = Shrinkage | Regularized
+NO_VARIANCE = 1e-20  # of a column, relative to its square; less is rounding error
 SLAB = 2.0  # units of η, for one standard deviation of a column
 
 
@@ -80,7 +81,8 @@ def resolve_latent(
     terms: list[Latent] = []
     labels: list[str] = []
     for smooth, key in zip(data.spec.smooths, keys_of_smooths(data.spec)):
-        given, unit = priors.get(key, rest), response.unit[0] if response and not smooth.predictor else 1.0
+        given = priors.get(key, rest)
+        unit = response.unit[0] if response and not smooth.predictor else 1.0
         if isinstance(given, Prior):
             require_ordinary(given, key, signed=False)
         by = smooth.term.by and not smooth.term.levels  # the columns then have the units of that number
@@ -112,26 +114,20 @@ def _add_shrunk(
 ) -> list[Scale]:
     """Add a term for each key, the ridges first, and return their scales."""
     moments, spans = measure_columns(data), data.spec.spans
-    sds = np.where(
-        moments.two_valued & (moments.variances < 1e-20 * moments.changes**2),
-        moments.changes,
-        np.sqrt(moments.variances),
-    )
+    is_constant = moments.two_valued & (moments.variances < NO_VARIANCE * moments.changes**2)
+    sds = np.where(is_constant, moments.changes, np.sqrt(moments.variances))
     sparse = {key: prior for key in shrunk if isinstance(prior := priors[key], Horseshoe)}
     ridges = [key for key in shrunk if key not in sparse]
-    local = len(terms) + len(shrunk) + len(sparse)
+    local = len(terms) + len(shrunk) + len(sparse)  # each term has one scale; then come the slabs, and each λ
     for key in (*ridges, *sparse):
         positions = np.array(shrunk[key])
         outcomes, columns = np.divmod(positions, len(sds))
         in_mean = not spans or columns[0] < spans[0].stop
         unit, count = float(response.unit[outcomes].mean()) if in_mean else 1.0, len(positions)
+        units, place = 1 / sds[columns], len(terms)
         if key not in sparse:
             typical = unit / count**0.5
-            terms.append(
-                Shrinkage(
-                    f"sd_ridge[{key}]", positions, 1 / sds[columns], typical, default_sd(typical), False, len(terms)
-                )
-            )
+            terms.append(Shrinkage(f"sd_ridge[{key}]", positions, units, typical, default_sd(typical), False, place))
             continue
         if (expected := sparse[key].expected) >= count:
             raise BayesGLMError(
@@ -140,10 +136,9 @@ def _add_shrunk(
             )
         # With τ at the prior odds times a coefficient's standard error, about `expected` escape the shrinkage.
         typical = expected / (count - expected) * (response.error if in_mean else data.nobs**-0.5)
-        places = len(terms), len(terms) + len(sparse), np.arange(local, local := local + count)
-        terms.append(
-            Regularized(f"horseshoe_global[{key}]", positions, 1 / sds[columns], typical, SLAB * unit, *places)
-        )
+        places = place, place + len(sparse), np.arange(local, local + count)
+        terms.append(Regularized(f"horseshoe_global[{key}]", positions, units, typical, SLAB * unit, *places))
+        local += count
     return [
         Scale("sd_ridge", tuple(ridges)),
         Scale("horseshoe_global", tuple(sparse)),

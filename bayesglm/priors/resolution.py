@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.errors import BayesGLMError, listing, require_choice, show, suggestion
+from bayesglm.errors import BayesGLMError, listing, require_choice, show
 from bayesglm.families.parts import Distributional
 from bayesglm.model.layout import Layout
 from bayesglm.model.model import coefficient_names
@@ -16,12 +16,11 @@ from bayesglm.model.observations import Observations
 from bayesglm.priors.auxiliary import AuxiliaryPriors
 from bayesglm.priors.distributions import Conjugate, Flat, Horseshoe, Normal, Prior, Ridge
 from bayesglm.priors.entry import Entry, require_ordinary
-from bayesglm.priors.groups import default_sd, keys_of, resolve_group
+from bayesglm.priors.groups import default_sd, resolve_group
 from bayesglm.priors.joint import JointPrior
-from bayesglm.priors.latent import Latent, keys_of_smooths, resolve_latent
+from bayesglm.priors.keys import assign_keys, coefficient_priors
+from bayesglm.priors.latent import Latent, resolve_latent
 from bayesglm.priors.weak import measure_response, weak_prior
-
-CENTRED = "Intercept (centred)"  # the key for η at the means of the predictors
 
 
 def resolve(priors: Any, data: Observations, posterior: bool = False) -> JointPrior:
@@ -89,8 +88,8 @@ def _from_dict(
         label = f"{label} (centred)" if len(combination) > 1 else label
         return Entry(label, weak().priors[j], j, combination, weak=True)
 
-    rest, keys = priors.get("*", "flat"), _assign(priors, layout, names, data) if priors.keys() - {"*"} else {}
-    chosen, centred = _of_coefficients(priors, keys, layout, data)
+    rest, keys = priors.get("*", "flat"), assign_keys(priors, layout, names, data) if priors.keys() - {"*"} else {}
+    chosen, centred = coefficient_priors(priors, keys, layout, data)
     for j in np.flatnonzero(_levelling(data)).tolist() if posterior else ():
         chosen[j] = "weak" if chosen[j] == "flat" else chosen[j]
     shrunk: dict[str, list[int]] = {}
@@ -132,59 +131,6 @@ def _from_dict(
     )
 
 
-def _of_coefficients(
-    priors: Mapping[str, Prior | str], keys: Mapping[int, str], layout: Layout, data: Observations
-) -> tuple[list[Prior | str], list[int]]:
-    """Each coefficient's prior, and the intercepts whose prior is on η at the means of the predictors."""
-    spec, rest = data.spec, priors.get("*", "flat")
-    chosen = [rest] * layout.aux.start
-    if isinstance(rest, Prior) and rest != Flat() and (spec.spans or spec.smooths):
-        # A distribution is stated in the units of the mean's columns, so it does not suit the others.
-        in_mean = np.arange(len(chosen)) < len(spec.linear_predictors[0].names)
-        chosen = [("weak" if is_basis else rest) if own else "flat" for own, is_basis in zip(in_mean, spec.is_basis)]
-    # The raw intercept is η where every predictor is zero. Shrinking that towards zero would bend the slopes.
-    centred = [
-        j for j in _intercepts(layout, data) if j not in keys and (CENTRED in priors or rest not in ("flat", Flat()))
-    ]
-    for j, prior in (
-        {j: priors[key] for j, key in keys.items()} | dict.fromkeys(centred, priors.get(CENTRED, "weak"))
-    ).items():
-        chosen[j] = prior
-    return chosen, centred
-
-
-def _assign(priors: Mapping[str, Prior | str], layout: Layout, names: list[str], data: Observations) -> dict[int, str]:
-    """The key that each coefficient comes under. The key that names the fewest coefficients wins."""
-    spec, predictors = data.spec, data.spec.predictors
-    positions, special = layout.positions("coef"), {"*", CENTRED} if _intercepts(layout, data) else {"*"}
-    groups = predictors.columns_of_term | {name: [j] for j, name in enumerate(predictors.names) if not spec.is_basis[j]}
-    targets = {key: positions[:, columns].ravel().tolist() for key, columns in groups.items()}
-    targets |= {name: [j] for j, name in enumerate(names) if data.family.predictors and name not in targets}
-    aux_keys = {key for member, _ in data.family.aux.each() for key in (member.name, *member.parts)}
-    aux_keys |= {*keys_of_smooths(spec), *(key for group in spec.groups for key in keys_of(group, data))}
-    of_one_outcome = set(names) if data.family.predictors else set()
-    for key in priors:
-        if (key in aux_keys and key in targets) or (key in of_one_outcome and key in groups):
-            other = "another parameter" if key in aux_keys else "one outcome's coefficient"
-            raise BayesGLMError(
-                f"the prior's key {show(key)} is ambiguous: it names both a predictor and {other}; rename the column"
-            )
-        if key not in targets and key not in aux_keys and key not in special:
-            hint = suggestion(key, [*targets, *aux_keys, *special - {"*"}])
-            hint = (
-                f"it has a formula, so name its coefficients, as in '{key}_Intercept'"
-                if key in spec.plan.parts
-                else hint
-            )
-            raise BayesGLMError(f"the priors name {show(key)}, which is not in the model; {hint}")
-    if CENTRED in priors and (raw := [key for key in priors if targets.get(key) == _intercepts(layout, data)]):
-        raise BayesGLMError(f"the priors name both {show(raw[0])} and {show(CENTRED)}; keep one of them")
-    keys = sorted(
-        (key for key in priors if key in targets), key=lambda key: (-len(targets[key]), key in predictors.names)
-    )
-    return {j: key for key in keys for j in targets[key]}
-
-
 def _check_conjugate(prior: Conjugate, data: Observations) -> None:
     family = data.family
     if not family.canonical:
@@ -204,11 +150,3 @@ def _check_conjugate(prior: Conjugate, data: Observations) -> None:
         raise BayesGLMError(
             f"Conjugate's mean must be a number strictly between {family.bounds[0]:g} and {family.bounds[1]:g}"
         )
-
-
-def _intercepts(layout: Layout, data: Observations) -> list[int]:
-    """Each outcome's coefficient of the constant column, if the design has one."""
-    constant = data.spec.predictors.constant
-    if constant is None or np.count_nonzero(constant) != 1:
-        return []
-    return layout.positions("coef")[:, constant != 0].ravel().tolist()

@@ -6,6 +6,7 @@ log, logit or probit scale, and the spread of the response on the other links' s
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,18 +49,14 @@ def weak_prior(data: Observations) -> WeakPrior:
     starts = [span.start for span in spec.spans] or [0]
     fixed = [with_columns(data, own.fixed, start) for own, start in zip(spec.linear_predictors, starts)]
     has_level = [own.fixed.constant is not None or family.aux.is_location for own in spec.linear_predictors]
-    designs, moments = list(map(centre_design, fixed, has_level)), measure_columns(data) if spec.smooths else None
-    for positions, scale in zip(layout.positions("coef").tolist(), zip(response.location, response.unit)):
-        reaches = [(scale[0], REACH * (scale[1] if has_level[0] else math.hypot(*scale)))]
-        reaches += [
-            (at, PART_REACH if level else math.hypot(at, PART_REACH))
-            for at, level in zip(_part_locations(family, response), has_level[1:])
-        ]
+    designs = list(map(centre_design, fixed, has_level))
+    changes = measure_columns(data).changes if spec.smooths else np.zeros(0)
+    for outcome, positions in enumerate(layout.positions("coef").tolist()):
+        reaches = _reaches(family, response, outcome, has_level)
         for own, design, start, (location, reach) in zip(spec.linear_predictors, designs, starts, reaches):
             _add_fixed(weak, design, own.fixed.constant, positions[start:], location, reach)
-            for j in range(start + len(own.fixed.names), start + len(own.names)):
-                assert moments is not None
-                weak.priors.append(StudentT(TAIL, 0.0, reach / moments.changes[j]))
+            for j in range(start + len(own.fixed.names), start + len(own.names)):  # the smooths' columns
+                weak.priors.append(StudentT(TAIL, 0.0, reach / changes[j]))
                 weak.combinations.append({j: 1.0})
     locations, scales = family.weak_aux(response.spread, response.centre)
     weak.combinations.extend({j: 1.0} for j in layout.positions("aux").tolist())
@@ -90,12 +87,18 @@ def _add_fixed(
         weak.combinations.append({positions[j]: factor for j, factor in own.items()})
 
 
-def _part_locations(family: Family, response: "ResponseScale") -> NDArray:
-    """Of each further predictor, less its offset: where the weak prior would put the parameter if it were constant."""
-    if not isinstance(family, Distributional):
-        return np.zeros(0)
-    locations, _ = family.base.weak_aux(response.spread, response.centre)
-    return locations[list(family.order[: len(family.parts)])] - response.offsets[1:]
+def _reaches(
+    family: Family, response: "ResponseScale", outcome: int, has_level: list[bool]
+) -> Iterator[tuple[float, float]]:
+    """Where each predictor lies, and how far a term may move it. With no intercept, the terms must reach that place."""
+    location, unit = response.location[outcome], response.unit[outcome]
+    yield location, REACH * (unit if has_level[0] else math.hypot(location, unit))
+    if isinstance(family, Distributional):
+        # A part lies where the weak prior would put the parameter if it were constant.
+        constants, _ = family.base.weak_aux(response.spread, response.centre)
+        for k, offset, level in zip(family.order, response.offsets[1:], has_level[1:]):
+            location = constants[k] - offset
+            yield location, PART_REACH if level else math.hypot(location, PART_REACH)
 
 
 def _shrinkage(design: CentredDesign, constant: NDArray | None) -> float:

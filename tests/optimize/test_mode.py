@@ -15,7 +15,7 @@ from bayesglm import limits, threads
 from bayesglm.density import conditioning
 from bayesglm.formula import predictors
 from bayesglm.model import assembly
-from bayesglm.optimize import newton, problem, secant
+from bayesglm.optimize import conditioned, newton, problem, secant
 from bayesglm.priors import Normal
 
 
@@ -143,7 +143,7 @@ def test_every_strategy_gives_the_same_answer(family, priors, monkeypatch):
         "with every Hessian anew": [(secant, "COSTLY", np.inf)],
         "eliminated": [(conditioning, "DIAGONAL_FROM", 10)],
         "from a pilot": [(problem, "PILOT_ROWS", 1000), (problem, "PILOT_ROWS_PER_PARAMETER", 1)],
-        "in a new basis": [(problem, "WELL_CONDITIONED", 0)],
+        "in a new basis": [(conditioned, "WELL_CONDITIONED", 0)],
         "by conjugate gradients": [(problem, "NEWTON_LIMIT", 0), (problem, "_is_explicit", lambda *_: False)],
         "never held": [(limits, "KEEP_BYTES", 0)],
     }

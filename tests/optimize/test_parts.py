@@ -12,7 +12,7 @@ from bayesglm import limits
 from bayesglm.density import conditioning
 from bayesglm.density.objective import Objective
 from bayesglm.formula import predictors
-from bayesglm.optimize import problem, secant
+from bayesglm.optimize import conditioned, problem, secant
 from bayesglm.optimize.mode import find_mode
 from bayesglm.priors import Fixed, Ridge
 
@@ -108,7 +108,7 @@ def test_every_strategy_gives_the_same_mode(formula, family, priors, monkeypatch
         "dense": [(predictors, "SPARSE_FROM", 10**9)],
         "sparse": [],
         "with every Hessian anew": [(secant, "COSTLY", np.inf)],
-        "eliminated": [(conditioning, "DIAGONAL_FROM", 10), (problem, "WELL_CONDITIONED", 0)],
+        "eliminated": [(conditioning, "DIAGONAL_FROM", 10), (conditioned, "WELL_CONDITIONED", 0)],
         "from a pilot": [(problem, "PILOT_ROWS", 1000), (problem, "PILOT_ROWS_PER_PARAMETER", 1)],
         "by conjugate gradients": [(problem, "NEWTON_LIMIT", 0), (problem, "_is_explicit", lambda *_: False)],
         "never held": [(limits, "KEEP_BYTES", 0)],
