@@ -68,7 +68,7 @@ def _levelling(data: Observations) -> NDArray:
     family, chosen = data.family, np.full(len(data.spec.predictors.names), data.family.levels_off)
     if isinstance(family, Distributional):
         for member, span in zip(family.members, data.spec.spans[1:]):
-            chosen[span] = member.levels_off
+            chosen[span] |= member.levels_off
     return np.tile(chosen, family.mean_width)
 
 

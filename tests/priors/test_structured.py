@@ -40,6 +40,7 @@ def test_beta_is_scipys_density_on_the_logit_scale():
         (["k ~ x", "zero ~ z"], {"family": "zero_inflated_poisson"}, "zero_z"),
         (["k ~ x", "theta ~ z"], {"family": "negative_binomial"}, "theta_z"),
         ("y ~ x", {"truncated": (-10, None)}, "x"),
+        (["y ~ x", "sigma ~ z"], {"truncated": (-10, 10)}, "sigma_z"),
         ("y ~ s(x)", {}, "sd_s(x)"),
     ],
 )
