@@ -124,7 +124,7 @@ def _mean_vanishes(problem: Problem, ascent: Ascent) -> bool:
     coef, further = (problem.layout.read("coef", x) for x in (ascent.parameters, ascent.parameters + ascent.step))
 
     def change(block: Block) -> float:
-        return np.nanmax(abs(link.inverse(block.eta(further)) / link.inverse(block.eta(coef)) - 1), initial=0)
+        return np.nanmax(abs(link.inverse(block.eta(further)[0]) / link.inverse(block.eta(coef)[0]) - 1), initial=0)
 
     return problem.rows.reduce(change, max) > SINKING
 

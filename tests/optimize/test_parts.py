@@ -13,7 +13,8 @@ from bayesglm.density import conditioning
 from bayesglm.density.objective import Objective
 from bayesglm.formula import predictors
 from bayesglm.optimize import conditioned, problem, secant
-from bayesglm.optimize.mode import find_mode
+from bayesglm.optimize.mode import _mean_vanishes, find_mode
+from bayesglm.optimize.newton import Ascent
 from bayesglm.priors import Fixed, Ridge
 
 ZIP, ZINB = "zero_inflated_poisson", "zero_inflated_negative_binomial"
@@ -238,3 +239,11 @@ def test_group_effects_can_bound_a_theta_that_runs_away_without_them():
         estimate("y ~ 1", data, "hurdle_negative_binomial")
     fit = bg.GLM("y ~ 1 + (1 | site)", data, "hurdle_negative_binomial").fit(quadrature=1)
     assert abs(fit.aux["theta"] - 3) < 3 * fit.aux_se["theta"] < 2
+
+
+def test_a_part_near_zero_is_not_taken_for_a_sinking_mean():
+    data = table().assign(y=lambda rows: rows.y + 10)
+    own = bg.GLM(["y ~ x", "sigma ~ 1"], data, link="inverse")._problem
+    point = own.objective().evaluate(np.r_[0.1, 0.0, 1e-9])
+    assert not _mean_vanishes(own, Ascent(point, np.r_[0.0, 0.0, 1e-9], True))
+    assert _mean_vanishes(own, Ascent(point, np.r_[0.1, 0.0, 0.0], True))
