@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from bayesglm import limits
 from bayesglm.errors import BayesGLMError, listing, show
-from bayesglm.marginal import mode, search
+from bayesglm.marginal import search
+from bayesglm.marginal.effects import conditioner
 from bayesglm.marginal.joining import Joining
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.limits import to_summit
@@ -62,6 +63,10 @@ def require_affordable(problem: GroupedProblem, nodes: int) -> None:
 def _affordable_points(problem: GroupedProblem) -> float:
     k, levels = _shape(problem)
     return max(CHEAP_POINTS, min(MOST_POINTS, MOST_CELLS / problem.rows.n, MOST_VALUES / (k * levels)))
+
+
+def _scattered_points(problem: GroupedProblem) -> int:
+    return min(SCATTERED_POINTS, int(_affordable_points(problem)))
 
 
 def _rule(problem: GroupedProblem, progress: Progress, nodes: int | Nodes) -> Quadrature:
@@ -130,10 +135,9 @@ def _needed(problem: GroupedProblem, progress: Progress, more: list[int]) -> int
 def _bias(problem: GroupedProblem, progress: Progress) -> str:
     """How far another integral would move the estimate, if that matters."""
     marginal, summit, nodes, _ = progress
-    scattered = min(SCATTERED_POINTS, int(_affordable_points(problem)))
     # Rules with nearly as many nodes make nearly the same error, so the other has about half as many points again.
     k = _shape(problem)[0]
-    other = Nodes.scattered(scattered, k) if nodes == 1 else nodes + max(2, nodes // (2 * k))
+    other = Nodes.scattered(_scattered_points(problem), k) if nodes == 1 else nodes + max(2, nodes // (2 * k))
     gradient = replace(marginal, integrator=_rule(problem, progress, other)).gradient(summit.x)[1]
     distance = np.linalg.norm(gradient @ search.inverse_root(marginal, summit))
     return _doubt(problem, nodes, distance, "more nodes would cost too much")
@@ -141,9 +145,8 @@ def _bias(problem: GroupedProblem, progress: Progress) -> str:
 
 def doubt_of_laplace(problem: GroupedProblem, marginal: Marginal, x: NDArray, directions: NDArray) -> str:
     """The same beside penalized coefficients, which are held at their mode. `directions` are the root for all of θ."""
-    laplace, (k, _) = mode.conditioner(problem, marginal), _shape(problem)
+    laplace, k, points = conditioner(problem, marginal), _shape(problem)[0], _scattered_points(problem)
     assert isinstance(laplace, Laplace)
-    points = min(SCATTERED_POINTS, int(_affordable_points(problem)))
     nodes = Nodes.gauss_hermite(NODES[0], k) if NODES[0] ** k <= points else Nodes.scattered(points, k)
     whole, theta = replace(marginal, free=np.ones(len(marginal.base), bool)), marginal.theta(x)
     rough, fine = (

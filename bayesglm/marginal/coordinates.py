@@ -53,11 +53,8 @@ class Coordinates(ABC):
     @cached_property
     def entries(self) -> NDArray:
         """The factor, the row and the column (3, size) of each element."""
-        return (
-            np.array([(f, *cell) for f, free in enumerate(self.free) for cell in np.argwhere(free)], int)
-            .reshape(-1, 3)
-            .T
-        )
+        cells = [(f, *cell) for f, free in enumerate(self.free) for cell in np.argwhere(free)]
+        return np.array(cells, int).reshape(-1, 3).T
 
     @cached_property
     def _parts(self) -> list[slice]:

@@ -14,9 +14,8 @@ from bayesglm.linalg.cholesky import Cholesky
 from bayesglm.linalg.elimination import block_diagonal
 from bayesglm.linalg.matrices import triangle
 from bayesglm.linalg.root import Root
-from bayesglm.marginal import mode
+from bayesglm.marginal.effects import Conditioner, effects_given
 from bayesglm.marginal.linear import Linear
-from bayesglm.marginal.mode import Conditioner
 from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
@@ -54,16 +53,15 @@ def covariance_root(
     if not problem.order:
         return Root.of(above)
     wide, shifts = _under_uncertain_roots(problem, integrator, marginal, x, on_phi, v)
-    effects = mode.effects_given(problem, integrator, common, wide)
+    effects = effects_given(problem, integrator, common, wide)
     own, ends = effects.factor.root, count + len(shifts)
     on_roots = marginal.coordinates.expand(phi).on_roots
     panel, scatter = np.zeros((layout.size, ends + own.panel.shape[1])), {}
     panel[: len(above), :count] = above
     for f, (i, prior) in enumerate(zip(problem.order, problem.priors)):
         group, (k, levels) = layout.groups[i], problem.pattern.shapes[f]
-        panel[layout.slices[group.root], :count] = (prior.basis @ on_roots[f]).reshape(-1, k * k).T @ on_phi[
-            factors == f
-        ]
+        on_own = (prior.basis @ on_roots[f]).reshape(-1, k * k)
+        panel[layout.slices[group.root], :count] = on_own.T @ on_phi[factors == f]
         rows = slice(start := problem.pattern.positions[f][0, 0], start + k * levels)
         to_raw, target = prior.basis @ wide[f], panel[layout.slices[group.effects]].reshape(levels, k, -1)
         np.matmul(to_raw, (effects.response[rows] @ on_common).reshape(levels, k, -1), out=target[..., :count])
@@ -90,7 +88,7 @@ def _under_uncertain_roots(
         step *= 1 if step @ x >= 0 else -1  # away from zero
         moved = marginal.arguments(x + step * marginal.longest(x, step))[1]
         try:
-            effects = mode.effects_given(problem, integrator, common, moved)
+            effects = effects_given(problem, integrator, common, moved)
         except BayesGLMError:  # so wide an sd would take η out of the link's domain
             continue
         there = effects.v

@@ -1,4 +1,4 @@
-"""Variances that the data does not bound, or does not determine."""
+"""Why there is no estimate, or a doubtful one: variances that the data does not bound, or does not determine."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,4 +97,20 @@ def undetermined(problem: GroupedProblem, marginal: Marginal, summit: Summit) ->
         f"the data does not determine the variances of {listing(names)}: others fit as well as those shown, as when a "
         "factor is a fixed term too, two factors are the same, or a slope's column is constant within each level; "
         "leave out the term that repeats"
+    )
+
+
+def not_converged(problem: GroupedProblem) -> BayesGLMError:
+    family = problem.family
+    link = f", or the {family.unbounded_link} link, under which normal effects cannot leave the domain"
+    advice = (
+        "check that the response varies within the levels, and try fewer group terms"
+        if problem.order
+        else "try fewer terms"
+    )
+    if problem.plain.interpolates and family.parts:
+        advice = "columns that can fit every row leave a formula for the spread no maximum, so try without it"
+    return BayesGLMError(
+        f"the optimizer did not converge for the {family} with effects of {problem.names}, so there is no estimate; "
+        f'{advice}, or priors="weak"' + (link if family.bounded else "")
     )

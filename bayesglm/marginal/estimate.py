@@ -14,12 +14,14 @@ from bayesglm.marginal import accuracy, mode, search
 from bayesglm.marginal.accuracy import Progress
 from bayesglm.marginal.covariance import conditional_sds, covariance_root
 from bayesglm.marginal.determination import (
+    not_converged,
     require_bounded,
     require_curved,
     require_parts_bounded,
     require_resolved,
     undetermined,
 )
+from bayesglm.marginal.effects import conditioner, effects_given
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
@@ -49,12 +51,15 @@ class GroupedEstimate:
     root: Root  # of their covariance
     conditional_sds: NDArray  # of the effects, in the same layout, given all the other parameters
     integration: Integration
-    limit: str  # why some of `aux` is at an end of its range, if it is
     # For Satterthwaite's degrees of freedom: the change in the coefficients' covariance for one standard error along
     # each independent direction of the variances (directions, coefficients, coefficients). Only a linear model has it.
     covariance_slopes: NDArray | None
     smoothing: Smoothing | None  # if some coefficients have a learned scale
-    limits: dict[str, str]  # `limit`, by the names of the members of `aux`
+    limits: dict[str, str]  # why these members of `aux` are at an end of their range
+
+    @property
+    def limit(self) -> str:
+        return "; ".join(self.limits.values())
 
 
 def estimate(problem: GroupedProblem, reml: bool = True, quadrature: int | None = None) -> GroupedEstimate:
@@ -104,7 +109,7 @@ def _confirmed(problem: GroupedProblem, progress: Progress, checked: bool) -> Gr
             progress = Progress(marginal, summit, nodes, undetermined(problem, marginal, summit) or doubt)
             return _result(problem, progress, spread, slopes, checked)
         marginal, summit = to_summit(problem, marginal, higher or summit)
-    raise mode.not_converged(problem)
+    raise not_converged(problem)
 
 
 def _covariance_slopes(
@@ -133,37 +138,31 @@ def _result(
     x = summit.x + spread @ (summit.gradient @ spread)
     x[marginal.is_phi & (abs(x) < AT_ZERO * search.scales_of(marginal, summit))] = 0
     marginal = mode.settled(problem, marginal, x)
-    integrator, conditioner, (common, roots) = (
-        marginal.integrator,
-        mode.conditioner(problem, marginal),
-        marginal.arguments(x),
-    )
+    integrator, given, (common, roots) = marginal.integrator, conditioner(problem, marginal), marginal.arguments(x)
     at_summit, phi = marginal.split(summit.x)
-    loglik = (
-        summit.value + problem.log_base - marginal.prior.expand(at_summit).value - marginal.coordinates.roots(phi)[1]
-    )
+    of_common, of_phi = marginal.prior.expand(at_summit).value, marginal.coordinates.roots(phi)[1]  # the log priors
+    loglik = summit.value + problem.log_base - of_common - of_phi
     directions, smoothing = np.zeros((len(marginal.base), spread.shape[1])), None
     directions[marginal.free] = spread
     if isinstance(integrator, Linear | Joint) and (solution := integrator.solution):
         v, factor = solution.v, solution.precision.effects
         directions, smoothing = _with_coefficients(problem, integrator, marginal, x, directions)
     else:
-        effects = mode.effects_given(problem, conditioner, common, roots)
+        effects = effects_given(problem, given, common, roots)
         v, factor = effects.v, effects.factor
     require_parts_bounded(problem, directions)
     if checked and problem.penalties:
         doubt = doubt or accuracy.doubt_of_laplace(problem, marginal, x, directions)
-    reml, limits = isinstance(integrator, Linear | Joint) and integrator.restricted, marginal.limits
+    reml = isinstance(integrator, Linear | Joint) and integrator.restricted
     variances = int(marginal.is_phi.sum()) - len(problem.penalties)
     return GroupedEstimate(
-        problem.parameters(common, roots, {f: roots[f] @ own for f, own in problem.pattern.split(v).items()}),
-        covariance_root(problem, conditioner, marginal, x, directions, v),
+        problem.parameters(common, roots, problem.pattern.effects(roots, v)),
+        covariance_root(problem, given, marginal, x, directions, v),
         conditional_sds(problem, roots, factor),
         Integration(float(loglik), reml, 0 if problem.family.quadratic else nodes, variances, doubt),
-        "; ".join(limits.values()),
         slopes,
         smoothing,
-        {member.aux.name: reason for member, reason in limits.items()},
+        {member.aux.name: reason for member, reason in marginal.limits.items()},
     )
 
 

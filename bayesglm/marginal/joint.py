@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from bayesglm.density.objective import Objective, Point, PriorTerms
 from bayesglm.linalg.matrices import NOWHERE, dense, gram, row_products
-from bayesglm.marginal.laplace import MODE_TOLERANCE, Integral, RowsAt, near_pole
+from bayesglm.marginal.laplace import MODE_TOLERANCE, Integral, near_pole
+from bayesglm.marginal.passes import RowsAt
 from bayesglm.marginal.pattern import ByFactor, sandwiched
 from bayesglm.marginal.precision import Precision, Products, Roles, Solution
 from bayesglm.marginal.problem import GroupedProblem
@@ -70,13 +71,11 @@ class Integrand:
     def precision(self, sums: Products) -> Precision:
         return Precision(self.problem.pattern, sums, self.roots, self.sds, self.roles)
 
-    def at(self, common: NDArray) -> RowsAt:
-        return RowsAt(self.problem.family, *self.prior.layout.split(common))
-
     def evaluate(self, parameters: NDArray, expected: bool = False) -> JointPeak:
         problem, pattern, (b, common) = self.problem, self.problem.pattern, self.moved(parameters)
         common += self.origin
-        of_rows = partial(self.at(common).joint_expansion, list(pattern.pairs), pattern.split(b), expected)
+        at = RowsAt.of(self.prior.layout, common)
+        of_rows = partial(at.joint_expansion, list(pattern.pairs), pattern.split(b), expected)
         loglik, (on_common, slopes), G, (own, crosses) = problem.reduce(of_rows, problem.columns.rows)
         prior, on_effects = self.prior.expand(common), pattern.join(slopes)
         if prior.jacobian is not None:
@@ -108,8 +107,8 @@ class Integrand:
         root, p = precision.integrated_root, len(self.sds)
         following = pattern.scaled(self.roots, -precision.explained[:, :p] @ root)
         columns = root, {f: following[own].swapaxes(1, 2) for f, own in pattern.positions.items()}
-        C = sandwiched(self.roots, precision.effects_inverse)
-        of_rows = partial(self.at(peak.common).joint_trace, pattern.split(peak.effects), C, *columns)
+        at, C = RowsAt.of(self.prior.layout, peak.common), sandwiched(self.roots, precision.effects_inverse)
+        of_rows = partial(at.joint_trace, pattern.split(peak.effects), C, *columns)
         on_common, slopes = Slopes(*problem.reduce(of_rows, problem.columns.rows))
         if len(prior := self.prior):
             step, values = THIRD_STEP * Shape(*prior.shapes).scale, prior.quantities(peak.common)

@@ -41,9 +41,8 @@ class Linear:
     def rounding(self, common: NDArray) -> float:
         """The gradient's error, in standard errors, from taking what the effects explain out of the sum of squares."""
         nobs, shapes = self.problem.plain.nobs, self.problem.pattern.shapes
-        return np.spacing(self.sums.own[-1, -1] * np.exp(-2 * common[-1])) / min(
-            nobs**0.5, shapes[0][1] if shapes else nobs
-        )
+        squares = self.sums.own[-1, -1] * np.exp(-2 * common[-1])
+        return np.spacing(squares) / min(nobs**0.5, shapes[0][1] if shapes else nobs)
 
     def solve(self, common: NDArray, roots: ByFactor) -> Solution | None:
         """None where the variances are too far apart for the arithmetic."""

@@ -1,88 +1,31 @@
 """The mode of a model with latent terms, for a fit or as the centre of a sampler."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.density.objective import PriorTerms
 from bayesglm.errors import BayesGLMError
-from bayesglm.linalg.cholesky import Cholesky
-from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal import search
 from bayesglm.marginal.coordinates import Logarithmic, Natural
-from bayesglm.marginal.determination import is_perfect, require_resolved
+from bayesglm.marginal.determination import is_perfect, not_converged, require_resolved
+from bayesglm.marginal.effects import Effects, conditioner, effects_given
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Laplace
 from bayesglm.marginal.limits import interpolates, to_summit
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.objective import Marginal
-from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.profiles import Profiles, scale_curvature
-from bayesglm.marginal.quadrature import Quadrature
 from bayesglm.marginal.search import Summit
 from bayesglm.optimize.limits import runaway
 from bayesglm.optimize.mode import nearest_mode
-
-Conditioner = Linear | Laplace  # what finds the effects' mode, given all the other parameters
 
 START_SD = 0.5  # units of η
 ROUGH, SETTLED = 0.3, 1e-6  # Newton decrements: of a start, and of an accepted mode
 ROUNDS = 10
 HIGHER = 1e-6  # the gain for which another maximum is preferred
-
-
-@dataclass(frozen=True, eq=False)
-class Effects:
-    """The normal approximation to the effects, given the other parameters."""
-
-    v: NDArray  # its mode
-    factor: Cholesky  # its precision
-    response: NDArray  # dv/d(common parameters)
-    information: NDArray  # the curvature in the common parameters, with v free to follow
-
-
-def effects_given(problem: GroupedProblem, integrator: Conditioner, common: NDArray, roots: ByFactor) -> Effects:
-    layout, pattern = problem.plain.layout, problem.pattern
-    if isinstance(integrator, Linear):
-        if (solution := integrator.solve(common, roots)) is None:
-            raise not_converged(problem)
-        precision, information = solution.precision, np.diag(layout.pack(aux=2 * problem.plain.nobs))
-        information[layout.coef, layout.coef] = precision.products[layout.coef, layout.coef]
-        return Effects(solution.v, precision.effects, -precision.explained * layout.located, information)
-    conditional, peak = integrator.conditional(common, roots)
-    if peak is None:
-        raise not_converged(problem)
-    at, effects = conditional.at, conditional.effects(peak.parameters)
-    own, crosses = problem.reduce(lambda block: at.cross(effects, block))
-    cross = pattern.scaled(roots, pattern.stacked(crosses, layout.size), transposed=True)
-    response = -peak.factor.solve(cross)
-    return Effects(peak.parameters, peak.factor, response, own + cross.T @ response)
-
-
-def conditioner(problem: GroupedProblem, marginal: Marginal) -> Conditioner:
-    """One that starts where the marginal's integrator last was."""
-    integrator = marginal.integrator
-    if isinstance(integrator, Joint) or (isinstance(integrator, Linear) and problem.penalties):
-        return Laplace(problem, integrator.solution and integrator.solution.v)
-    return Laplace(problem, integrator.v) if isinstance(integrator, Quadrature) else integrator
-
-
-def not_converged(problem: GroupedProblem) -> BayesGLMError:
-    family = problem.family
-    link = f", or the {family.unbounded_link} link, under which normal effects cannot leave the domain"
-    advice = (
-        "check that the response varies within the levels, and try fewer group terms"
-        if problem.order
-        else "try fewer terms"
-    )
-    if problem.plain.interpolates and family.parts:
-        advice = "columns that can fit every row leave a formula for the spread no maximum, so try without it"
-    return BayesGLMError(
-        f"the optimizer did not converge for the {family} with effects of {problem.names}, so there is no estimate; "
-        f'{advice}, or priors="weak"' + (link if family.bounded else "")
-    )
 
 
 def _integrator(problem: GroupedProblem, reml: bool, prior: PriorTerms) -> Linear | Laplace | Joint:
@@ -98,7 +41,7 @@ def settled(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> Marginal
     return found
 
 
-def approach(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Marginal, Summit]:
+def _approach(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Marginal, Summit]:
     """Climb in logarithms, under the priors of a posterior, to within about a standard error of their mode."""
     marginal, start = _start(problem, reml, sampling)
     summit = search.climb(marginal, start, ROUGH)
@@ -118,12 +61,10 @@ def _start(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Margina
             f"the coefficients alone fit the response exactly, so no variance is left for {problem.names}; check that "
             "no predictor is computed from it"
         )
-    # Where a part's coefficients are integrated out, a posterior's priors keep them from its limit for now.
-    outer = (
-        replace(plain, prior=plain.prior.of_posterior.outer)
-        if problem.penalties and plain.family.parts
-        else problem.outer
-    )
+    outer = problem.outer
+    if problem.penalties and plain.family.parts:
+        # A part's coefficients are integrated out, so a posterior's priors keep them from its limit for now.
+        outer = replace(plain, prior=plain.prior.of_posterior.outer)
     common, prior = plain.start, outer.prior_terms(sampling)
     integrator = _integrator(problem, reml, prior)
     if not isinstance(integrator, Linear):
@@ -162,18 +103,13 @@ def _information(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> NDA
         return np.diag(layout.pack(aux=2 * problem.plain.nobs))
     if isinstance(integrator, Joint):
         assert integrator.solution is not None
-        precision, p, information = (
-            integrator.solution.precision,
-            len(integrator.solution.coef),
-            np.zeros((layout.size,) * 2),
-        )
-        side = precision.products[:p, p:]
+        precision, p = integrator.solution.precision, len(integrator.solution.coef)
+        information, side = np.zeros((layout.size,) * 2), precision.products[:p, p:]
         information[layout.aux, layout.aux] = precision.products[p:, p:] - side.T @ precision.covariance @ side
         return information
     common, roots = marginal.arguments(x)
     information = effects_given(problem, conditioner(problem, marginal), common, roots).information
-    prior = marginal.prior.expand(common)
-    return information if prior.jacobian is None else information + dense(gram(prior.jacobian, abs(prior.curvatures)))
+    return information + marginal.prior_curvature(common)
 
 
 def refreshed(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> Summit:
@@ -200,11 +136,9 @@ def with_scale_curvature(
     summit, own = search.evaluated(marginal, summit), np.arange(len(known))[-len(penalties) :]
     if integrator.solution is None or np.isnan(summit.value):
         return summit, known
-    block, curvature = (
-        scale_curvature(integrator.solution, integrator.columns.penalties, summit.x[own]),
-        summit.curvature.copy(),
-    )
+    block = scale_curvature(integrator.solution, integrator.columns.penalties, summit.x[own])
     known[own] = is_clear = block.diagonal() * summit.x[own] ** 2 > clear_of_zero**2
+    curvature = summit.curvature.copy()
     curvature[np.ix_(known, known)] = block[np.ix_(is_clear, is_clear)]
     return summit._replace(curvature=curvature), known
 
@@ -215,7 +149,7 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
     Coefficients that were integrated out are at their mode in the marginal's `base`.
     """
     with np.errstate(all="ignore"):
-        marginal, summit = approach(problem, reml=True, sampling=True)
+        marginal, summit = _approach(problem, reml=True, sampling=True)
         summit = search.climb(marginal, refreshed(problem, marginal, summit), ROUGH**2 / 100)
         if not summit.converged and not marginal.poles:  # any point in the posterior's bulk will do
             require_resolved(problem, marginal, summit)
@@ -228,7 +162,7 @@ def sampling_mode(problem: GroupedProblem) -> tuple[Marginal, Summit, Effects]:
 
 def fitting_mode(problem: GroupedProblem, reml: bool) -> tuple[Marginal, Summit]:
     """The maximum in Λ's own entries, under the priors of a fit."""
-    logarithmic, summit = approach(problem, reml, sampling=False)
+    logarithmic, summit = _approach(problem, reml, sampling=False)
     penalties = problem.penalties
     # A climb takes many steps to near a straight line. If that is a saddle after all, the curvature will show it.
     peaks = _profiles(problem, logarithmic, summit.x).nearest_peaks() if penalties else np.zeros(0)

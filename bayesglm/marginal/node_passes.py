@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bayesglm.density import likelihood
 from bayesglm.density.likelihood import curvature_times
-from bayesglm.marginal.laplace import RowsAt
+from bayesglm.marginal.passes import RowsAt
 from bayesglm.marginal.pattern import Blocks, ByFactor, Pair, sum_by
 from bayesglm.marginal.rows import GroupedBlock, Slopes, trace_derivatives
 

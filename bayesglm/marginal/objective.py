@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesglm.density.objective import LARGEST_LOG_STEP, PriorTerms
+from bayesglm.linalg.matrices import dense, gram
 from bayesglm.marginal.coordinates import Coordinates, Natural
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Laplace
@@ -75,6 +76,11 @@ class Marginal:
         value, slopes = (0.0, 0.0) if isinstance(self.integrator, Joint) else self.prior.expand(common)[:2]
         gradient = np.concatenate([integral.common + slopes, at.gradient(integral.roots)])
         return integral.value + value + at.log_prior, gradient[self.free]
+
+    def prior_curvature(self, common: NDArray) -> NDArray | float:
+        """That of the fixed priors on the common parameters, with each one's made positive."""
+        prior = self.prior.expand(common)
+        return 0.0 if prior.jacobian is None else dense(gram(prior.jacobian, abs(prior.curvatures)))
 
     def settled(self, x: NDArray) -> "Marginal | None":
         """With the coefficients at their mode, if the integrator finds that. It then holds the solution at x."""

@@ -87,6 +87,10 @@ class Pattern:
     def split(self, vector: NDArray) -> ByFactor:
         return {f: vector[own] for f, own in self.positions.items()}
 
+    def effects(self, roots: ByFactor, v: NDArray) -> ByFactor:
+        """b = Λ v."""
+        return {f: roots[f] @ own for f, own in self.split(v).items()}
+
     def join(self, effects: ByFactor) -> NDArray:
         return np.concatenate([np.zeros(0), *(effects[f].T.ravel() for f in self.shapes)])
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from bayesglm.linalg.matrices import dense
 from bayesglm.marginal.joint import Joint
-from bayesglm.marginal.laplace import RowsAt
 from bayesglm.marginal.linear import Linear
+from bayesglm.marginal.passes import RowsAt
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.precision import Precision
 from bayesglm.marginal.problem import GroupedProblem
@@ -49,12 +49,10 @@ def shrunk(
     root, inflation = columns.widened(precision.sds[:, None] * precision.coefficients.dense_root()), 1.0
     root = np.hstack([root, columns.unseen(problem.penalties.sds(roots))])
     if orthogonal and family.has_dispersion and not family.quadratic and free[layout.aux].all():
-        effects = {f: roots[f] @ v for f, v in problem.pattern.split(solution.v).items()}
-        inflation = _fletcher(problem, RowsAt(family, *layout.split(common)), effects, total)
+        inflation = _fletcher(problem, RowsAt.of(layout, common), problem.pattern.effects(roots, solution.v), total)
     response = np.zeros((p, family.aux.size)) if orthogonal else -precision.covariance @ precision.products[:p, p:]
-    smoothing = Smoothing(
-        edf, edf1, _information(problem, precision) / inflation, solution.loglik + problem.log_base, total
-    )
+    information = _information(problem, precision) / inflation
+    smoothing = Smoothing(edf, edf1, information, solution.loglik + problem.log_base, total)
     return Shrunk(smoothing, root * np.sqrt(inflation), columns.widened(response))
 
 

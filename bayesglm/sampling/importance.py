@@ -36,15 +36,15 @@ def approximate(problem: Problem, mode: Mode, draws: int, rng: np.random.Generat
     with np.errstate(all="ignore"):
         points = [probes.rounding_probes(whitening.root.size), *probes.tail_probes(problem, whitening)]
         u = _proposals(problem, whitening.root.size, draws, rng)
-        scored = PILOT_DRAWS if len(u) * problem.rows.n > CHEAP_SCORES and len(u) > 2 * PILOT_DRAWS else len(u)
-        values = _log_posterior(mode, whitening, np.vstack([*points, u[:scored]]))
+        has_pilot = len(u) * problem.rows.n > CHEAP_SCORES and len(u) > 2 * PILOT_DRAWS
+        values = _log_posterior(mode, whitening, np.vstack([*points, u[:PILOT_DRAWS] if has_pilot else u]))
         central, *along, at_draws = np.split(values - values[0], np.cumsum([len(part) for part in points]))
         probes.require_precision(values[: len(central)], whitening)
         drops = [-own for own in along]
-        if (found := _unweighted(u, at_draws, drops) if scored < len(u) else None) is None:
-            rest = _log_posterior(mode, whitening, u[scored:]) - values[0] if scored < len(u) else []
-            found = _correct(u, np.r_[at_draws, rest], drops, draws, rng)
-    kept, diagnostics = found
+        found = _unweighted(u, at_draws, drops) if has_pilot else None
+        if has_pilot and found is None:
+            at_draws = np.r_[at_draws, _log_posterior(mode, whitening, u[PILOT_DRAWS:]) - values[0]]
+        kept, diagnostics = found or _correct(u, at_draws, drops, draws, rng)
     return Draws(problem.basis.parameters(whitening.parameters(kept))[None], {}, diagnostics)
 
 
@@ -142,8 +142,8 @@ def _log_posterior(mode: Mode, whitening: Whitening, u: NDArray) -> NDArray:
 
 def _scores(family: Family, whitening: Whitening, u: NDArray, block: Block) -> NDArray:
     """One block's log-likelihood at every point, while the block is in the cache."""
+    from bayesglm.sampling.arrangement import arrange_rows
     from bayesglm.sampling.kernel.kernel import Kernel, row_loop
-    from bayesglm.sampling.merging import arrange_rows
 
     block = arrange_rows(family, block)
     if row_loop(family, len(block.y), scores=False) is None:

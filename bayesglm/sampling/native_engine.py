@@ -56,11 +56,8 @@ class NativeEngine:
         tune = scheme.tune * (DIAGONAL_TUNING if self.whitening.is_diagonal else 1)
         if scheme.depth:
             turn = short_trees.QuarterTurn(target, scheme.depth)
-            density, settings, start = (
-                turn.density,
-                turn.settings(tune + draws),
-                partial(self._start, target, turn.start),
-            )
+            density, start = turn.density, partial(self._start, target, turn.start)
+            settings = turn.settings(tune + draws)
         else:
             density, start = target, partial(self._start, target, np.asarray)
             settings = {"num_tune": tune, "num_draws": draws, "target_accept": scheme.target_accept}

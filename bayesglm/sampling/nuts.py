@@ -71,6 +71,7 @@ def sample(
 ) -> Draws:
     """`layout` is that of the engine's draws, where they have more than the prior's coefficients and `aux`."""
     layout = layout or problem.prior.layout
+    diagnose = partial(_diagnose, layout, _numerous(layout, problem.prior))
 
     def run(scheme: Scheme, length: int) -> Chains:
         # Rounding error lowers the acceptance at any step size, and a target out of reach shrinks steps without end.
@@ -87,7 +88,6 @@ def sample(
             diagnostics = replace(diagnose(found, scheme), lengthened=True)
         return found, diagnostics
 
-    diagnose = partial(_diagnose, layout, _numerous(layout, problem.prior))
     judged = problem.layout.size - sum(len(term.positions) for term in problem.prior.latent)
     scheme = engine.choose(ORDINARY._replace(thin=2) if judged > MANY else ORDINARY, rng)
     found, diagnostics = attempt(scheme)
@@ -128,12 +128,8 @@ def _diagnose(layout: Layout, numerous: NDArray, found: Chains, scheme: Scheme) 
     parameters, statistics = found
     leading = parameters[..., : len(numerous)]
     spreads = [_sds_and_correlations(layout.read(group.root, parameters)) for group in layout.groups]
-    shared = np.hstack(
-        [
-            _of_varying(leading[..., ~numerous] if numerous.any() else leading),
-            *(_of_varying(own, HELD) for own in spreads),
-        ]
-    )
+    common = leading[..., ~numerous] if numerous.any() else leading
+    shared = np.hstack([_of_varying(common), *(_of_varying(own, HELD) for own in spreads)])
     effects = [_of_varying(parameters[..., layout.slices[group.effects]]) for group in layout.groups]
     effects += [_of_varying(leading[..., numerous])] if numerous.any() else []
     return Diagnostics(

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from bayesglm.data.rows import Block, Rows, add
 from bayesglm.density.objective import Objective
+from bayesglm.sampling.arrangement import arrange_rows
 from bayesglm.sampling.kernel.kernel import Kernel, Native, row_loop
-from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import in_parallel, quietly
 

@@ -28,6 +28,7 @@ REACH = np.r_[-(4.0 ** np.arange(5, -2, -1)), 0, 4.0 ** np.arange(-1, 6)]  # whe
 ROUNDS = (KNOTS[::3], 4.0), (KNOTS[::2], 2.0), (KNOTS, 1.0)
 VANISHED = 25.0  # a fall of the log density; a tail that falls less within reach is too heavy to tabulate
 FLOOR = 30.0  # any greater fall counts as this
+NEARLY_LEVEL = 1e-12  # stands for a rise of zero, by which a quantile would be divided
 APART = 0.25  # the least sine of a wall's angle with those before it
 NEARLY_NORMAL = 11.3  # a fall at a probe that leaves nothing to gain
 MOSTLY = 0.7  # the cosine within which two directions stand for the same skew
@@ -119,7 +120,7 @@ def _quantiles(x: NDArray, values: NDArray, scores: NDArray, temperature: float 
     line, order = np.arange(len(x))[:, None], np.argsort(x)
     x, values = x[line, order], np.fmax((values - values.max(1, keepdims=True)) / temperature, -FLOOR)[line, order]
     widths, rises = np.diff(x), np.diff(values)
-    rises[rises == 0] = 1e-12
+    rises[rises == 0] = NEARLY_LEVEL
     masses = widths * np.exp(values[:, :-1]) * special.exprel(rises)
     ends = masses.cumsum(1)
     wanted = special.ndtr(scores) * ends[:, -1:]

@@ -65,8 +65,8 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
     if isinstance(curvature, Operator) or problem.dense_size > NEWTON_LIMIT:
         # A dense root would cost more in each step than the rows do. The sampler's warm-up refines these scales.
         return Whitening.of(mode, Root.diagonal(abs(curvature.diagonal) ** -0.5))
-    is_loose = problem.family.has_dispersion and problem.family.aux.size == 1 and not mode.objective.held.any()
-    is_loose = is_loose and not problem.family.parts
+    family = problem.family
+    is_loose = family.has_dispersion and family.aux.size == 1 and not family.parts and not mode.objective.held.any()
     if is_loose and curvature.root.is_dense and problem.nobs < FUNNEL_ROWS * size:
         return _with_funnel(problem, mode)
     return Whitening.of(mode, curvature.root)
@@ -74,7 +74,7 @@ def whiten(problem: Problem, mode: Mode) -> Whitening:
 
 def _with_funnel(problem: Problem, mode: Mode) -> Whitening:
     coef, (dispersion,) = problem.layout.coef, problem.layout.positions("aux")
-    centre, power = mode.parameters, problem.family.aux.power  # type: ignore[attr-defined]
+    centre, power = mode.parameters, problem.family.aux.power
     given_aux = mode.objective.holding(problem.layout.aux)
     curvature = given_aux.evaluate(centre).curvature
     assert isinstance(curvature, Cholesky)

@@ -15,8 +15,8 @@ from bayesglm.model.layout import Layout
 from bayesglm.optimize.mode import find_mode
 from bayesglm.priors import Beta, Fixed, Flat, Gamma, HalfNormal, Horseshoe, Normal, Ridge
 from bayesglm.sampling import nuts
+from bayesglm.sampling.arrangement import arrange_rows
 from bayesglm.sampling.kernel.kernel import Kernel
-from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.rescaling import Rescaling
 from bayesglm.sampling.target import make_target
 from bayesglm.sampling.whitening import whiten

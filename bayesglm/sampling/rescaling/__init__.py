@@ -50,17 +50,17 @@ class Rescaling:
     def __init__(self, problem: GroupedProblem) -> None:
         nearby, centre = find_centre(problem)
         self.problem, self.centre, self.cells = problem, centre, Cells(problem, centre)
-        layout, pattern, unknowns = problem.plain.layout, problem.pattern, System(self.cells)
+        layout, pattern, system = problem.plain.layout, problem.pattern, System(self.cells)
         self.rows = GroupedRows.of(problem, centre)
         dispersion, budget = self.rows.dispersion(centre.common), max(FILL_PER_ROW * problem.rows.n, FREE_FILL)
-        precision = unknowns.precision(nearby, dispersion.shares * dispersion.powers)
-        stages, root = eliminate(precision, unknowns.order, unknowns.followed, layout.size, budget)
-        self.whitening = Whitening(centre.common, Root.of(unknowns.units[:, None] * root))
+        precision = system.precision(nearby, dispersion.shares * dispersion.powers)
+        stages, root = eliminate(precision, system.order, system.followed, layout.size, budget)
+        self.whitening = Whitening(centre.common, Root.of(system.units[:, None] * root))
         self.inner = self.rows.density(self.whitening, centre.marginal.prior, pattern.size)
         variances, noises = self.cells.variances(), sum(stage.k * stage.levels for stage in stages)
         self.thetas, self.size = len(centre.theta), len(centre.theta) + noises
         own = [stage.first + j for stage in reversed(stages) if not stage.prior for j in range(stage.levels)]
-        self._coefficients, self._unpenalized = self.thetas + np.array(own, int), unknowns.unpenalized  # in u, and in w
+        self._coefficients, self._unpenalized = self.thetas + np.array(own, int), system.unpenalized  # in u, and in w
         placed = np.r_[np.arange(layout.size), self.inner.size + self.cells.of_phi][centre.theta]
         to_theta = sparse.eye_array(self.inner.size + variances.cells, format="csc")[:, placed] @ centre.theta_root
         record = sweep.Sweep(

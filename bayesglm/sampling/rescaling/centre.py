@@ -11,10 +11,9 @@ from scipy import sparse
 
 from bayesglm.errors import BayesGLMError
 from bayesglm.linalg.cholesky import Cholesky
-from bayesglm.linalg.matrices import dense, gram
-from bayesglm.marginal.laplace import RowsAt
 from bayesglm.marginal.mode import sampling_mode
 from bayesglm.marginal.objective import Marginal
+from bayesglm.marginal.passes import RowsAt
 from bayesglm.marginal.pattern import ByFactor
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.search import Summit
@@ -49,7 +48,7 @@ class Centre(NamedTuple):
         marginal, summit, given = sampling_mode(problem)
         layout, (common, phi) = problem.plain.layout, marginal.split(summit.x)
         roots = marginal.coordinates.roots(phi)[0]
-        effects = {f: roots[f] @ v for f, v in problem.pattern.split(given.v).items()}
+        effects = problem.pattern.effects(roots, given.v)
         is_theta = np.r_[~layout.located, np.ones(len(phi), bool)] & marginal.free
         own = is_theta[marginal.free]
         is_unitless = own | np.r_[layout.logged, np.ones(len(phi), bool)][marginal.free]
@@ -71,14 +70,6 @@ class Centre(NamedTuple):
     def log_scale(self, term: Latent) -> float:
         return self.phi[self.entries.shape[1] + term.scale]
 
-    @property
-    def outer_curvature(self) -> NDArray:
-        """That of the priors on the common parameters, but for those whose scale is learned."""
-        prior = self.marginal.prior.expand(self.common)
-        return (
-            np.diag(0 * self.common) if prior.jacobian is None else dense(gram(prior.jacobian, abs(prior.curvatures)))
-        )
-
 
 def find_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
     """The centre, with the problem that it is of. There normal priors stand in for each horseshoe."""
@@ -88,9 +79,8 @@ def find_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
         return _inner_centre(problem)
     for _ in range(ROUNDS):
         latent = *prior.latent[: -len(horseshoes)], *(own.prior for own in horseshoes)
-        nearby, centre = _inner_centre(
-            replace(problem, plain=replace(problem.plain, prior=replace(prior, latent=latent)))
-        )
+        plain = replace(problem.plain, prior=replace(prior, latent=latent))
+        nearby, centre = _inner_centre(replace(problem, plain=plain))
         normals = [_normal(nearby.plain, centre, own.term) for own in horseshoes]
         held = [own.under(normal) for own, normal in zip(horseshoes, normals)]
         horseshoes = [own.improved(normal) for own, normal in zip(held, normals)]
@@ -106,7 +96,8 @@ def _normal(plain: Problem, centre: Centre, term: Regularized) -> Approximation:
         precisions[plain.internal(own.positions)] = (np.exp(centre.log_scale(own)) * own.typical * own.units) ** -2.0
     places, located = plain.internal(term.positions), np.flatnonzero(plain.layout.located)
     units[places] = term.typical * term.units
-    information = (centre.information + centre.outer_curvature + np.diag(precisions)) * units * units[:, None]
+    information = centre.information + centre.marginal.prior_curvature(centre.common) + np.diag(precisions)
+    information = information * units * units[:, None]
     variances = 1 / (precisions * units**2)[places]
     return Approximation(information[np.ix_(located, located)], (centre.common / units)[located], places, variances)
 
@@ -138,7 +129,7 @@ def _inner_centre(problem: GroupedProblem) -> tuple[GroupedProblem, Centre]:
         return problem, Centre.of(problem)
     with suppress(BayesGLMError):
         centre = Centre.of(problem)
-        at = RowsAt(family, *problem.plain.layout.split(centre.common))
+        at = RowsAt.of(problem.plain.layout, centre.common)
         margins = np.hstack(problem.reduce(lambda block: [family.margin(at.eta(centre.effects, block)[:1])]))
         if margins.min() > ON_BOUNDARY * margins.mean():
             return problem, centre

@@ -23,6 +23,7 @@ STEPS, DAMPING = 8, 0.5
 NEARLY_HELD = Normal(1.0, 0.01)  # the prior of the stand-ins' common factor
 STRONG, MOST_STRONG = 0.1, 30  # the share of a coefficient's precision that the data gives, and how many count as that
 RIVAL, MOST_RIVALS = 0.85, 6  # the correlation of columns that can stand in for one another, and the size of a set
+LEAST_SHARE = 1e-12  # of a coefficient's precision that the data gives, where rounding leaves none
 LOCAL_GROWTH = 0.5  # for the two exponential tails of log λ
 SLAB_SD, SLAB_SKEW = 0.4, 0.25  # of log(1/c) under its prior, which a few coefficients hardly change
 
@@ -102,9 +103,9 @@ class StandIn:
         return [*found, Set(strong[is_left[strong], None], Form.IN_TURN), Set(weak[is_left[weak], None], Form.APART)]
 
     def under(self, normal: Approximation) -> "StandIn":
-        return replace(self, variances=normal.variances)._observed(
-            Cholesky(normal.information), normal.mode, normal.own
-        )
+        """With the variances that this approximation has, and what the data then says."""
+        held = replace(self, variances=normal.variances)
+        return held._observed(Cholesky(normal.information), normal.mode, normal.own)
 
     def improved(self, normal: Approximation) -> "StandIn":
         """The fixed point, as far as the likelihood is normal."""
@@ -118,7 +119,7 @@ class StandIn:
 
     def _observed(self, factor: Cholesky, mode: NDArray, own: NDArray) -> "StandIn":
         posterior = factor.root.variances[own]
-        precisions = np.maximum(1 / posterior - 1 / self.variances, 1e-12 / self.variances)
+        precisions = np.maximum(1 / posterior - 1 / self.variances, LEAST_SHARE / self.variances)
         return replace(self, precisions=precisions, pulls=mode[own] / posterior)
 
     def _grid(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:

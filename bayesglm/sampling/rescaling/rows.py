@@ -13,9 +13,9 @@ from bayesglm.density.objective import PriorTerms
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.marginal.rows import GroupedBlock
 from bayesglm.model.layout import Layout
+from bayesglm.sampling.arrangement import arrange_rows
 from bayesglm.sampling.kernel import sweep
 from bayesglm.sampling.kernel.kernel import Callback, Indexed, Kernel, row_loop
-from bayesglm.sampling.merging import arrange_rows
 from bayesglm.sampling.rescaling.centre import Centre
 from bayesglm.sampling.whitening import Whitening
 from bayesglm.threads import quietly

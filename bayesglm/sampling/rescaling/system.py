@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesglm.marginal.laplace import RowsAt
+from bayesglm.marginal.passes import RowsAt
 from bayesglm.marginal.problem import GroupedProblem
 from bayesglm.optimize.problem import Problem
 from bayesglm.priors.latent import Shrinkage
@@ -91,11 +91,11 @@ class System:
         `rates` are the slopes of log τ in `aux`. Through τ the sweep already follows that much of their cross terms.
         """
         layout, pattern, centre = self.plain.layout, nearby.pattern, self.cells.centre
-        at = RowsAt(nearby.family, *layout.split(centre.common))
+        at = RowsAt.of(layout, centre.common)
         G = nearby.reduce(partial(at.expansion, list(pattern.pairs), centre.effects))[2]
         own, crosses = nearby.reduce(partial(at.cross, centre.effects))
-        cross = [part.transpose(2, 0, 1).reshape(-1, layout.size) for part in crosses.values()]
-        columns = np.vstack([(own + centre.outer_curvature) * self.units[:, None], *cross]) * self.units
+        own = own + centre.marginal.prior_curvature(centre.common)
+        columns = np.vstack([own * self.units[:, None], pattern.stacked(crosses, layout.size)]) * self.units
         for unknowns in self.order:
             columns[unknowns.positions, layout.aux] += unknowns.score[..., None] * rates
         own, cross = (sparse.csr_array(part) for part in np.split(columns, [layout.size]))
