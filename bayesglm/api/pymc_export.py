@@ -63,20 +63,20 @@ def _new_rows(model: Trained, new: Any) -> ModelRows:
         raise BayesGLMError("data= has no row with a value for every predictor")
     if missing := len(cases.index) - len(positions):
         warn(f"{missing:,} of the {len(cases.index):,} rows of data= were left out for missing values")
-    runs, groups = cases.map(lambda coded: coded), []
+    runs = cases.map(lambda coded: coded)
     offset = np.concatenate([run.offset for run in runs], axis=-1)
     if np.isnan(offset).any():
         raise BayesGLMError(f"some rows of data= have no prediction: {cases.why_undefined()}")
-    for i in range(len(model.spec.groups)):
-        groups.append(Membership(_codes(cases, i), np.hstack([run.groups[i].columns for run in runs])))
+    factors = range(len(model.spec.groups))
+    groups = tuple(Membership(_codes(cases, i), np.hstack([run.groups[i].columns for run in runs])) for i in factors)
     if plan.formula and set(plan.columns()) <= set(column_names(new)):
         table, selection = training_rows(plan, read(new.iloc[positions], plan.columns()), model.family)
         if selection.used is None:
-            block = replace(code_block(model.spec, model.family, table), groups=tuple(groups))
+            block = replace(code_block(model.spec, model.family, table), groups=groups)
             return ModelRows.of(model.family, block, cases.index, positions)
     X, size = stack([run.X for run in runs]), 1.0 if cases.size is None else cases.size
     family = model.family.uncensored.given(cases.limits)
-    return ModelRows(X, offset if offset.any() else None, size, tuple(groups), family, None, cases.index, positions)
+    return ModelRows(X, offset if offset.any() else None, size, groups, family, None, cases.index, positions)
 
 
 def _codes(cases: Cases, factor: int) -> NDArray:

@@ -116,10 +116,8 @@ def _names(given: object, rows: int) -> list[str]:
 def _labels(data: Observations, keyword: str, given: object, whole: bool) -> list[Labels]:
     """Each column's labels in all the rows given. Those left out have none, unless the `whole` is wanted."""
     purpose, total = f"{keyword}=", data.selection.total
-    table, used = (
-        data.local_table(purpose),
-        np.ones(total, bool) if data.selection.used is None else data.selection.used,
-    )
+    table = data.local_table(purpose)
+    used = np.ones(total, bool) if data.selection.used is None else data.selection.used
     if not (names := _names(given, total)):
         index = pd.RangeIndex(total) if data.index is None else data.index
         columns = read_vectors(keyword, given, index, data.index is not None and data.spec.plan.formula is not None)

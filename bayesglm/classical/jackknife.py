@@ -33,9 +33,8 @@ def located_terms(layout: Layout, parameters: NDArray, block: Block) -> tuple[ND
 def without_rows(layout: Layout, parameters: NDArray, root: Root, weights: NDArray, block: Block) -> NDArray:
     """The scores (rows, m) per unit of weight, when a row is left out with this weight."""
     W, score = located_terms(layout, parameters, block)
-    return _step(weights[:, None, None] * W @ row_covariances(layout, block.X, root, block.spans), score[..., None])[
-        ..., 0
-    ]
+    leverage = weights[:, None, None] * W @ row_covariances(layout, block.X, root, block.spans)
+    return _step(leverage, score[..., None])[..., 0]
 
 
 def without_clusters(layout: Layout, parameters: NDArray, root: Root, codes: NDArray, block: Block) -> NDArray:

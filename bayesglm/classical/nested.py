@@ -41,6 +41,12 @@ class Test(NamedTuple):
         return cls(chi_square / df, df, df_denominator, special.fdtrc(df, df_denominator, chi_square / df))
 
 
+class TermTest(NamedTuple):
+    test: Test
+    why_none: str = ""  # if the test is NaN
+    deviance: float = np.nan  # without the term, where that model is fitted and has one
+
+
 class Restriction(NamedTuple):
     """The coefficients of a smaller model, in a larger one's terms: `origin` plus any combination of `directions`."""
 
@@ -158,8 +164,8 @@ class Deletion(NamedTuple):
     uncertainty: Uncertainty
     full: Refit
 
-    def plain(self, dispersion: float, columns: list[int]) -> tuple[float, Test, str]:
-        """The deviance without the columns, their test, and why there is none."""
+    def plain(self, dispersion: float, columns: list[int]) -> TermTest:
+        """By the deviance, or by Wald's test if the errors are robust."""
         model, _, parameters, uncertainty, full = self
         family, layout = model.family, model.layout
         chosen = layout.positions("coef")[:, np.setdiff1d(columns, model.aliased)].ravel()
@@ -175,15 +181,15 @@ class Deletion(NamedTuple):
             if df and uncertainty.kind == "robust":
                 if df < len(chosen):
                     raise BayesGLMError("the term is collinear with later columns")
-                return small.deviance, *term_test(model, parameters, uncertainty, columns)[1:]
+                return term_test(model, parameters, uncertainty, columns)._replace(deviance=small.deviance)
             if df and not np.isfinite(small.deviance):
                 raise BayesGLMError("the model without the term has no maximum")
         except BayesGLMError as cause:
-            return small.deviance, Test.of(np.nan, df, uncertainty.df), str(cause)
-        return small.deviance, nested_test(model, uncertainty, dispersion, small, full), ""
+            return TermTest(Test.of(np.nan, df, uncertainty.df), str(cause), small.deviance)
+        return TermTest(nested_test(model, uncertainty, dispersion, small, full), deviance=small.deviance)
 
-    def by_likelihood(self, prior: JointPrior, nodes: int, columns: list[int]) -> tuple[float, Test, str]:
-        """Likewise with group effects, or a family that is not plain, which leave no deviance."""
+    def by_likelihood(self, prior: JointPrior, nodes: int, columns: list[int]) -> TermTest:
+        """With group effects, or a family that is not plain, which leave no deviance."""
         model, data, parameters, uncertainty, full = self
         rest = np.delete(np.arange(model.layout.columns), columns)
         rank = len(np.setdiff1d(rest, model.aliased))
@@ -192,38 +198,36 @@ class Deletion(NamedTuple):
                 rank = flat_problem(with_columns(data, rest), prior).rank
             if is_linear_mixed(model):
                 restriction = Restriction.to_columns(model.layout.columns, rest)
-                return np.nan, satterthwaite_test(model, parameters, uncertainty, restriction, full.rank - rank), ""
+                return TermTest(satterthwaite_test(model, parameters, uncertainty, restriction, full.rank - rank))
             smaller = with_columns(data, rest)
             small = full._replace(loglik=maximum_loglik(smaller, flat_problem(smaller, prior), nodes), rank=rank)
         except BayesGLMError as cause:
             df = model.family.mean_width * (full.rank - rank)
-            return np.nan, Test.of(np.nan, df, np.inf), f"without the term, {cause}"
-        return np.nan, nested_test(model, uncertainty, 1.0, small, full), ""
+            return TermTest(Test.of(np.nan, df, np.inf), f"without the term, {cause}")
+        return TermTest(nested_test(model, uncertainty, 1.0, small, full))
 
 
-def term_test(
-    model: Model, parameters: NDArray, uncertainty: Uncertainty, columns: list[int]
-) -> tuple[float, Test, str]:
-    """Wald's, which needs no refit. It returns what the methods of `Deletion` do."""
+def term_test(model: Model, parameters: NDArray, uncertainty: Uncertainty, columns: list[int]) -> TermTest:
+    """Wald's, which needs no refit."""
     chosen = model.layout.positions("coef")[:, np.setdiff1d(columns, model.aliased)].ravel()
     if not len(chosen):
-        return np.nan, Test.of(0.0, 0, uncertainty.df), ""
+        return TermTest(Test.of(0.0, 0, uncertainty.df))
     constraints = sparse.eye_array(model.layout.coef.stop, format="csr")[chosen]
     try:
-        return np.nan, wald_test(uncertainty, parameters[model.layout.coef], constraints), ""
+        return TermTest(wald_test(uncertainty, parameters[model.layout.coef], constraints))
     except BayesGLMError as cause:
-        return np.nan, Test.of(np.nan, len(chosen), uncertainty.df), str(cause)
+        return TermTest(Test.of(np.nan, len(chosen), uncertainty.df), str(cause))
 
 
 def single_term_deletions(
-    without: Callable[[list[int]], tuple[float, Test, str]],
+    without: Callable[[list[int]], TermTest],
     terms: Mapping[str, list[int]],
     others: Mapping[str, Test] | None = None,
 ) -> pd.DataFrame:
     """Test each of the `terms`, given by their columns, by a method of `Deletion`. The `others` have their tests."""
     records, untested = {}, dict[str, list[str]]()
     for name, columns in terms.items():
-        deviance, test, why = without(columns)
+        test, why, deviance = without(columns)
         records[name] = {"deviance": deviance, **test._asdict()}
         if why:
             untested.setdefault(why, []).append(name)

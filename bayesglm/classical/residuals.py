@@ -1,7 +1,9 @@
 """Residuals and influence, as R computes them for a glm."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,8 @@ from bayesglm.model.observations import Observations
 from bayesglm.optimize.mode import find_mode
 from bayesglm.optimize.problem import Problem
 
+T = TypeVar("T")
+
 RESIDUALS = ("deviance", "pearson", "quantile", "response", "working")
 FULL_LEVERAGE = 1e-12  # one minus a leverage that is one but for rounding
 
@@ -36,6 +40,11 @@ def conditional_rows(data: Observations, parameters: NDArray) -> Rows:
     """The rows with any group effects in their offset."""
     layout = Layout.of(data.family, data.spec)
     return data.rows.transform(partial(_shifted, layout, parameters)) if layout.groups else data.rows
+
+
+def conditional_total(term: Callable[[Family, NDArray, Block], T], data: Observations, parameters: NDArray) -> T:
+    """The sum of `term` over those rows."""
+    return conditional_rows(data, parameters).reduce(partial(term, data.family, parameters))
 
 
 def _shifted(layout: Layout, parameters: NDArray, block: Block) -> Block:
@@ -117,13 +126,8 @@ def influence(problem: Problem, data: Observations, dispersion: float) -> NDArra
     penalty = None if prior.jacobian is None else Penalty(prior.jacobian, abs(prior.curvatures))
     # The information is at the joint maximum, where R has Pearson's dispersion.
     scale = np.nan if problem.exact else layout.located.sum() * dispersion * precision(layout, mode.parameters)
-    return leverages(
-        replace(data, rows=rows),
-        layout,
-        mode.parameters,
-        located_root(problem, information, mode.objective.free, penalty),
-        scale,
-    )
+    root = located_root(problem, information, mode.objective.free, penalty)
+    return leverages(replace(data, rows=rows), layout, mode.parameters, root, scale)
 
 
 def leverages(data: Observations, layout: Layout, parameters: NDArray, root: Root, scale: float) -> NDArray:

@@ -44,7 +44,7 @@ def goodness(family: Family, parameters: NDArray, block: Block) -> tuple[float, 
 
 class Refit(NamedTuple):
     loglik: float
-    deviance: float  # NaN with group effects
+    deviance: float  # NaN with group effects, or if the family is not plain
     rank: int
     variances: int = 0  # and correlations, that were estimated for group effects
     effects: int = 0  # that one level of each factor has, in all

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesglm.classical import clusters
+from bayesglm.classical.clusters import Clusters, describe
 from bayesglm.classical.sandwich import Sandwich, sum_of
 from bayesglm.data.rows import Block, Rows
 from bayesglm.errors import BayesGLMError, warn
@@ -130,7 +130,7 @@ def internal_rows(problem: Problem, data: Observations) -> Rows:
 
 
 def estimate_uncertainty(
-    problem: Problem, mode: Mode, data: Observations, se: str, ways: tuple[clusters.Clusters, ...]
+    problem: Problem, mode: Mode, data: Observations, se: str, ways: tuple[Clusters, ...]
 ) -> Uncertainty:
     family, layout, flat = problem.family, problem.layout, problem.prior.is_flat
     kind = "robust" if se == "jackknife" else se
@@ -147,33 +147,35 @@ def estimate_uncertainty(
     if family.plain and (mode.limit or problem.prior.held):
         root = root.scaled(layout.located)
     if kind == "robust":
-        sampled = "sampling_weights" in data.spec.plan.roles
-        sandwich = Sandwich(
-            problem,
-            mode.parameters,
-            mode.objective.free,
-            internal_rows(problem, data),
-            ways,
-            sampled,
-            se == "jackknife",
-        )
-        root, unseen, negative = sandwich.covariance(root)
-        if unseen and family.plain:
-            unseen = unseen.scaled(np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) * layout.located)
-        # Scaled so, it leaves no error for just those quantities whose variance was negative.
-        unseen = sum_of(unseen, negative and negative.scaled(np.full(layout.size, UNSEEN_SHARE**0.5)))
-        unseen = unseen and problem.basis.root(unseen)
-        count = min((way.size for way in ways), default=0)
-        words = ("from the jackknife" if se == "jackknife" else "robust") + clusters.describe(ways)
-        return Uncertainty(
-            problem.basis.root(root), kind, df, 1.0, count, unseen, sandwich=words, doubt=MENDED if negative else ""
-        )
+        return _robust(problem, mode, data, root, df, ways, se == "jackknife")
     if not estimated:
         return Uncertainty(problem.basis.root(root), kind, df)
     if np.isnan(inflation := _inflation(problem, mode)):
         raise BayesGLMError("no row is left over to estimate the dispersion; use se='model', or fewer coefficients")
     root = root.scaled(np.where(layout.located, np.sqrt(inflation), 1.0))
     return Uncertainty(problem.basis.root(root), kind, df, inflation)
+
+
+def _robust(
+    problem: Problem,
+    mode: Mode,
+    data: Observations,
+    bread: Root,
+    df: float,
+    ways: tuple[Clusters, ...],
+    jackknife: bool,
+) -> Uncertainty:
+    layout, rows, sampled = problem.layout, internal_rows(problem, data), "sampling_weights" in data.spec.plan.roles
+    sandwich = Sandwich(problem, mode.parameters, mode.objective.free, rows, ways, sampled, jackknife)
+    root, unseen, negative = sandwich.covariance(bread)
+    if unseen and problem.family.plain:
+        unseen = unseen.scaled(np.sqrt(np.nan_to_num(_inflation(problem, mode), nan=1.0)) * layout.located)
+    # Scaled so, it leaves no error for just those quantities whose variance was negative.
+    unseen = sum_of(unseen, negative and negative.scaled(np.full(layout.size, UNSEEN_SHARE**0.5)))
+    root, unseen = problem.basis.root(root), unseen and problem.basis.root(unseen)
+    count, doubt = min((way.size for way in ways), default=0), MENDED if negative else ""
+    words = ("from the jackknife" if jackknife else "robust") + describe(ways)
+    return Uncertainty(root, "robust", df, clusters=count, unseen=unseen, sandwich=words, doubt=doubt)
 
 
 def _inflation(problem: Problem, mode: Mode) -> float:

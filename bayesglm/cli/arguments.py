@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ LIMITS = {
     "censored": "a response at or past a limit is known only to lie there or beyond",
     "truncated": "responses outside the limits never reach the data",
 }
+NEGATIVE = re.compile(r"-((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 DATA = "a CSV, TSV, Parquet or Excel file, a folder of Parquet files, or - for CSV on standard input"
 EXAMPLES = """examples:
   bayesglm demo
@@ -48,7 +50,6 @@ PREDICT_EXAMPLES = """examples:
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
-        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)  # else -1e3 is taken for an option
 
     def error(self, message: str) -> NoReturn:
         raise BayesGLMError(f"{message}; see '{self.prog} --help'")
@@ -66,7 +67,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _fit(command("fit", "fit a model to a table", usage="%(prog)s DATA FORMULA... [options]", epilog=FIT_EXAMPLES))
     usage = "%(prog)s MODEL DATA [options]"
     _predict(command("predict", "predict from a saved model, as CSV", usage=usage, epilog=PREDICT_EXAMPLES))
-    return parser.parse_args(argv)
+    return parser.parse_args(_with_negative_numbers(sys.argv[1:] if argv is None else argv))
+
+
+def _with_negative_numbers(argv: Sequence[str]) -> list[str]:
+    """argparse takes -1e3 or -inf for an option, unless a space comes first, which `float` ignores."""
+    signed = {f"--{name}" for name in (*LIMITS, "survival")}
+    return [
+        f" {word}" if NEGATIVE.fullmatch(word) and signed.intersection(argv[:i][-2:]) else word
+        for i, word in enumerate(argv)
+    ]
 
 
 def _fit(parser: Parser) -> None:

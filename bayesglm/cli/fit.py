@@ -34,8 +34,8 @@ def run(options: Namespace) -> None:
     ends = {
         f"{key}_{end}": x for key, pair in limits.items() for end, x in zip(("low", "high"), pair) if isinstance(x, str)
     }
-    clusters = [*(options.cluster or ()), *_given(options, "strata").values(), *(options.by or ())]
-    wanted = wanted_to_fit(options.formula, roles | ends, levels, clusters)
+    groupings = [*(options.cluster or ()), *_given(options, "strata").values(), *(options.by or ())]
+    wanted = wanted_to_fit(options.formula, roles | ends, levels, groupings)
     check_destinations({"--save": options.save, "--report": options.report}, [options.data])
 
     frame = read_table(options, wanted)

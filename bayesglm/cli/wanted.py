@@ -75,9 +75,9 @@ def is_declared_factor(expression: Expression) -> bool:
 
 
 def wanted_to_fit(
-    formulas: Sequence[str], roles: Mapping[str, str], levels: Mapping[str, Sequence[Label]], clusters: Sequence[str]
+    formulas: Sequence[str], roles: Mapping[str, str], levels: Mapping[str, Sequence[Label]], groupings: Sequence[str]
 ) -> Wanted:
-    """`clusters` are further columns of labels."""
+    """`groupings` are the columns of labels that --cluster, --strata and --by name."""
     formula = " ".join(formulas)
     mentioned = {quoted or name for quoted, name, call in MENTION.findall(formula) if (quoted or name) and not call}
     plan = Plan.of_formula(formulas, [OTHERS, *sorted(mentioned - WORDS)], roles)
@@ -89,8 +89,8 @@ def wanted_to_fit(
         names = [name for y in (*plan.response, *plan.roles.values()) for name in y.columns if name not in constants]
     # A column that is only subtracted, as in ". - id", must be found, but its cells do not matter.
     labels = label_columns(plan) | dict.fromkeys(mentioned - constants - set(used), ("",)) | dict(levels)
-    for cluster in clusters:
-        names.append(cluster)
-        labels = labels if cluster in used or rest else {cluster: ()} | labels
+    for grouping in groupings:
+        names.append(grouping)
+        labels = labels if grouping in used or rest else {grouping: ()} | labels
     verbatim = [*constants, *HYPHENATED.findall(formula)]
     return Wanted(names, labels, rest, optional=sorted(mentioned - constants), verbatim=verbatim)

@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter
 from numpy.typing import ArrayLike, NDArray
 
@@ -145,3 +146,8 @@ def is_skewed(largest: float, typical: float) -> bool:
 
 def left_out(shown: int, total: int, what: str, advice: str = "") -> str:
     return f"Showing {shown:,} of {total:,} {what}{advice}." if shown < total else ""
+
+
+def name_colours(figure: Figure, names: Sequence[object], title: str) -> None:
+    """A legend for curves that take the `COLOURS` in order."""
+    legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(names)]], names, title)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
@@ -21,21 +20,21 @@ from bayesglm.plots.canvas import (
     is_skewed,
     label,
     left_out,
-    legend,
+    name_colours,
     name_ticks,
     panels,
     scatter,
     short,
 )
 from bayesglm.plots.observed import MOST_OUTCOMES, bin_means, binned, of_rows, outcomes_shown, training_cases
-from bayesglm.results.base import Result, require_probability
+from bayesglm.results.base import Result
 from bayesglm.results.cases import Cases
 from bayesglm.results.effects import default_values, exposure_of, is_smooth
 from bayesglm.results.figures import is_prior, why_no_intervals
 from bayesglm.results.further import is_censored
 from bayesglm.results.population import Population, column_of, groups_of, variables_of
 from bayesglm.results.standardized import standardized_means
-from bayesglm.results.summary import Estimate
+from bayesglm.results.summary import Estimate, require_probability
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import number, percent
 
@@ -125,7 +124,7 @@ def effect(
             name_ticks(panel, sweep.values, WIDTH / min(len(names), 3) - bool(by))
         label(panel, term, part or _quantity(model, is_rate=exposure is not None))
     if by:
-        legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(keys)]], keys, by)
+        name_colours(figure, keys, by)
     return figure
 
 

@@ -12,13 +12,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from bayesglm.errors import BayesGLMError, listing
 from bayesglm.plots.canvas import GREY, INK, PALE, WholeTicks, left_out, panels, plain, sheet, short, tidy
 from bayesglm.plots.facets import most_panels, numbered, on_panels
-from bayesglm.results.base import Result, require_probability
+from bayesglm.results.base import Result
 from bayesglm.results.figures import degrees_of_freedom, is_prior, why_no_intervals
 from bayesglm.results.fit import BaseFit
 from bayesglm.results.further import large_factors
 from bayesglm.results.parameters import Parameters, choose
 from bayesglm.results.posterior import BasePosterior
-from bayesglm.results.summary import Estimate
+from bayesglm.results.summary import Estimate, require_probability
 from bayesglm.results.wording import number, percent
 
 MOST_ROWS = 150

@@ -14,8 +14,9 @@ from bayesglm.families import Family
 from bayesglm.plots.canvas import INK, PALE, is_skewed, label, left_out, name_ticks, panels, short
 from bayesglm.plots.observed import REPLICATES, caveat, outcomes_shown, replicate
 from bayesglm.plots.survival import against_kaplan_meier
-from bayesglm.results.base import Result, require_probability
+from bayesglm.results.base import Result
 from bayesglm.results.figures import is_prior
+from bayesglm.results.summary import require_probability
 from bayesglm.results.wording import number, percent
 
 MOST_BINS = 50

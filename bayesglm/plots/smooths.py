@@ -13,7 +13,7 @@ from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.smooths import Smooth
 from bayesglm.plots.canvas import GREY, INK, band, label, left_out, panels, scatter
 from bayesglm.results.base import Result
-from bayesglm.results.partial import partial_effect
+from bayesglm.results.smooths import partial_effect
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import percent
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from bayesglm.errors import BayesGLMError
-from bayesglm.plots.canvas import COLOURS, band, label, legend, panels, short
+from bayesglm.plots.canvas import COLOURS, band, label, name_colours, panels, short
 from bayesglm.plots.effect import subsets_by
 from bayesglm.plots.observed import REPLICATES, replicate, training_cases
-from bayesglm.results.base import Result, require_probability
-from bayesglm.results.lifetimes import read_times
+from bayesglm.results.base import Result
+from bayesglm.results.lifetimes import has_survival, read_times
+from bayesglm.results.summary import require_probability
 from bayesglm.results.wording import percent
 
 GRID = 101
@@ -42,13 +42,13 @@ def survival(
     figure, axes = _frame(result, f"A curve for each row, with its {percent(prob)} interval.")
     for (x, estimate, lower, upper), colour in zip(table.to_numpy().reshape(len(rows), -1, 4).mT, COLOURS):
         band(axes, x, estimate, lower, upper, colour)
-    _name(figure, list(rows), rows.name or "row")
+    name_colours(figure, list(rows), rows.name or "row")
     return figure
 
 
 def against_kaplan_meier(result: Result, times: Any, by: str | None, prob: float) -> Figure:
     model = result.model
-    if model.family.response != "number" or model.family.size_keyword == "trials":
+    if not has_survival(model.family):
         raise BayesGLMError(f"plot('survival') is for times, amounts and counts, not family={model.family.name!r}")
     data, (names, subsets) = replicate(result, "survival"), subsets_by(training_cases(model, "survival"), by)
     y, rng = data.observed[0], np.random.default_rng(0)
@@ -65,7 +65,7 @@ def against_kaplan_meier(result: Result, times: Any, by: str | None, prob: float
             axes.fill_between(own, lower, upper, color=colour, alpha=0.22, linewidth=0, step="post")
             axes.step(own, data.censoring.observed(rows, data.weights).at(own), color=colour, where="post")
     if by:
-        _name(figure, names, by)
+        name_colours(figure, names, by)
     return figure
 
 
@@ -75,7 +75,3 @@ def _frame(result: Result, *notes: str) -> tuple[Figure, Axes]:
     label(axes, "t", f"P({short(response, 24)} > t)")
     axes.set_ylim(0, 1.02)
     return figure, axes
-
-
-def _name(figure: Figure, names: list[Any], title: str) -> None:
-    legend(figure, [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(names)]], names, title)

@@ -97,14 +97,15 @@ def _compare_posteriors(posteriors: Mapping[str, BasePosterior]) -> pd.DataFrame
 def _compare_fits(fits: Mapping[str, BaseFit]) -> pd.DataFrame:
     if any("sampling_weights" in fit.model.spec.plan.roles for fit in fits.values()):
         raise BayesGLMError("sampling weights give no likelihood to compare; test terms with anova()")
-    grouped = {name: fit._smoothness is None for name, fit in fits.items() if fit.model.spec.groups}
-    if len(set(grouped.values())) > 1:
+    marginal = {name: fit for name, fit in fits.items() if fit.model.spec.groups and fit._smoothness is None}
+    conditional = [name for name, fit in fits.items() if fit.model.spec.groups and name not in marginal]
+    if marginal and conditional:
         raise BayesGLMError(
-            f"the AIC of {show(min(grouped, key=grouped.__getitem__))} is conditional on its group effects, as with "
-            f"any smooth, and that of {show(max(grouped, key=grouped.__getitem__))} integrates them out, so they do "
-            "not compare; read the edf and the test in fit.smooths, or compare the posteriors"
+            f"the AIC of {show(conditional[0])} is conditional on its group effects, as with any smooth, and that of "
+            f"{show(next(iter(marginal)))} integrates them out, so they do not compare; read the edf and the test in "
+            "fit.smooths, or compare the posteriors"
         )
-    records, nodes = {}, _common_nodes({name: fit for name, fit in fits.items() if grouped.get(name)})
+    records, nodes = {}, _common_nodes(marginal)
     goodness = {name: fit._goodness(fit._maximum_loglik(nodes.get(name))) for name, fit in fits.items()}
     for name, fit in fits.items():
         loglik, size = goodness[name].loglik, fit._size

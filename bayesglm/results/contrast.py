@@ -21,8 +21,7 @@ Combination = str | Mapping[str, float]
 
 def contrast_weights(combination: Combination, model: Trained) -> NDArray:
     """A weight for each coefficient, or NaN if the data does not determine the combination."""
-    is_basis = np.resize(model.spec.is_basis, len(model.names))
-    position = {name: j for j, name in enumerate(model.names) if not is_basis[j]}
+    position = {name: j for j, name in enumerate(model.names) if model.is_listed[j]}
     names = list(position)
     if not isinstance(combination, str | Mapping) or not combination:
         raise BayesGLMError("a contrast is text such as 'x + x:g[T.b]', or a dict from coefficients to weights")

@@ -8,10 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.classical.smooths import SmoothFit, Smoothness
-from bayesglm.classical.uncertainty import (
-    Uncertainty,
-    held_parameters,
-)
+from bayesglm.classical.uncertainty import Uncertainty, held_parameters
 from bayesglm.errors import BayesGLMError, show, warn
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.linalg.root import Root
@@ -19,14 +16,12 @@ from bayesglm.marginal.estimate import Integration
 from bayesglm.optimize.problem import INFINITE_LOG
 from bayesglm.results.cases import Cases
 from bayesglm.results.contrast import Combination
+from bayesglm.results.gradients import SLOPE_STEP
 from bayesglm.results.population import Population
 from bayesglm.results.targets import Part, Target
 from bayesglm.results.trained import Trained
-from bayesglm.results.wald import SLOPE_STEP, WaldResult
-from bayesglm.results.wording import (
-    number,
-    table_lines,
-)
+from bayesglm.results.wald import WaldResult
+from bayesglm.results.wording import number, table_lines
 
 AT_LIMIT = INFINITE_LOG / 3  # past this a parameter stands for an infinite one; log sigma, of zero, has half
 
@@ -39,14 +34,9 @@ class Estimates(WaldResult):
     _limit: str = ""  # why `aux` is zero or infinite, if it is
     _figures: dict[str, float] = field(default_factory=dict)  # each costs a pass over the rows, so waits to be asked
     _why_no_likelihood: str = ""  # the first cell of a count that is not whole, if there is one
-    _integration: Integration | None = None  # of a model with group effects
+    _integration: Integration | None = None  # of a model with group effects, smooths or a ridge
     _adaptive: bool = True  # whether the number of nodes was left to the fit
     _smoothness: Smoothness | None = None  # of a model with smooths or a ridge
-
-    @cached_property
-    def _shown(self) -> NDArray:
-        """Which coefficients are not those of a smooth's basis."""
-        return np.tile(~self.model.spec.is_basis, self.model.family.mean_width)
 
     @cached_property
     def _lost(self) -> NDArray:
@@ -93,7 +83,8 @@ class Estimates(WaldResult):
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance matrix of `coef`."""
-        names, root = np.array(self.model.names)[self._shown], self._root[np.flatnonzero(self._shown)]
+        listed = np.flatnonzero(self.model.is_listed)
+        names, root = np.array(self.model.names)[listed], self._root[listed]
         known = np.isfinite(np.ravel(self.se, "F"))
         covariance = root.apply(root.transposed(np.eye(len(names))).T)
         return pd.DataFrame(np.where(known & known[:, None], covariance, np.nan), names.tolist(), names.tolist())

@@ -10,35 +10,18 @@ from numpy.typing import NDArray
 from scipy import special
 
 from bayesglm.classical.nested import Deletion, Test, independent, single_term_deletions, tabulate, term_test, wald_test
-from bayesglm.classical.residuals import influence, leverages, residuals
+from bayesglm.classical.residuals import influence, leverages
 from bayesglm.classical.submodels import profile_limits
-from bayesglm.classical.uncertainty import (
-    has_free_scale,
-    holds_aux,
-)
+from bayesglm.classical.uncertainty import has_free_scale, holds_aux
 from bayesglm.errors import BayesGLMError, listing, require_choice, warn
+from bayesglm.results.contrast import Combination
 from bayesglm.results.goodness import Goodness
 from bayesglm.results.groups import describe_groups
-from bayesglm.results.labelling import as_prediction
+from bayesglm.results.multiplicity import critical_value, two_sided
 from bayesglm.results.nesting import removable_terms
-from bayesglm.results.notes import (
-    boundaries,
-    few_levels,
-    small_bases,
-)
+from bayesglm.results.notes import boundaries, few_levels, small_bases
 from bayesglm.results.summary import require_probability
-from bayesglm.results.wald import critical_value
-from bayesglm.results.wording import (
-    as_text,
-    captions,
-    describe_ridges,
-    heading,
-    in_blocks,
-    table_lines,
-    tails,
-)
-
-Combination = str | Mapping[str, float]
+from bayesglm.results.wording import as_text, captions, describe_ridges, heading, in_blocks, table_lines, tails
 
 
 class BaseFit(Goodness):
@@ -79,15 +62,14 @@ class BaseFit(Goodness):
             margin = critical_value(df, prob) * se
             if model.is_flat:
                 z = estimate / se
-                tail = np.where(df == np.inf, special.ndtr(-abs(z)), special.stdtr(df, -abs(z)))
-                table |= {"statistic": z, "p_value": 2 * tail}
+                table |= {"statistic": z, "p_value": two_sided(z, df)}
             ends = (estimate - margin, estimate + margin) if interval == "wald" else self._profile(prob)
             table |= dict(zip(("lower", "upper"), ends))
             if exponentiate:
                 model.require_ratios()
                 table |= {column: np.exp(table[column]) for column in ("estimate", "lower", "upper")}
                 table["se"] = se * table["estimate"]
-        return pd.DataFrame(table, np.array(model.names, object)[self._shown].tolist())
+        return pd.DataFrame(table, np.array(model.names, object)[model.is_listed].tolist())
 
     def _profile(self, prob: float) -> NDArray:
         model, family, uncertainty = self.model, self.model.family, self._uncertainty
@@ -109,27 +91,6 @@ class BaseFit(Goodness):
                 "boundary of a link, so that limit is NaN; sample() gives an interval there"
             )
         return np.where(model.estimated, limits, np.nan)
-
-    def residuals(self, kind: str | None = None) -> pd.Series | pd.DataFrame:
-        """The residuals of the rows used, as R defines them. Each level's effects are at their estimate, as in lme4.
-
-        Parameters
-        ----------
-        kind : {"deviance", "pearson", "quantile", "response", "working"}
-            By default ``"deviance"`` for a plain GLM, and otherwise ``"quantile"``. Those are standard normal if the
-            model is right; within a count or a censored range they are drawn at random, with a fixed seed.
-            With several outcomes, deviance residuals have no sign, and the others have a column for each outcome.
-
-        Examples
-        --------
-        >>> import bayesglm as bg
-        >>> fit = bg.GLM("foodexp ~ income", bg.datasets.load("engel")).fit()
-        >>> fit.residuals("response")[:2].round(1).tolist()
-        [-95.5, -99.2]
-        """
-        model, index = self.model, self.model.table("residuals()").index
-        values = residuals(model.observations(""), self._parameters, kind)
-        return as_prediction(model, values, () if kind in (None, "deviance") else model.family.means, index)
 
     def influence(self) -> pd.DataFrame:
         """Each row's ``leverage`` and ``cooks_distance``, as R's ``hatvalues`` and ``cooks.distance``.
@@ -265,11 +226,8 @@ class BaseFit(Goodness):
     def _warnings(self) -> list[str]:
         """The notes that cannot wait until the fit is printed."""
         doubt = self._integration.doubt if self._integration else ""
-        return [
-            note
-            for note in (self.model.dropped.note, self._limit, doubt, self._uncertainty.doubt, self._unseen_note())
-            if note
-        ]
+        notes = self.model.dropped.note, self._limit, doubt, self._uncertainty.doubt, self._unseen_note()
+        return [note for note in notes if note]
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no rows of a Dask frame, so what needs them is computed first."""

@@ -34,9 +34,6 @@ def labelled_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def part_showing(model: Trained, column: str) -> str | None:
     """The parameter on which to show a column's effect; None for the mean, if that depends on it."""
-    parts = (None, *model.family.parts)
-    return (
-        next((part for part in parts if column in variables_reaching(target_of(model, part))), None)
-        if parts[1:]
-        else None
-    )
+    if not (parts := model.family.parts):
+        return None
+    return next((part for part in (None, *parts) if column in variables_reaching(target_of(model, part))), None)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesglm.classical.quasi import require_likelihood
-from bayesglm.classical.residuals import conditional_rows
+from bayesglm.classical.residuals import conditional_total
 from bayesglm.classical.submodels import Refit, goodness, maximum_loglik, refit
 from bayesglm.classical.uncertainty import (
     has_dispersion,
@@ -20,17 +20,8 @@ from bayesglm.classical.uncertainty import (
 from bayesglm.errors import BayesGLMError, SeparationError
 from bayesglm.families.kinship import inflated_family
 from bayesglm.results.estimates import Estimates
-from bayesglm.results.notes import (
-    as_one,
-    count_zeros,
-    excess_zeros,
-    may_be_overdispersed,
-    overdispersion,
-)
-from bayesglm.results.wording import (
-    criterion_name,
-    number,
-)
+from bayesglm.results.notes import as_one, count_zeros, excess_zeros, may_be_overdispersed, overdispersion
+from bayesglm.results.wording import criterion_name, number
 
 FIGURES = ("loglik", "deviance", "null_deviance", "pearson")
 ZEROS = ("zeros", "expected_zeros", "variance_of_zeros")
@@ -39,7 +30,8 @@ ZEROS = ("zeros", "expected_zeros", "variance_of_zeros")
 class Goodness(Estimates):
     def _all_figures(self) -> dict[str, float]:
         """What needs the rows, for a copy that will not have them."""
-        for name in ("pearson",) if self.model.spec.groups else FIGURES if self.model.family.plain else ("loglik",):
+        without_groups = FIGURES if self.model.family.plain else ("loglik",)
+        for name in ("pearson",) if self.model.spec.groups else without_groups:
             self._figure(name)
         self._scatter_notes()
         with suppress(BayesGLMError):  # compare() will say why
@@ -53,11 +45,9 @@ class Goodness(Estimates):
             if name == "null_deviance":
                 self._figures[name] = self._null_deviance()
             elif name == "pearson":
-                rows = conditional_rows(data, self._parameters)
-                self._figures[name] = rows.reduce(partial(pearson, family, self._parameters))
+                self._figures[name] = conditional_total(pearson, data, self._parameters)
             elif name in ZEROS:
-                rows = conditional_rows(data, self._parameters)
-                self._figures.update(zip(ZEROS, rows.reduce(partial(count_zeros, family, self._parameters)).tolist()))
+                self._figures.update(zip(ZEROS, conditional_total(count_zeros, data, self._parameters).tolist()))
             elif self._limit and not family.discrete and (family.plain or self._uncertainty.root is None):
                 self._figures.update(loglik=np.inf, deviance=0.0)
             else:

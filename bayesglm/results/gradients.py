@@ -66,9 +66,8 @@ def row_gradients(model: Model, parameters: NDArray, coded: Coded, slopes: NDArr
     for f, A in loadings(layout, parameters[None], coded.groups if len(curvature) else ()):
         shape, columns = layout.groups[f], coded.groups[f].columns
         bends = curvature.reshape(width, width, n)[reached(layout, shape)]
-        blocks[layout.slices[shape.root].start] = np.einsum("cn,abn,bjn->ncaj", columns, bends, A[:, :, 0]).reshape(
-            n, -1
-        )
+        of_root = np.einsum("cn,abn,bjn->ncaj", columns, bends, A[:, :, 0])
+        blocks[layout.slices[shape.root].start] = of_root.reshape(n, -1)
     for start, block in blocks.items():
         own = sparse.csr_array(block)
         gradients += sparse.csr_array((own.data, own.indices + start, own.indptr), gradients.shape)

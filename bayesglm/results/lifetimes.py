@@ -9,10 +9,16 @@ from numpy.typing import NDArray
 
 from bayesglm.data.table import as_series
 from bayesglm.errors import BayesGLMError, show
+from bayesglm.families import Family
 from bayesglm.formula.evaluation import Evaluator
 from bayesglm.formula.plan import CENSORING
 from bayesglm.results.cases import Cases
 from bayesglm.results.new_rows import limit_of
+
+
+def has_survival(family: Family) -> bool:
+    """Whether the response is a time, an amount or a count."""
+    return family.response == "number" and family.size_keyword != "trials"
 
 
 def read_times(times: Any) -> NDArray:

@@ -59,9 +59,7 @@ def choose(result: Result, terms: Any, aux: bool = True) -> Parameters:
     """The parameters that `terms` names; by default, every estimated coefficient and perhaps the family's own."""
     model = result.model
     auxiliary = _auxiliary(result) if isinstance(result, BasePosterior) else {}
-    estimated = np.r_[
-        model.estimated & ~np.tile(model.spec.is_basis, model.family.mean_width), np.ones(len(auxiliary), bool)
-    ]
+    estimated = np.r_[model.estimated & model.is_listed, np.ones(len(auxiliary), bool)]
     if terms is None:
         chosen = np.arange(len(estimated) if aux or not model.names else len(model.names))
     else:

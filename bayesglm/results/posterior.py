@@ -1,34 +1,27 @@
 """The result of `GLM.sample`, `GLM.approximate` and `GLM.sample_prior`."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesglm.classical.residuals import conditional_rows, residuals
+from bayesglm.classical.residuals import conditional_total
 from bayesglm.classical.uncertainty import pearson
 from bayesglm.density.group_names import LOCAL_SCALES, SMOOTH_COEF
 from bayesglm.errors import BayesGLMError
 from bayesglm.families.auxiliary import Auxiliary
 from bayesglm.families.kinship import inflated_family
 from bayesglm.results import loo
-from bayesglm.results.base import require_probability
 from bayesglm.results.draws import generator
 from bayesglm.results.full_trace import further_groups
 from bayesglm.results.groups import SampledGroup
-from bayesglm.results.labelling import as_prediction
 from bayesglm.results.notes import as_one, count_zeros, excess_zeros, may_be_overdispersed, overdispersion
 from bayesglm.results.sampled import SampledResult
-from bayesglm.results.sampled_smooths import smooth_table
-from bayesglm.results.summary import (
-    flattened,
-    is_held,
-    size_for_mean,
-    summary_table,
-)
+from bayesglm.results.smooths import smooth_table
+from bayesglm.results.summary import flattened, is_held, require_probability, size_for_mean, summary_table
 from bayesglm.results.trace import Variables, container, dataset, parameter_dataset, parameter_variables
 from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text, captions, heading, in_blocks, tails
@@ -100,12 +93,6 @@ class BasePosterior(SampledResult):
         """
         return smooth_table(self.model, self._points)
 
-    def residuals(self, kind: str | None = None) -> pd.Series | pd.DataFrame:
-        """The residuals of the rows used, at the posterior mean of the parameters. `kind` is as in `Fit.residuals`."""
-        model, index = self.model, self.model.table("residuals()").index
-        values = residuals(model.observations(""), self._points.mean(0), kind)
-        return as_prediction(model, values, () if kind in (None, "deviance") else model.family.means, index)
-
     @property
     def notes(self) -> list[str]:
         """What the printed result says under ``note:``, such as that the data is over-dispersed."""
@@ -118,9 +105,7 @@ class BasePosterior(SampledResult):
         model, known = self.model, self.model.known
         needed = inflated_family(model.family) and self.diagnostics.method != "prior"
         if needed and model.data and not known.get("zeros"):
-            mean = self._points.mean(0)
-            rows = conditional_rows(model.data, mean)
-            known["zeros"] = rows.reduce(partial(count_zeros, model.family, mean)).tolist()
+            known["zeros"] = conditional_total(count_zeros, model.data, self._points.mean(0)).tolist()
         return known.get("zeros", [])
 
     @property
@@ -133,8 +118,7 @@ class BasePosterior(SampledResult):
         model, known = self.model, self.model.known
         needed = may_be_overdispersed(model) and self.diagnostics.method != "prior"
         if needed and model.data and np.isnan(known.get("pearson", np.nan)):
-            mean = self._points.mean(0)
-            known["pearson"] = conditional_rows(model.data, mean).reduce(partial(pearson, model.family, mean))
+            known["pearson"] = conditional_total(pearson, model.data, self._points.mean(0))
         return float(known.get("pearson", np.nan))
 
     def _group(self, position: int) -> SampledGroup:

@@ -16,7 +16,7 @@ from bayesglm.results.cases import Cases, Coded, cases_for, expected, linear_pre
 from bayesglm.results.checks import check_statistic
 from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, generator, predictive_bounds
 from bayesglm.results.labelling import as_draws, as_interval, as_prediction, labels_of, require_room
-from bayesglm.results.lifetimes import read_times
+from bayesglm.results.lifetimes import has_survival, read_times
 from bayesglm.results.summary import require_probability
 from bayesglm.results.uncertain import Uncertain
 
@@ -53,7 +53,8 @@ class Predicting(Uncertain):
         scale : {"response", "link"}
             ``"link"`` gives the linear predictor η.
         part : str, optional
-            A parameter that has a formula, such as ``"sigma"`` or ``"zero"``, to predict in place of the mean.
+            A parameter, such as ``"sigma"`` or ``"zero"``, to predict in place of the mean. One with no formula has its
+            value in `aux` in every row, and only `predict` takes it.
         groups : {"fitted", "average", "zero"}
             With group effects, ``"fitted"`` uses each row's own level, and takes one that training did not have as a
             new member of the population, with a warning. ``"average"`` averages over the population, on the
@@ -81,9 +82,14 @@ class Predicting(Uncertain):
             lazy := self._across_partitions(new, "predict", scale=scale, part=part, groups=groups, **given)
         ) is not None:
             return lazy
-        cases = cases_for(self.model, new, given, "predict()", groups=groups, part=part)
-        model, target, points = self.model, cases.target, self._centre
-        if scale == "response":
+        model, points = self.model, self._centre
+        constant = self.aux.get(part) if part and part in model.family.aux.components else None
+        is_constant = isinstance(constant, float) and scale == "response"
+        cases = cases_for(model, new, given, "predict()", groups=groups, part=None if is_constant else part)
+        target = cases.target
+        if is_constant:
+            values, labels = cases.in_place([np.full((1, len(cases.table)), constant)], (1,)), tuple[Any, ...]()
+        elif scale == "response":
             values, labels = self._expected(cases), target.labels
         else:
             centre, labels = points.mean(0, keepdims=True), model.family.predictors
@@ -263,7 +269,7 @@ class Predicting(Uncertain):
         require_probability(prob)
         self._require_distribution("survival()")
         family, at, given = self.model.family, read_times(times), {"offset": offset, "exposure": exposure}
-        if family.response != "number" or family.size_keyword == "trials":
+        if not has_survival(family):
             raise BayesGLMError(
                 f"survival() is for times, amounts and counts, not family={family.name!r}; use predict()"
             )

@@ -59,6 +59,11 @@ class Trained(Model):
         estimated = super().estimated
         return estimated & ~np.isin(self.names, self.dropped.unbounded) if self.dropped.rows else estimated
 
+    @cached_property
+    def is_listed(self) -> NDArray:
+        """Which coefficients appear in tables, as those of a smooth's basis do not."""
+        return np.tile(~self.spec.is_basis, self.family.mean_width)
+
     def labelled(self, values: NDArray, name: str) -> pd.Series | pd.DataFrame:
         """Without the columns of any smooth's basis."""
         labelled = super().labelled(values, name)

@@ -1,9 +1,9 @@
 """How a result carries its uncertainty, which is all that predictions and comparisons need to know of it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayesglm.results.cases import Cases
@@ -13,15 +13,16 @@ from bayesglm.results.population import Population
 from bayesglm.results.summary import Estimate
 from bayesglm.results.trained import Trained
 
-if TYPE_CHECKING:
-    pass
-
 
 class Uncertain(ABC):
     """A quantity is evaluated at *points*: a posterior's draws, or a fit's estimate and small steps from it."""
 
     model: Trained
     _why_no_likelihood = ""  # the first cell of a count that is not whole, which only a fit allows
+
+    @property
+    @abstractmethod
+    def aux(self) -> dict[str, float | pd.Series | pd.DataFrame]: ...
 
     @property
     @abstractmethod

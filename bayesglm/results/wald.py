@@ -14,10 +14,9 @@ from bayesglm.results.averaging import symmetric_root
 from bayesglm.results.cases import Cases, Coded
 from bayesglm.results.delta import DeltaResult
 from bayesglm.results.draws import OBSERVATION_DRAWS, Draws, GroupedFitDraws
-from bayesglm.results.gradients import SLOPE_STEP as SLOPE_STEP
 from bayesglm.results.gradients import expand
 from bayesglm.results.levels import fitted_error, loadings
-from bayesglm.results.multiplicity import critical_value as critical_value
+from bayesglm.results.multiplicity import critical_value
 from bayesglm.results.summary import equal_tails
 from bayesglm.results.targets import Mean, Target
 

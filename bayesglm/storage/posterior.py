@@ -59,7 +59,7 @@ def restore(saved: Document, arrays: Arrays, model: Trained, kind: type[Restored
     coef, layout = arrays["posterior/coef"], model.layout
     chains, draws = coef.shape[:2]
     parameters = np.zeros((chains, draws, layout.size))
-    listed = model.estimated & ~np.tile(model.spec.is_basis, model.family.mean_width)
+    listed = model.estimated & model.is_listed
     parameters[..., np.flatnonzero(listed)] = coef.swapaxes(2, -1).reshape(chains, draws, coef[0, 0].size)
     if model.spec.smooths:
         parameters[..., np.flatnonzero(model.spec.is_basis)] = arrays["unconstrained/basis"]

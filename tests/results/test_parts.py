@@ -13,7 +13,7 @@ import bayesglm as bg
 from bayesglm.results.averaging import by_predictor
 from bayesglm.results.checks import observed_response, replicates
 from bayesglm.results.lifetimes import Censoring, kaplan_meier
-from bayesglm.results.partial import partial_effect
+from bayesglm.results.smooths import partial_effect
 
 
 def uniform(i, salt):
@@ -117,7 +117,7 @@ def test_a_column_has_effects_only_on_what_its_formula_reaches(family):
     with pytest.raises(bg.BayesGLMError, match="leave out part="):
         fit.effects("x", part="sigma")
     with pytest.raises(bg.BayesGLMError, match="takes 'sigma'"):
-        fit.predict(part="nu")
+        fit.interval(part="nu")
     with pytest.raises(bg.BayesGLMError, match="never observed"):
         fit.interval(part="sigma", kind="observation")
 
@@ -365,3 +365,14 @@ def test_a_partial_effect_is_what_the_smooth_adds_to_its_predictor(formulas, nam
     found, part = partial_effect(fit, name), "sigma" if formulas[1:] else None
     rest = fit.predict(found.assign(**fixed), scale="link", part=part) - found["estimate"]
     assert np.ptp(rest) < 1e-10 < np.ptp(found["estimate"])
+
+
+def test_a_parameter_with_no_formula_is_predicted_as_its_constant():
+    model, new = bg.GLM("k ~ x", DATA, "hurdle_poisson"), pd.DataFrame({"x": [-1, np.nan, 1]}, list("abc"))
+    fit, zeros = model.fit(), (DATA["k"] == 0).sum()
+    share = pd.Series([1, np.nan, 1], new.index, name="zero") * zeros / len(DATA)
+    pd.testing.assert_series_equal(fit.predict(new, part="zero"), share)
+    posterior = model.approximate(seed=1)  # a uniform prior makes it a beta distribution
+    assert_allclose(posterior.predict(part="zero"), np.full(len(DATA), (zeros + 1) / (len(DATA) + 2)), atol=0.003)
+    with pytest.raises(bg.BayesGLMError, match="has no formula"):
+        fit.interval(new, part="zero")
