@@ -28,7 +28,7 @@ def require_proper_parts(problem: Problem, data: Observations) -> None:
         return
     for member, span in zip(family.members, data.spec.spans[1:]):
         flat = np.setdiff1d(np.arange(span.start, span.stop), [*np.flatnonzero(prior.proper), *problem.basis.aliased])
-        if len(flat) and member.levels_off:
+        if len(flat) and (member.levels_off or family.levels_off):
             raise BayesGLMError(
                 f"Flat() on {show(prior.names[flat[0]])} leaves the posterior improper, since the likelihood does not "
                 f'vanish at an end of {member.name}; keep its default prior, or use priors="weak"'

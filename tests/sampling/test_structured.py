@@ -288,6 +288,7 @@ def test_a_level_with_no_spread_of_its_own_has_no_posterior():
         (["k ~ x", "zero ~ u"], "zero_inflated_poisson", {"priors": {"zero_u": Flat()}}),
         ("t ~ x", "normal", {"truncated": (0, None), "priors": {"x": Flat()}}),
         ("t ~ x", "normal", {"truncated": (0, None), "priors": {"sigma": Flat()}}),
+        (["t ~ x", "sigma ~ u"], "normal", {"truncated": (0, None), "priors": {"sigma_u": Flat()}}),
         ("y ~ s(x)", "normal", {"priors": {"sd_s(x)": Flat()}}),
         ("t ~ x", "lognormal", {"event": "twice"}),
     ],
