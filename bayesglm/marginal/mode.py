@@ -9,7 +9,7 @@ from bayesglm.density.objective import PriorTerms
 from bayesglm.errors import BayesGLMError
 from bayesglm.marginal import search
 from bayesglm.marginal.coordinates import Logarithmic, Natural
-from bayesglm.marginal.determination import is_perfect, not_converged, require_resolved
+from bayesglm.marginal.determination import MOST_ROUNDING, is_perfect, not_converged, require_resolved
 from bayesglm.marginal.effects import Effects, conditioner, effects_given
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.laplace import Laplace
@@ -44,7 +44,16 @@ def settled(problem: GroupedProblem, marginal: Marginal, x: NDArray) -> Marginal
 def _approach(problem: GroupedProblem, reml: bool, sampling: bool) -> tuple[Marginal, Summit]:
     """Climb in logarithms, under the priors of a posterior, to within about a standard error of their mode."""
     marginal, start = _start(problem, reml, sampling)
-    summit = search.climb(marginal, start, ROUGH)
+    may_vanish = problem.plain.interpolates and bool(problem.penalties)
+
+    def has_vanished(x: NDArray) -> bool:
+        """Where repeated rows are fitted exactly, the criterion rises without end as their sd falls."""
+        return may_vanish and marginal.rounding(x, np.nan) > MOST_ROUNDING
+
+    summit = search.climb(marginal, start, ROUGH, has_vanished)
+    if not summit.converged and has_vanished(summit.x):
+        require_resolved(problem, marginal, summit)
+        raise not_converged(problem)
     if not summit.converged and not marginal.poles:
         # While a dispersion falls by many powers of ten, the sds can drift to where rounding leaves no way back.
         again = search.climb(marginal, start._replace(x=np.where(marginal.is_phi, start.x, summit.x)), ROUGH)

@@ -1,5 +1,7 @@
 """Smooths and ridges against mgcv, whose figures smooths.R prints, and against the normal distribution's algebra."""
 
+import itertools
+
 import curves
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from bayesglm.marginal.estimate import estimate
 from bayesglm.marginal.joint import Joint
 from bayesglm.marginal.linear import Linear
 from bayesglm.marginal.mode import sampling_mode
+from bayesglm.marginal.objective import Marginal
 from bayesglm.marginal.problem import prepare_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -231,3 +234,22 @@ def test_laplace_warns_beside_small_binary_levels_and_nodes_are_refused():
 def test_a_curve_without_noise_is_followed_and_gives_no_warning():
     data = DATA.assign(y=np.sin(3 * DATA["x"]))
     assert_allclose(bg.GLM("y ~ s(x, k=30)", data).fit().predict(data), data["y"], atol=1e-4)
+
+
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize(("family", "reason"), [("normal", "residuals are so small"), ("student_t", "no estimate")])
+def test_repeated_rows_that_a_ridge_fits_exactly_are_refused_in_a_few_steps(family, reason, reml, monkeypatch):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(30, 45))).add_prefix("x")
+    formula = "y ~ " + " + ".join(data)
+    data = data.assign(y=data.sum(axis=1) / 10 + rng.normal(size=30), copies=rng.integers(1, 4, 30))
+    steps, gradient = itertools.count(), Marginal.gradient
+
+    def counted(marginal, x):
+        assert next(steps) < 30
+        return gradient(marginal, x)
+
+    monkeypatch.setattr(Marginal, "gradient", counted)
+    model = bg.GLM(formula, data, family, priors={"*": bg.priors.Ridge()}, frequency_weights="copies")
+    with pytest.raises(bg.BayesGLMError, match=reason):
+        model.fit(reml=reml)
