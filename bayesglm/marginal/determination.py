@@ -60,10 +60,11 @@ def require_parts_bounded(problem: GroupedProblem, directions: NDArray) -> None:
 
 def require_resolved(problem: GroupedProblem, marginal: Marginal, summit: Summit) -> None:
     if problem.family.quadratic and marginal.rounding(summit.x, summit.value) > MOST_ROUNDING:
-        advice = "check that the response varies within the levels, or make the factor a fixed term, as C(g)"
+        for_groups = "check that the response varies within the levels, or make the factor a fixed term, as C(g)"
+        advice = for_groups if problem.order else "use ns() for s(), or fewer columns with flat priors"
         raise BayesGLMError(
             f"the residuals are so small beside the effects of {problem.names} that rounding error hides the "
-            f"variances; {advice if problem.order else 'use ns() or flat priors'}, since nothing would be shrunk"
+            f"variances; {advice}, since nothing would be shrunk"
         )
 
 
