@@ -63,15 +63,6 @@ def row_jet(family: Family, y: Real, eta: Real, aux: Sequence[Real]) -> Real:
     return lift(arguments, value, score, [[-entry for entry in line] for line in curvature])
 
 
-def normalizer_jet(family: Family, key: Real, aux: Sequence[Real]) -> Real:
-    """The sum of a family's `normalizer` over its positive values, as a function of jets."""
-    total = 0.0
-    for value in (value for value, logged in zip(aux, family.aux.logged) if logged):
-        term, slope, second = family.normalizer(key, value_of(value))
-        total = total + lift([np.log(value)], term, [slope], [[second]])
-    return total
-
-
 class Differentiated(Family):
     """A family of one response, y[0], and one linear predictor.
 
