@@ -78,6 +78,14 @@ class Plan:
         """What censors or truncates the response, with None for a column."""
         return {key: self.numbers.get(key) for key in ("event", *LIMITS) if key in self.roles or key in self.numbers}
 
+    @property
+    def is_censored(self) -> bool:
+        return any(role not in TRUNCATION for role in self.bounds)
+
+    @property
+    def is_truncated(self) -> bool:
+        return any(role in TRUNCATION for role in self.bounds)
+
     def predictor_of(self, part: str) -> int:
         return ["", *self.parts].index(part)
 

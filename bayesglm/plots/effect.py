@@ -31,7 +31,6 @@ from bayesglm.results.base import Result
 from bayesglm.results.cases import Cases
 from bayesglm.results.effects import default_values, exposure_of, is_smooth
 from bayesglm.results.figures import is_prior, why_no_intervals
-from bayesglm.results.further import is_censored
 from bayesglm.results.population import Population, column_of, groups_of, variables_of
 from bayesglm.results.standardized import standardized_means
 from bayesglm.results.summary import Estimate, require_probability
@@ -131,7 +130,8 @@ def effect(
 def _about_dots(model: Trained) -> list[str]:
     if model.family.response == "labels":
         return ["Dots: the shares observed."]
-    dots = "Dots: the data, which is censored, unlike the prediction." if is_censored(model) else "Dots: the data."
+    is_censored = model.spec.plan.is_censored
+    dots = "Dots: the data, which is censored, unlike the prediction." if is_censored else "Dots: the data."
     return [dots, left_out(MOST_POINTS, model.n, "rows", ", chosen at random")]
 
 

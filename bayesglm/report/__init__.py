@@ -12,14 +12,13 @@ import numpy as np
 
 from bayesglm.errors import BayesGLMError, listing, silenced
 from bayesglm.families.parts import Distributional
-from bayesglm.formula.plan import TRUNCATION
 from bayesglm.plots import draw
 from bayesglm.report.findings import Finding, findings, has_rows
 from bayesglm.report.tables import absent, effects_tables, estimates_table, priors_table, tests_table
 from bayesglm.results.base import Result
 from bayesglm.results.figures import is_reml, printed
 from bayesglm.results.fit import BaseFit
-from bayesglm.results.further import is_censored, part_showing
+from bayesglm.results.further import part_showing
 from bayesglm.results.population import variables_of
 from bayesglm.results.posterior import BasePosterior
 from bayesglm.results.wording import describe_used_priors, percent, tails
@@ -111,7 +110,8 @@ def _further_sections(result: Result, prob: float) -> Iterator[str]:
     if isinstance(result, BaseFit) and result.model.is_flat:
         yield f'<section id="tests">\n<h2>Tests of terms</h2>\n<p>{TESTS}</p>\n{tests_table(result)}\n</section>\n'
     tables = "".join(effects_tables(result, prob))
-    text = f"{EFFECTS} They describe the response before censoring." if is_censored(result.model) else EFFECTS
+    is_censored = result.model.spec.plan.is_censored
+    text = f"{EFFECTS} They describe the response before censoring." if is_censored else EFFECTS
     yield f'<section id="effects">\n<h2>Effects</h2>\n<p>{text}</p>\n{tables}\n</section>\n'
 
 
@@ -137,7 +137,7 @@ def _reading(result: Result, prob: float, exponentiate: bool) -> str:
     if ratio:
         own = f"In the first block, {slope.lower()}" if family.parts else slope
         sentences.append(f"{own} the {ratio} for one unit more of its column.")
-        if "zero" in (*family.parts, *family.aux.components) or result.model.spec.plan.bounds.keys() & TRUNCATION:
+        if "zero" in (*family.parts, *family.aux.components) or result.model.spec.plan.is_truncated:
             sentences.append("That is before zeros or truncation change the mean; the effects allow for them.")
     if isinstance(family, Distributional):
         sentences += [

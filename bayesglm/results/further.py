@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from bayesglm.formula.plan import TRUNCATION
 from bayesglm.model.model import Model, coefficient_names
 from bayesglm.results.population import variables_reaching
 from bayesglm.results.targets import target_of
@@ -10,10 +9,6 @@ from bayesglm.results.trained import Trained
 from bayesglm.results.wording import as_text
 
 MANY_LEVELS = 24  # a term with so many columns would crowd out the others
-
-
-def is_censored(model: Model) -> bool:
-    return not model.spec.plan.bounds.keys() <= set(TRUNCATION)
 
 
 def large_factors(model: Model) -> dict[str, list[str]]:

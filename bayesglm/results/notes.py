@@ -10,7 +10,6 @@ from bayesglm.data.rows import Block
 from bayesglm.errors import listing, show
 from bayesglm.families import Family
 from bayesglm.families.kinship import inflated_family, wider_family
-from bayesglm.formula.plan import TRUNCATION
 from bayesglm.model.layout import layout_of
 from bayesglm.model.model import Model
 from bayesglm.priors.groups import term_names
@@ -28,7 +27,7 @@ def may_be_overdispersed(model: Model) -> bool:
     family = model.family
     if has_dispersion(family):
         return holds_aux(model) or not (family.quadratic or model.spec.groups or model.spec.scales)
-    return bool(family.overdispersion_remedy) and model.spec.plan.bounds.keys() <= set(TRUNCATION)
+    return bool(family.overdispersion_remedy) and not model.spec.plan.is_censored
 
 
 def overdispersion(model: Model, parameters: NDArray, pearson: float) -> list[str]:

@@ -44,7 +44,7 @@ class Target(ABC):
 
     @cached_property
     def is_truncated(self) -> bool:
-        return any(role in self.model.spec.plan.bounds for role in TRUNCATION)
+        return self.model.spec.plan.is_truncated
 
     def family_given(self, rows: Setting) -> Family:
         """A truncated mean depends on a row's limits, and on its spread between them."""
